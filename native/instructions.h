@@ -1,0 +1,38 @@
+// Chooses vector instructions at run time, so that one build runs on any processor.
+#pragma once
+
+#include <cstdlib>
+
+#define SHARDFIT_EXPORT extern "C" __attribute__((visibility("default")))
+
+namespace shardfit {
+
+#if defined(__x86_64__)
+
+inline bool UseAvx2() {
+  static const bool use = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2") &&
+                          !std::getenv("SHARDFIT_NO_AVX2");
+  return use;
+}
+
+// `flatten` inlines all that `loop` calls, so all of it is compiled again for AVX2.
+template <class Loop>
+__attribute__((target("avx2,bmi2"), flatten)) void RunWithAvx2(const Loop& loop) {
+  loop();
+}
+
+template <class Loop>
+void RunVectorised(const Loop& loop) {
+  UseAvx2() ? RunWithAvx2(loop) : loop();
+}
+
+#else
+
+template <class Loop>
+void RunVectorised(const Loop& loop) {
+  loop();
+}
+
+#endif
+
+}  // namespace shardfit

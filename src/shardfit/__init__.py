@@ -1,0 +1,29 @@
+"""From raw files to a published model in one job file."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from shardfit.errors import InputError
+    from shardfit.model import Model, load
+    from shardfit.trees.estimators import GBTClassifier, GBTRegressor
+
+__version__ = "0.1.0"
+__all__ = ["GBTClassifier", "GBTRegressor", "InputError", "Model", "load"]
+
+# Imported on first use, so that the command line starts without JAX or Prefect.
+_HOMES = {
+    "GBTClassifier": "shardfit.trees.estimators",
+    "GBTRegressor": "shardfit.trees.estimators",
+    "InputError": "shardfit.errors",
+    "Model": "shardfit.model",
+    "load": "shardfit.model",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "flows":
+        return import_module("shardfit.flows")
+    if name in _HOMES:
+        return getattr(import_module(_HOMES[name]), name)
+    raise AttributeError(f"module 'shardfit' has no attribute {name!r}")

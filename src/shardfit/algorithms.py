@@ -1,0 +1,56 @@
+"""All that the pipeline knows of an algorithm. A new one is a folder, and a line in MODULES."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardfit.errors import InputError
+from shardfit.fields.binned import BinnedRows
+from shardfit.fields.meta import Column, FieldMeta
+from shardfit.parallel.compute import Compute
+
+# Each module has an ALGORITHM. They go by name, so that one's code is not in another's cache keys.
+MODULES = {"gbt": "shardfit.trees.algorithm"}
+
+# Called after each round with its number, the most rounds there can be, and its metrics.
+Report = Callable[[int, int, dict[str, float]], None]
+
+
+@dataclass(frozen=True)
+class Problem:
+    fields: FieldMeta
+    sets: dict[str, BinnedRows]  # "train", and perhaps "valid"
+    seed: int
+
+
+class Learned(Protocol):
+    """An algorithm's trained parameters."""
+
+    @property
+    def digest(self) -> str: ...
+
+    def predict(self, fields: FieldMeta, columns: Sequence[Column]) -> NDArray[np.float64]:
+        """(rows, classes) probabilities, or (rows, 1) values."""
+
+    def importances(self, n_features: int) -> NDArray[np.float64]: ...
+
+    def to_bytes(self) -> bytes: ...
+
+
+@dataclass(frozen=True)
+class Algorithm:
+    params: type  # a dataclass of `parameter` fields: the keys of `model:`
+    file_name: str  # of the learned parameters, in a model folder
+    fit: Callable[[Problem, Any, Compute, Report | None], Learned]
+    load: Callable[[bytes], Learned]
+    exporters: Mapping[str, str]  # for each format, a module with export(learned, fields) -> bytes
+
+
+def algorithm(name: str) -> Algorithm:
+    if name not in MODULES:
+        raise InputError(f"This shardfit has no algorithm {name!r}. Is it from a newer one?")
+    return import_module(MODULES[name]).ALGORITHM

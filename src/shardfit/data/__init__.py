@@ -1,0 +1,1 @@
+"""Reads raw tables, and turns them into typed shards."""

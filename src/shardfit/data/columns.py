@@ -1,0 +1,119 @@
+"""A column's three types, and how raw cells become values of each.
+
+Numbers and booleans become float64, and categories become strings. Null is the missing value.
+"""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+ColumnType = Literal["number", "boolean", "category"]
+
+USUAL_MISSING = ("NA", "N/A", "n/a", "#N/A", "NaN", "nan", "null", "NULL", "?", "\\N")
+
+# Wider than what parses: 1,5 and 12% must end in an error, not pass silently as categories.
+_LOOKS_NUMERIC = (
+    r"(?i)^[-+(]?[$€£]?\s?[-+]?((\d[\d.,'\s\x{a0}\x{202f}]*|[.,]\d+)(e[-+]?\d+)?|inf(inity)?)"
+    r"\s?[%$€£]?[-)]?$"
+)
+_NUMERIC_SHARE = 0.9
+
+
+class BadCell(Exception):
+    """A value that its column's type cannot hold."""
+
+    def __init__(self, index: int, value: object) -> None:
+        self.index, self.value = index, value
+
+
+def stored_type(arrow_type: pa.DataType) -> ColumnType | None:
+    """The type of a column from a typed source, or None if a model cannot use it."""
+    if pa.types.is_dictionary(arrow_type):
+        return stored_type(arrow_type.value_type) and "category"
+    if pa.types.is_boolean(arrow_type):
+        return "boolean"
+    if _is_numeric(arrow_type) or pa.types.is_null(arrow_type):
+        return "number"
+    is_unusable = pa.types.is_nested(arrow_type) or isinstance(arrow_type, pa.BaseExtensionType)
+    return None if is_unusable else "category"
+
+
+def guess_type(texts: pa.Array) -> ColumnType:
+    """The type of a text column, from some of its filled cells."""
+    distinct = pc.unique(texts)
+    if pc.all(pc.is_in(pc.utf8_lower(distinct), pa.array(["true", "false"]))).as_py():
+        return "boolean"
+    share = pc.mean(pc.match_substring_regex(distinct, _LOOKS_NUMERIC)).as_py()
+    return "number" if share >= _NUMERIC_SHARE else "category"
+
+
+def blank_out(texts: pa.Array, missing: Sequence[str]) -> pa.Array:
+    is_missing = pc.is_in(texts, pa.array(["", *missing], texts.type))
+    return pc.if_else(is_missing, None, texts) if is_missing.true_count else texts
+
+
+def convert(raw: pa.Array, to: ColumnType, missing: Sequence[str] | None = None) -> pa.Array:
+    """Raises BadCell at the first value that does not fit.
+
+    With no `missing` list, the usual words are missing among numbers and booleans, but among
+    categories only an empty cell is: NA is also Namibia.
+    """
+    if pa.types.is_dictionary(raw.type):
+        raw = raw.dictionary_decode()
+    if stored_type(raw.type) is None:
+        raise BadCell(0, f"a value of type {raw.type}")
+    if pa.types.is_floating(raw.type):
+        raw = _without_nans(raw)
+    if to == "category":
+        return blank_out(_cast(raw, pa.string()), missing or ())
+    if _is_numeric(raw.type) or pa.types.is_boolean(raw.type) or pa.types.is_null(raw.type):
+        if pa.types.is_decimal(raw.type):  # through text, which rounds as a CSV cell would
+            raw = raw.cast(pa.string())
+        return _without(raw.cast(pa.float64(), safe=False), missing or ())
+    texts = pc.utf8_trim_whitespace(_cast(raw, pa.string()))
+    texts = blank_out(texts, USUAL_MISSING if missing is None else missing)
+    if to == "boolean":
+        return _cast(texts, pa.bool_()).cast(pa.float64())
+    return _without(_without_nans(_cast(texts, pa.float64())), missing or ())
+
+
+def _is_numeric(arrow_type: pa.DataType) -> bool:
+    checks = pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal
+    return any(check(arrow_type) for check in checks)
+
+
+def _without_nans(numbers: pa.Array) -> pa.Array:
+    if pa.types.is_float16(numbers.type):
+        numbers = numbers.cast(pa.float32())
+    is_nan = pc.is_nan(numbers)
+    return pc.if_else(is_nan, None, numbers) if is_nan.true_count else numbers
+
+
+def _without(numbers: pa.Array, missing: Sequence[str]) -> pa.Array:
+    """Applies missing codes such as -999 by value, however the file spells or stores them."""
+    for code in missing:
+        try:
+            value = float(code)
+        except ValueError:
+            continue
+        numbers = pc.if_else(pc.equal(numbers, value), None, numbers)
+    return numbers
+
+
+def _cast(values: pa.Array, arrow_type: pa.DataType) -> pa.Array:
+    try:
+        return values.cast(arrow_type)
+    except pa.ArrowInvalid:
+        pass
+    # Arrow does not say where the bad value is, so halve the range that holds the first one.
+    start, stop = 0, len(values)
+    while stop - start > 1:
+        middle = (start + stop) // 2
+        try:
+            values[start:middle].cast(arrow_type)
+            start = middle
+        except pa.ArrowInvalid:
+            stop = middle
+    raise BadCell(start, values[start].as_py())

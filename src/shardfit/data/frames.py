@@ -1,0 +1,33 @@
+"""Reads data frames as the same raw batches that files give."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from shardfit.data.reader import Batch, require_columns
+from shardfit.errors import InputError
+
+SOURCE = "the data frame"
+
+
+def frame_batch(frame: Any, names: Sequence[str]) -> Batch:
+    """The named columns of a pandas frame, an Arrow table, or whatever Arrow makes a table of."""
+    if hasattr(frame, "iloc"):
+        present = [str(name) for name in frame.columns]
+        require_columns(SOURCE, present, names)
+        position = {name: index for index, name in enumerate(present)}
+        arrays = [_from_pandas(frame.iloc[:, position[name]], name) for name in names]
+    else:
+        table = pa.table(frame)
+        require_columns(SOURCE, table.column_names, names)
+        arrays = [table[name] for name in names]
+    whole = [a.combine_chunks() if isinstance(a, pa.ChunkedArray) else a for a in arrays]
+    return Batch(SOURCE, 1, pa.record_batch(whole, list(names)), is_text=False)
+
+
+def _from_pandas(series: Any, name: str) -> pa.Array:
+    try:
+        return pa.array(series, from_pandas=True)
+    except (pa.ArrowException, TypeError, OverflowError) as error:
+        raise InputError(f"Column {name!r} of {SOURCE} must hold one type: {error}") from None

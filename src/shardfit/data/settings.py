@@ -1,0 +1,21 @@
+"""What a job says about its table, apart from where the files are."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+Task = Literal["binary", "multiclass", "regression"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableSettings:
+    target: str
+    task: Task | None = None
+    positive: list[str] = field(default_factory=list)
+    negative: list[str] = field(default_factory=list)
+    weight: str | None = None
+    ignore: list[str] = field(default_factory=list)
+    categorical: list[str] = field(default_factory=list)
+    missing: list[str] | None = None
+    columns: list[str] | None = None
+    valid_share: float = 0.0
+    seed: int = 0

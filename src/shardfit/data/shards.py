@@ -1,0 +1,85 @@
+"""The prepared table: typed Parquet shards, and `table.json`, which describes them."""
+
+import io
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+
+from shardfit.data.columns import ColumnType
+from shardfit.data.labelled import Rows
+from shardfit.data.target import Target
+from shardfit.store import Draft, Folder, check_format, to_json
+
+FORMAT = 1
+_SHARD_CELLS = 1 << 22
+_ROW_NUMBER = ""  # the one name that no column of the user's can have
+
+
+class ShardWriter:
+    """Cuts rows into shards of one size, so that they do not depend on how the input was cut."""
+
+    def __init__(self, draft: Draft, set_name: str) -> None:
+        self._draft, self._set_name = draft, set_name
+        self._pending: list[pa.Table] = []
+        self.names: list[str] = []
+        self.n_rows = 0
+
+    def add(self, rows: Rows) -> None:
+        self.n_rows += len(rows)
+        self._pending.append(rows.table.append_column(_ROW_NUMBER, pa.array(rows.numbers)))
+        shard_rows = max(_SHARD_CELLS // rows.table.num_columns, 1024)
+        while sum(map(len, self._pending)) >= shard_rows:
+            table = pa.concat_tables(self._pending)
+            self._write(table[:shard_rows])
+            self._pending = [table[shard_rows:]]
+
+    def close(self) -> None:
+        if any(map(len, self._pending)):
+            self._write(pa.concat_tables(self._pending))
+
+    def _write(self, table: pa.Table) -> None:
+        buffer = io.BytesIO()
+        texts = [field.name for field in table.schema if pa.types.is_string(field.type)]
+        pq.write_table(table, buffer, use_dictionary=texts, write_statistics=False)
+        self.names.append(f"{self._set_name}-{len(self.names):05}.parquet")
+        self._draft.write(self.names[-1], buffer.getvalue())
+
+
+@dataclass(frozen=True)
+class PreparedTable:
+    folder: Folder
+    types: dict[str, ColumnType]
+    ignored: list[str]
+    target: Target
+    weight: str | None
+    missing: list[str] | None
+    shards: dict[str, list[str]]  # for "train", and perhaps "valid" and "test"
+
+    @property
+    def features(self) -> list[str]:
+        return [name for name in self.types if name not in (self.target.name, self.weight)]
+
+    def read(self, set_name: str) -> Iterator[Rows]:
+        for shard in self.shards[set_name]:
+            table = pq.ParquetFile(pa.BufferReader(self.folder.read(shard))).read()
+            yield Rows(table[_ROW_NUMBER].to_numpy(), table.drop_columns([_ROW_NUMBER]))
+
+    def weights(self, rows: Rows) -> NDArray[np.float64] | None:
+        return None if self.weight is None else rows.column(self.weight).to_numpy()
+
+    def save(self, draft: Draft) -> None:
+        stored = asdict(self)
+        del stored["folder"]
+        draft.write("table.json", to_json({"format": FORMAT, **stored}))
+
+    @classmethod
+    def open(cls, folder: Folder) -> "PreparedTable":
+        stored: dict[str, Any] = folder.read_json("table.json")
+        check_format(stored, FORMAT, folder.path("table.json"))
+        del stored["format"]
+        return cls(folder, **stored | {"target": Target(**stored["target"])})

@@ -1,0 +1,1 @@
+"""Field meta: what each column is, and how its values become bins."""

@@ -1,0 +1,85 @@
+"""Chooses bin edges and categories, from a sample that does not depend on sharding."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from shardfit.data.columns import ColumnType
+from shardfit.fields.meta import Column, Field, as_float32
+from shardfit.fields.params import BinningParams
+from shardfit.hashing import row_hashes
+
+_SAMPLE_ROWS = 200_000
+_SAMPLE_CELLS = 1 << 25
+_MIN_SAMPLE_ROWS = 20_000
+_CATEGORIES_ALWAYS_KEPT = 255  # these fit in 8-bit bins
+
+
+class Sampler:
+    """Picks the training rows with the smallest hashes."""
+
+    def __init__(self, seed: int, n_features: int, numbers: Iterable[NDArray[np.int64]]) -> None:
+        self._seed = seed
+        size = min(max(_SAMPLE_CELLS // n_features, _MIN_SAMPLE_ROWS), _SAMPLE_ROWS)
+        smallest = np.empty(0, np.uint64)
+        for part in numbers:
+            smallest = np.concatenate([smallest, self._hashes(part)])
+            if len(smallest) > size:
+                smallest = np.partition(smallest, size)[:size]
+        self._largest = smallest.max()
+
+    def picks(self, numbers: NDArray[np.int64]) -> NDArray[np.bool_]:
+        return self._hashes(numbers) <= self._largest
+
+    def _hashes(self, numbers: NDArray[np.int64]) -> NDArray[np.uint64]:
+        return row_hashes(self._seed, "binning", numbers)
+
+
+def fit_feature(name: str, column_type: ColumnType, sample: Column, params: BinningParams) -> Field:
+    if column_type == "category":
+        categories = common_categories(sample, params.max_categories)
+        return Field(name, "feature", column_type, categories=categories)
+    edges = [0.5] if column_type == "boolean" else quantile_edges(sample, params.max_bins).tolist()
+    return Field(name, "feature", column_type, edges=edges)
+
+
+def quantile_edges(sample: NDArray[np.floating], max_bins: int) -> NDArray[np.float32]:
+    """Strictly rising, finite edges that give bins of about equal counts."""
+    numbers = as_float32(sample)
+    values, counts = np.unique(numbers[~np.isnan(numbers)] + np.float32(0), return_counts=True)
+    last_in_bin = np.arange(len(values) - 1) if len(values) <= max_bins else _cuts(counts, max_bins)
+    limit = np.finfo(np.float32).max
+    below = values[last_in_bin].clip(-limit, limit)
+    above = values[last_in_bin + 1].clip(-limit, limit)
+    middle = ((below.astype(np.float64) + above) / 2).astype(np.float32)
+    return np.unique(np.where(middle < above, middle, below))  # neighbours have no middle
+
+
+def _cuts(counts: NDArray[np.int64], max_bins: int) -> NDArray[np.int64]:
+    """The index of the last value in each bin but the last."""
+    # A value that fills more than a bin counts as one bin, which leaves the rest more bins.
+    bin_size = counts.sum() / max_bins
+    while True:
+        is_heavy = counts >= bin_size
+        smaller = counts[~is_heavy].sum() / (max_bins - is_heavy.sum())
+        if smaller >= bin_size:
+            break
+        bin_size = smaller
+    sizes = np.minimum(counts, bin_size)
+    centres = np.cumsum(sizes) - sizes / 2
+    bins = np.minimum(centres // bin_size, max_bins - 1)
+    return np.flatnonzero(np.diff(bins))
+
+
+def common_categories(sample: pa.Array, max_categories: int) -> list[str]:
+    """The most frequent categories, in text order."""
+    values, counts = pc.value_counts(sample.drop_null()).flatten()
+    ranked = pa.table({"value": values, "count": counts}).sort_by(
+        [("count", "descending"), ("value", "ascending")]
+    )
+    if len(ranked) > _CATEGORIES_ALWAYS_KEPT:  # so that an identifier column costs nothing
+        ranked = ranked.filter(pc.greater(ranked["count"], 1))
+    return sorted(ranked["value"][:max_categories].to_pylist())

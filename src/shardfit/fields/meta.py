@@ -1,0 +1,100 @@
+"""Field meta, and its stored form `fields.json`."""
+
+import json
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from shardfit.data.columns import ColumnType
+from shardfit.data.reader import Batch
+from shardfit.data.target import Target
+from shardfit.store import check_format, to_json
+
+FILE_NAME = "fields.json"
+FORMAT = 1
+MISSING_BIN = 0
+
+# Floats with NaN for missing, or strings with null for missing.
+Column = NDArray[np.floating[Any]] | pa.Array
+
+
+@dataclass(frozen=True)
+class Field:
+    """A column. Only features have bins, and bin 0 is always for missing values.
+
+    A number, rounded to float32, is in bin i + 1 if edges[i - 1] < number <= edges[i].
+    The category categories[i] is in bin i + 1, and any other counts as missing.
+    """
+
+    name: str
+    role: Literal["feature", "target", "weight", "ignored"]
+    type: ColumnType | None = None
+    statistics: dict[str, Any] | None = None  # of the training rows
+    edges: list[float] | None = None
+    categories: list[str] | None = None
+
+    @property
+    def is_categorical(self) -> bool:
+        return self.categories is not None
+
+    @property
+    def n_bins(self) -> int:
+        return len(self.edge_array) + 2 if self.categories is None else len(self.categories) + 1
+
+    @cached_property
+    def edge_array(self) -> NDArray[np.float32]:
+        return np.array(self.edges or [], np.float32)
+
+    @cached_property
+    def category_array(self) -> pa.Array:
+        return pa.array(self.categories or [], pa.string())
+
+
+@dataclass(frozen=True)
+class FieldMeta:
+    fields: list[Field]
+    target: Target
+    missing: list[str] | None = None  # the job's `data.missing`, which scoring applies too
+
+    @cached_property
+    def features(self) -> list[Field]:
+        return [field for field in self.fields if field.role == "feature"]
+
+    @property
+    def feature_names(self) -> list[str]:
+        return [field.name for field in self.features]
+
+    def columns_of(self, batch: Batch) -> list[Column]:
+        """The features of raw rows, matched by name and read as they were in training."""
+        return [
+            as_column(batch.typed(field.name, field.type or "number", self.missing))
+            for field in self.features
+        ]
+
+    def to_json(self) -> bytes:
+        stored = asdict(self)
+        stored["fields"] = [
+            {key: value for key, value in field.items() if value is not None}
+            for field in stored["fields"]
+        ]
+        return to_json({"format": FORMAT, **stored})
+
+    @classmethod
+    def from_json(cls, text: bytes) -> "FieldMeta":
+        stored = json.loads(text)
+        check_format(stored, FORMAT, FILE_NAME)
+        fields = [Field(**field) for field in stored["fields"]]
+        return cls(fields, Target(**stored["target"]), stored["missing"])
+
+
+def as_column(typed: pa.Array) -> Column:
+    return typed if pa.types.is_string(typed.type) else typed.to_numpy(zero_copy_only=False)
+
+
+def as_float32(numbers: NDArray[Any]) -> NDArray[np.float32]:
+    with np.errstate(over="ignore"):  # what float32 cannot hold becomes infinite
+        return numbers.astype(np.float32)

@@ -1,0 +1,1 @@
+"""Devices, collectives and child processes. Nothing here knows about any algorithm."""

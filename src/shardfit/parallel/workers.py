@@ -1,0 +1,91 @@
+"""Deals rows to devices, and runs one program on all of them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from jax import lax
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from numpy.typing import NDArray
+
+from shardfit.errors import InputError
+
+T = TypeVar("T")
+AXIS = "workers"
+
+
+def all_sum(local: jax.Array) -> jax.Array:
+    # XLA would copy the array even with nobody to send it to.
+    return lax.psum(local, AXIS) if lax.axis_size(AXIS) > 1 else local
+
+
+def all_max(local: jax.Array) -> jax.Array:
+    return lax.pmax(local, AXIS) if lax.axis_size(AXIS) > 1 else local
+
+
+def padded_size(size: int) -> int:
+    """Rounds up by at most a sixteenth, so that similar tables share a compiled program."""
+    step = max(64, 1 << max(size.bit_length() - 5, 0))
+    return max(-(-size // step), 1) * step
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> NDArray[Any]:
+    """An array that a CPU device can take over without copying it."""
+    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    memory = np.zeros(size + 64, np.uint8)
+    start = -memory.ctypes.data % 64
+    return memory[start : start + size].view(dtype).reshape(shape)
+
+
+@dataclass(frozen=True)
+class Workers:
+    devices: tuple[Any, ...]
+
+    @classmethod
+    def first(cls, count: int | None) -> "Workers":
+        """The first `count` devices; by default every GPU or else one CPU device."""
+        devices = jax.local_devices()
+        if count and count > len(devices):
+            raise InputError(f"workers is {count}, but there are only {len(devices)} devices.")
+        every = 1 if devices[0].platform == "cpu" else len(devices)
+        return cls(tuple(devices[: count or every]))
+
+    def __len__(self) -> int:
+        return len(self.devices)
+
+    @property
+    def platform(self) -> str:
+        return self.devices[0].platform
+
+    def shares(self, n_rows: int) -> list[slice]:
+        """A run of rows for each worker, as even as they can be."""
+        bounds = [n_rows * rank // len(self) for rank in range(len(self) + 1)]
+        return [slice(start, stop) for start, stop in pairwise(bounds)]
+
+    def place(self, pieces: list[T]) -> T:
+        """Puts each worker's arrays on its device, as arrays with a leading worker axis."""
+        sharding = NamedSharding(Mesh(np.array(self.devices), (AXIS,)), PartitionSpec(AXIS))
+
+        def stack(*arrays: NDArray[Any]) -> jax.Array:
+            placed = jax.device_put([np.asarray(a)[None] for a in arrays], list(self.devices))
+            shape = (len(self), *np.shape(arrays[0]))
+            return jax.make_array_from_single_device_arrays(shape, sharding, placed)
+
+        return jax.tree.map(stack, *pieces)
+
+    def program(self, per_worker: Callable[[Any, Any, Any], T]) -> Callable[[Any, Any, Any], T]:
+        """Compiles `per_worker(state, data, shared)`.
+
+        `state` and `data` come from `place`, and `state` is consumed. `shared` is the same for all.
+        """
+        return jax.pmap(
+            per_worker, AXIS, in_axes=(0, 0, None), donate_argnums=0, devices=self.devices
+        )
+
+
+def first_copy(replicated: T) -> T:
+    """Brings a result that every worker holds to the host."""
+    return jax.tree.map(lambda array: np.asarray(array.addressable_data(0))[0], replicated)

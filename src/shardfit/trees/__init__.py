@@ -1,0 +1,1 @@
+"""Decision trees: the grower, boosting, and the trained forest."""

@@ -1,0 +1,200 @@
+"""Drives boosting from the host: deals the rows, runs rounds, reports them and stops early."""
+
+import logging
+import time
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+import jax
+import numpy as np
+from numpy.typing import NDArray
+
+from shardfit.algorithms import Problem, Report
+from shardfit.fields.binned import BinnedRows
+from shardfit.fields.meta import FieldMeta
+from shardfit.hashing import row_hashes
+from shardfit.parallel.compute import Compute, usable_cores
+from shardfit.parallel.workers import Workers, aligned_zeros, first_copy, padded_size
+from shardfit.trees.boosting import Booster, Request, Share, WorkerData
+from shardfit.trees.forest import Forest, ForestBuilder
+from shardfit.trees.grower import TreeShape
+from shardfit.trees.kernels import choose_kernels
+from shardfit.trees.objectives import OBJECTIVES, exact_sum
+from shardfit.trees.params import BoostingParams
+from shardfit.trees.records import Layout, Rules
+
+log = logging.getLogger(__name__)
+
+_SECONDS_PER_CALL = 0.5  # long enough to hide a call's set-up, short enough for live progress
+_MAX_ROUNDS_PER_CALL = 32
+_TREE_BYTES_PER_CALL = 16 << 20
+
+
+def boost(
+    problem: Problem, params: BoostingParams, compute: Compute, report: Report | None = None
+) -> Forest:
+    """Trains boosted trees on this process's devices."""
+    with jax.enable_x64(True), jax.numpy_dtype_promotion("standard"):
+        run = _Run(problem, params, compute, watch_train=report is not None)
+        stopper = _EarlyStopper(params.early_stopping if "valid" in problem.sets else 0)
+        stride = 1
+        while (n_rounds := min(stride, stopper.last_round(params.rounds) - run.rounds_done)) > 0:
+            first, started = run.rounds_done + 1, time.monotonic()
+            for number, metrics in enumerate(run.advance(n_rounds), first):
+                stopper.observe(number, metrics.get(f"valid {run.objective.metric}"))
+                if report:
+                    report(number, params.rounds, metrics)
+            seconds_per_round = max(time.monotonic() - started, 1e-6) / n_rounds
+            stride = max(int(_SECONDS_PER_CALL / seconds_per_round), 1)
+
+    forest = run.builder.build()
+    if not stopper.patience:
+        return forest
+    log.info("Keeping the best round, %d of %d.", stopper.best_round, run.rounds_done)
+    return forest.first_trees(stopper.best_round * len(forest.base))
+
+
+class _EarlyStopper:
+    def __init__(self, patience: int) -> None:
+        self.patience = patience
+        self.best_round = 0
+        self._best_loss = np.inf
+
+    def observe(self, number: int, loss: float | None) -> None:
+        if loss is not None and loss < self._best_loss:
+            self.best_round, self._best_loss = number, loss
+
+    def last_round(self, rounds: int) -> int:
+        """The round to stop after, unless a better one comes first."""
+        return min(self.best_round + self.patience, rounds) if self.patience else rounds
+
+
+class _Run:
+    """The arrays on the devices, and the trees so far."""
+
+    def __init__(
+        self, problem: Problem, params: BoostingParams, compute: Compute, watch_train: bool
+    ) -> None:
+        workers = Workers.first(compute.workers)
+        threads = compute.threads or max(usable_cores() // len(workers), 1)
+        kernels = choose_kernels(compute.kernels, workers.platform, threads)
+        log.info("Training on %d %s worker(s), with %s.", len(workers), workers.platform, kernels)
+
+        target, train = problem.fields.target, problem.sets["train"]
+        self.objective = OBJECTIVES[target.task]
+        self.rounds_done = 0
+        weights = {name: _weights(rows) for name, rows in problem.sets.items()}
+        self._total_weights = {name: exact_sum(weight) for name, weight in weights.items()}
+        base = np.array(
+            self.objective.base_margins(train.target, weights["train"], len(target.classes))
+        )
+        self.builder = ForestBuilder(base)
+
+        pieces = [_worker_data(problem, weights, workers, rank) for rank in range(len(workers))]
+        self._data = workers.place(pieces)
+        start = {
+            name: np.repeat(base[:, None], len(share.target), axis=1)
+            for name, share in pieces[0].sets.items()
+        }
+        self._margins = workers.place([start] * len(workers))
+
+        self._request = _request(problem.fields, params)
+        shape = _tree_shape(self._request.layout, params, len(train))
+        tree_bytes = shape.max_splits * (112 + 4 * shape.set_width)
+        affordable = _TREE_BYTES_PER_CALL // (tree_bytes * len(base))
+        self._max_rounds = max(min(affordable, _MAX_ROUNDS_PER_CALL), 1)
+        watched = tuple(name for name in problem.sets if watch_train or name != "train")
+        booster = Booster(self.objective, shape, kernels, watched, self._max_rounds)
+        self._program = _compiled(workers, booster)
+
+    def advance(self, n_rounds: int) -> list[dict[str, float]]:
+        """Runs up to `n_rounds` rounds, and returns the metrics of each."""
+        n_rounds = min(n_rounds, self._max_rounds)
+        request = self._request._replace(
+            first_round=_scalar(self.rounds_done, np.int32), n_rounds=_scalar(n_rounds, np.int32)
+        )
+        self._margins, replicated = self._program(self._margins, self._data, request)
+        trees, loss_sums = first_copy(replicated)
+        self.builder.add(*(array[:n_rounds].reshape(-1, *array.shape[2:]) for array in trees[1:]))
+        self.rounds_done += n_rounds
+        return [
+            {
+                f"{name} {self.objective.metric}": self.objective.metric_of(
+                    float(sums[index]) / self._total_weights[name]
+                )
+                for name, sums in loss_sums.items()
+            }
+            for index in range(n_rounds)
+        ]
+
+
+@lru_cache(maxsize=16)
+def _compiled(workers: Workers, booster: Booster) -> Callable[..., Any]:
+    return workers.program(booster)
+
+
+def _scalar(value: float, dtype: type = np.float64) -> Any:
+    return np.asarray(value, dtype)
+
+
+def _weights(rows: BinnedRows) -> NDArray[np.float64]:
+    """Scaled up to a mean of 1 if they are below it, or the L2 penalty would drown them."""
+    if rows.weight is None:
+        return np.ones(len(rows))
+    return rows.weight / min(exact_sum(rows.weight) / len(rows), 1.0)
+
+
+def _worker_data(
+    problem: Problem, weights: dict[str, NDArray[np.float64]], workers: Workers, rank: int
+) -> WorkerData:
+    def own(array: NDArray[Any]) -> Any:
+        capacity = padded_size(-(-len(array) // len(workers)))
+        rows = array[workers.shares(len(array))[rank]]
+        padded = aligned_zeros((capacity, *array.shape[1:]), array.dtype)
+        padded[: len(rows)] = rows
+        return padded
+
+    def share(rows: BinnedRows, weight: NDArray[np.float64]) -> Share:
+        span = workers.shares(len(rows))[rank]
+        return Share(
+            own(rows.bins),
+            own(rows.target),
+            None if rows.weight is None else own(weight),
+            _scalar(span.stop - span.start, np.int32),
+            _scalar(len(rows), np.int64),
+        )
+
+    sets = {name: share(rows, weights[name]) for name, rows in problem.sets.items()}
+    keys = row_hashes(problem.seed, "rounding", own(problem.sets["train"].numbers))
+    return WorkerData(sets, _transposed(sets["train"].bins), keys.astype(np.uint32))  # type: ignore[arg-type]
+
+
+def _transposed(bins: Any) -> Any:
+    columns = aligned_zeros(bins.shape[::-1], bins.dtype)
+    for start in range(0, len(bins), 1024):  # in pieces that fit the cache
+        columns[:, start : start + 1024] = bins[start : start + 1024].T
+    return columns
+
+
+def _request(fields: FieldMeta, params: BoostingParams) -> Request:
+    offsets: Any = np.cumsum([0, *(field.n_bins for field in fields.features)], dtype=np.int32)
+    offsets[-1] = padded_size(int(offsets[-1]))  # the last feature gets the spare, empty bins
+    is_categorical: Any = np.array([field.is_categorical for field in fields.features])
+    return Request(
+        Layout(offsets, is_categorical),
+        Rules(*(_scalar(getattr(params, name)) for name in Rules._fields)),
+        learning_rate=_scalar(params.learning_rate),
+        first_round=_scalar(0, np.int32),
+        n_rounds=_scalar(0, np.int32),
+    )
+
+
+def _tree_shape(layout: Layout, params: BoostingParams, n_rows: int) -> TreeShape:
+    max_leaves = min(2 ** params.max_depth, padded_size(n_rows // params.min_rows))
+    return TreeShape(
+        n_bins=int(layout.offsets[-1]),
+        set_width=params.max_category_set if layout.is_categorical.any() else 0,
+        max_depth=params.max_depth,
+        max_splits=max_leaves - 1,
+    )
