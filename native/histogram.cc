@@ -1,6 +1,7 @@
 // Sums gradients, Hessians and rows by bin, for a batch of nodes.
 #include <cstring>
 #include <mutex>
+#include <utility>
 
 #include "kernel.h"
 
@@ -24,22 +25,69 @@ Cell ToCell(int64_t packed) {
 
 Sums ToSums(Cell cell) { return {cell[0], cell[1] >> kCountBits, cell[1] & kMaxBlockRows}; }
 
-// `bins` points at the tile's first feature, and `cells` at each of its features' first cell.
+// A block's sums for a run of features. Its cells are all zero between uses.
 template <class Bin>
-void AddRows(const Bin* bins, int64_t stride, int n_features, const int64_t* gradients,
-             const int32_t* rows, int n_rows, Cell* const* cells) {
-  for (int i = 0; i < n_rows; ++i) {
-    const int64_t ahead = rows[std::min(i + kPrefetchRows, n_rows - 1)];
-    __builtin_prefetch(bins + ahead * stride);
-    __builtin_prefetch(bins + ahead * stride + n_features - 1);
-    __builtin_prefetch(gradients + ahead);
-
-    const Bin* row = bins + rows[i] * stride;
-    const Cell cell = ToCell(gradients[rows[i]]);
-#pragma GCC unroll 4
-    for (int feature = 0; feature < n_features; ++feature) cells[feature][row[feature]] += cell;
+class Tile {
+ public:
+  Tile(const int32_t* first_bin, int64_t n_features)
+      : first_bin_(first_bin), n_features_(n_features) {
+    thread_local std::vector<Cell> buffer;
+    buffer.resize(std::max<size_t>(buffer.size(), FirstCell(n_features)));
+    cells_ = buffer.data();
   }
-}
+
+  // `bins` points at the tile's first feature.
+  void AddRows(const Bin* bins, int64_t stride, const int64_t* gradients, const int32_t* rows,
+               int n_rows) const {
+    const Tile tile = *this;  // a copy, which the compiler knows that no store can change
+    for (int i = 0; i < n_rows; ++i) {
+      const int64_t ahead = rows[std::min(i + kPrefetchRows, n_rows - 1)];
+      __builtin_prefetch(bins + ahead * stride);
+      __builtin_prefetch(bins + ahead * stride + tile.n_features_ - 1);
+      __builtin_prefetch(gradients + ahead);
+
+      const Bin* row = bins + rows[i] * stride;
+      const Cell cell = ToCell(gradients[rows[i]]);
+      int64_t feature = 0;
+      for (; feature + 4 <= tile.n_features_; feature += 4) tile.Add<4>(row, feature, cell);
+      for (; feature < tile.n_features_; ++feature) tile.Add<1>(row, feature, cell);
+    }
+  }
+
+  void FlushInto(Sums* histogram) const {
+    for (int64_t feature = 0; feature < n_features_; ++feature) {
+      Cell* cells = cells_ + FirstCell(feature);
+      Sums* sums = histogram + first_bin_[feature];
+      const int64_t n_bins = std::min<int64_t>(first_bin_[feature + 1] - first_bin_[feature],
+                                               FirstCell(feature + 1) - FirstCell(feature));
+      for (int64_t bin = 0; bin < n_bins; ++bin) {
+        sums[bin] = sums[bin] + ToSums(std::exchange(cells[bin], Cell{}));
+      }
+    }
+  }
+
+ private:
+  // With 8-bit bins a fixed spacing saves a load for each cell. It is a cache line more than
+  // 256 cells, or every feature's first bins would compete for the same cache sets.
+  int64_t FirstCell(int64_t feature) const {
+    return sizeof(Bin) == 1 ? feature * 260 : first_bin_[feature] - first_bin_[0];
+  }
+
+  // All loads come before all stores, so that none waits on another.
+  template <int kFeatures>
+  void Add(const Bin* row, int64_t feature, Cell cell) const {
+    Cell *places[kFeatures], sums[kFeatures];
+    for (int i = 0; i < kFeatures; ++i) {
+      places[i] = cells_ + FirstCell(feature + i) + row[feature + i];
+      sums[i] = *places[i] + cell;
+    }
+    for (int i = 0; i < kFeatures; ++i) *places[i] = sums[i];
+  }
+
+  const int32_t* first_bin_;
+  int64_t n_features_;
+  Cell* cells_;
+};
 
 ffi::Error Histogram(ffi::ThreadPool pool, int64_t threads, ffi::AnyBuffer bins, Int32s offsets,
                      Int64s gradients, Int32s rows, Int32s segments,
@@ -61,22 +109,13 @@ ffi::Error Histogram(ffi::ThreadPool pool, int64_t threads, ffi::AnyBuffer bins,
     const Block block = blocks[task / n_tiles];
     const int64_t tile = task % n_tiles;
     const int64_t begin = n_features * tile / n_tiles, end = n_features * (tile + 1) / n_tiles;
-
-    thread_local std::vector<Cell> buffer;
-    std::vector<Cell>& cells = buffer;
-    cells.assign(first_bin[end] - first_bin[begin], Cell{});
-    Cell* feature_cells[kMaxTileFeatures];
-    for (int64_t feature = begin; feature < end; ++feature) {
-      feature_cells[feature - begin] = &cells[first_bin[feature] - first_bin[begin]];
-    }
     WithBins(bins, [&](auto* typed) {
-      AddRows(typed + begin, n_features, end - begin, gradients.typed_data(),
-              rows.typed_data() + block.start, block.size, feature_cells);
+      const Tile<std::decay_t<decltype(*typed)>> sums(first_bin + begin, end - begin);
+      sums.AddRows(typed + begin, n_features, gradients.typed_data(),
+                   rows.typed_data() + block.start, block.size);
+      std::lock_guard<std::mutex> lock(locks[block.node * n_tiles + tile]);
+      sums.FlushInto(View<Sums>(*histograms) + block.node * n_bins);
     });
-
-    Sums* sums = View<Sums>(*histograms) + block.node * n_bins + first_bin[begin];
-    std::lock_guard<std::mutex> lock(locks[block.node * n_tiles + tile]);
-    for (size_t bin = 0; bin < cells.size(); ++bin) sums[bin] = sums[bin] + ToSums(cells[bin]);
   });
   return ffi::Error::Success();
 }

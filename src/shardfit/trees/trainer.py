@@ -26,7 +26,7 @@ from shardfit.trees.records import Layout, Rules
 
 log = logging.getLogger(__name__)
 
-_SECONDS_PER_CALL = 0.5  # long enough to hide a call's set-up, short enough for live progress
+_SECONDS_PER_CALL = 1.0  # long enough to hide a call's set-up, short enough for live progress
 _MAX_ROUNDS_PER_CALL = 32
 _TREE_BYTES_PER_CALL = 16 << 20
 
