@@ -41,7 +41,9 @@ class TableEstimator(Compute, BaseEstimator):
         params: Any = checked(algorithm(self._algorithm).params, self)
         compute, seed = checked(Compute, self), self._seed()
         if y is None:
-            raise InputError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
+            raise InputError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None."
+            )
         types, columns = self._read(X, features=None)
         target = self._fit_target(y)
         numbers, encoded, weight = self._labelled(X, y, sample_weight)
@@ -59,7 +61,9 @@ class TableEstimator(Compute, BaseEstimator):
 
         def binned(columns: list[Column], numbers: Any, *labels: Any) -> BinnedRows:
             bins = assign_bins(fields.features, columns, compute.kernels)
-            return BinnedRows(numbers, bins if len(numbers) == len(bins) else bins[numbers], *labels)
+            return BinnedRows(
+                numbers, bins if len(numbers) == len(bins) else bins[numbers], *labels
+            )
 
         sets = {"train": binned(columns, numbers, encoded, weight)}
         if eval_set is not None:

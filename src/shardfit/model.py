@@ -1,6 +1,7 @@
 """A trained model: field meta and learned parameters, which together score raw rows."""
 
 import os
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -57,10 +58,15 @@ class Scorer:
 
     def __init__(self, model: Model) -> None:
         self._fields, self._learned = model._fields, model._learned
+        self.unseen: Counter[str] = Counter()  # cells whose category the model does not know
         self.schema = self._columns(np.empty((0, len(self._fields.target.classes) or 1))).schema
 
     def score(self, batch: Batch) -> pa.RecordBatch:
-        return self._columns(self._learned.predict(self._fields, self._fields.columns_of(batch)))
+        columns = self._fields.columns_of(batch)
+        for field, column in zip(self._fields.features, columns, strict=True):
+            if count := field.count_unseen(column):
+                self.unseen[field.name] += count
+        return self._columns(self._learned.predict(self._fields, columns))
 
     def score_files(
         self, urls: Sequence[str], header: Sequence[str] | None = None

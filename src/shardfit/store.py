@@ -148,9 +148,11 @@ class Draft:
         self.folder = parent / f"{prefix}-{secrets.token_hex(4)}"
         self._checksums: dict[str, str] = {}
 
-    def write(self, name: str, content: bytes) -> None:
+    def write(self, name: str, content: bytes) -> str:
+        """Returns the file's checksum."""
         self.folder.write(name, content)
         self._checksums[name] = hashlib.sha256(content).hexdigest()
+        return self._checksums[name]
 
     def finish(self, **facts: Any) -> Folder:
         manifest = {"format": MANIFEST_FORMAT, **facts, "files": self._checksums}

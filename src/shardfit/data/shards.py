@@ -64,9 +64,12 @@ class PreparedTable:
     def features(self) -> list[str]:
         return [name for name in self.types if name not in (self.target.name, self.weight)]
 
-    def read(self, set_name: str) -> Iterator[Rows]:
-        for shard in self.shards[set_name]:
-            table = pq.ParquetFile(pa.BufferReader(self.folder.read(shard))).read()
+    def read(self, set_name: str, names: list[str] | None = None) -> Iterator[Rows]:
+        """A set's rows, a shard at a time, with the named columns or else all."""
+        for shard in self.shards.get(set_name, []):
+            table = pq.ParquetFile(pa.BufferReader(self.folder.read(shard))).read(
+                None if names is None else [*names, _ROW_NUMBER]
+            )
             yield Rows(table[_ROW_NUMBER].to_numpy(), table.drop_columns([_ROW_NUMBER]))
 
     def weights(self, rows: Rows) -> NDArray[np.float64] | None:

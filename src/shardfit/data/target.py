@@ -36,7 +36,7 @@ class Target:
 
     def describe(self) -> str:
         if self.task == "binary":
-            return f"binary, with {self.classes[1]!r} as the positive class"
+            return f"binary, with {self.classes[-1]!r} as the positive class"
         return f"multiclass, with {len(self.classes)} classes" if self.classes else "regression"
 
 
@@ -64,8 +64,14 @@ class TargetCensus:
             return
         values = pa.array(self.declared.encode(column)) if self.declared else column
         counted = pc.value_counts(values)
-        self._counts.update(dict(zip(*(part.to_pylist() for part in counted.flatten()), strict=True)))
+        self._counts.update(
+            dict(zip(*(part.to_pylist() for part in counted.flatten()), strict=True))
+        )
         self._in_training.update(pc.unique(values.filter(trains)).to_pylist())
+
+    @property
+    def has_training_rows(self) -> bool:
+        return bool(self._in_training)
 
     def conclude(self, is_complete: bool = True) -> Target:
         """With only the head of the data, a class that has not turned up yet is no error."""

@@ -49,7 +49,9 @@ def read_binned(folder: Folder) -> tuple[FieldMeta, dict[str, BinnedRows]]:
     check_format(index, FORMAT, folder.path("binned.json"))
     sets = {}
     for set_name, names in index["shards"].items():
-        shards = [dict(np.load(io.BytesIO(folder.read(name)), allow_pickle=False)) for name in names]
+        shards = [
+            dict(np.load(io.BytesIO(folder.read(name)), allow_pickle=False)) for name in names
+        ]
         arrays = {key: np.concatenate([shard[key] for shard in shards]) for key in shards[0]}
         sets[set_name] = BinnedRows(**arrays)
     return FieldMeta.from_json(folder.read(meta.FILE_NAME)), sets

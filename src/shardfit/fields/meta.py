@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from shardfit.data.columns import ColumnType
@@ -52,6 +53,11 @@ class Field:
     @cached_property
     def category_array(self) -> pa.Array:
         return pa.array(self.categories or [], pa.string())
+
+    def count_unseen(self, column: Any) -> int:
+        if not self.is_categorical:
+            return 0
+        return pc.index_in(column, self.category_array).null_count - column.null_count
 
 
 @dataclass(frozen=True)

@@ -191,7 +191,7 @@ def _request(fields: FieldMeta, params: BoostingParams) -> Request:
 
 
 def _tree_shape(layout: Layout, params: BoostingParams, n_rows: int) -> TreeShape:
-    max_leaves = min(2 ** params.max_depth, padded_size(n_rows // params.min_rows))
+    max_leaves = min(2**params.max_depth, padded_size(n_rows // params.min_rows))
     return TreeShape(
         n_bins=int(layout.offsets[-1]),
         set_width=params.max_category_set if layout.is_categorical.any() else 0,

@@ -1,0 +1,5 @@
+import sys
+
+from shardfit.cli import main
+
+sys.exit(main())

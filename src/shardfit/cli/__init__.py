@@ -1,0 +1,67 @@
+"""The command line. A command's module is imported only when it runs, so `--help` is instant."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+import shardfit
+from shardfit.errors import InputError, ShardfitError
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    options = vars(_parser().parse_args(argv))
+    command = options.pop("command")
+    try:
+        getattr(import_module(f"shardfit.cli.{command}"), command)(**options)
+    except (ShardfitError, OSError) as error:
+        print(f"shardfit: {error}", file=sys.stderr)
+        return 2 if isinstance(error, InputError) else 1
+    except KeyboardInterrupt:
+        print("shardfit: interrupted.", file=sys.stderr)
+        return 1
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="shardfit", description=shardfit.__doc__)
+    parser.add_argument("--version", action="version", version=shardfit.__version__)
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, text: str) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=text, description=text)
+
+    demo = command("demo", "run the whole flow on an example data set")
+    demo.add_argument(
+        "folder", nargs="?", default="shardfit-demo", help="where to work (default: %(default)s)"
+    )
+    check = command("check", "validate a job against the head of its data; write nothing")
+    run = command("run", "prepare, bin, train, evaluate, export and publish")
+    for with_job in (check, run):
+        with_job.add_argument("job_file", metavar="JOB", help="a YAML or JSON job file")
+        with_job.add_argument(
+            "--set",
+            dest="overrides",
+            action="append",
+            default=[],
+            metavar="KEY=VALUE",
+            help="override a key, such as model.rounds=50; may be repeated",
+        )
+    for with_result in (demo, run):
+        with_result.add_argument(
+            "--json", dest="as_json", action="store_true", help="print the result as one object"
+        )
+
+    score = command("score", "score raw rows: one row each, in input order")
+    score.add_argument("model", metavar="MODEL", help="a model folder, or <output>/<job name>")
+    score.add_argument("data", metavar="DATA", help="a file, folder or glob")
+    score.add_argument("--out", required=True, metavar="FILE", help="a .csv or .parquet file")
+    score.add_argument(
+        "--columns", metavar="A,B,...", help="names for text files that have no header row"
+    )
+
+    ui = command("ui", "start a local Prefect server and its UI, which runs then use")
+    ui.add_argument("--port", type=int, default=4200, help="on loopback (default: %(default)s)")
+    serve = command("serve", "make jobs Prefect deployments, and run them when triggered")
+    serve.add_argument("job_files", metavar="JOB", nargs="+", help="YAML or JSON job files")
+    return parser

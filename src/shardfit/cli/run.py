@@ -1,0 +1,39 @@
+"""shardfit run"""
+
+import json
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from shardfit.cli.check import read_head
+from shardfit.cli.console import run_log_on_stderr
+from shardfit.cli.server import connect
+from shardfit.job.loading import load_job
+
+
+def run(job_file: str, overrides: Sequence[str], as_json: bool) -> None:
+    job = load_job(job_file, overrides)
+    if api_url := connect():
+        print(f"Running on the Prefect server at {api_url}.", file=sys.stderr)
+    else:
+        read_head(job)  # so that a mistake shows before the wait
+        print(
+            "Starting a temporary Prefect server, which takes some 15 s. To skip this wait, keep "
+            "`shardfit ui` running in another terminal, or set PREFECT_API_URL.",
+            file=sys.stderr,
+        )
+
+    from shardfit.flows import train
+
+    with run_log_on_stderr():
+        result = train.with_options(flow_run_name=job.name)(job)
+    print(json.dumps(result) if as_json else _describe(result))
+
+
+def _describe(result: dict[str, Any]) -> str:
+    lines = {
+        name: "  ".join(f"{metric} {value:.6g}" for metric, value in metrics.items())
+        for name, metrics in result["metrics"].items()
+    }
+    lines |= {"model": result["model"], **result["exports"], "digest": result["digest"]}
+    return "\n".join(f"{label:<8}{text}" for label, text in lines.items())

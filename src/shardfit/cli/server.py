@@ -1,0 +1,63 @@
+"""Finds the Prefect server to run on. Prefect reads its settings on import, so this comes first."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+import httpx
+
+from shardfit.errors import ShardfitError
+
+# Defaults for the Prefect that the command line starts; the user's own settings win.
+_DEFAULTS = {
+    "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
+    "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
+    "DO_NOT_TRACK": "1",
+    "PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS": "120",  # 20 is too few on a busy machine
+    "PREFECT_RUNNER_POLL_FREQUENCY": "2",
+}
+
+
+def address_file() -> Path:
+    """Where `shardfit ui` leaves its API's address while it is up."""
+    return Path(os.environ.get("PREFECT_HOME") or "~/.prefect").expanduser() / "shardfit-ui"
+
+
+def apply_defaults() -> None:
+    for key, value in _DEFAULTS.items():
+        os.environ.setdefault(key, value)
+
+
+def is_up(api_url: str) -> bool:
+    with suppress(httpx.HTTPError, httpx.InvalidURL):
+        return httpx.get(f"{api_url}/health", timeout=10, trust_env=False).is_success
+    return False
+
+
+def running_ui() -> str | None:
+    with suppress(OSError):
+        api_url = address_file().read_text().strip()
+        return api_url if is_up(api_url) else None
+    return None
+
+
+def connect() -> str | None:
+    """Points Prefect at a server and returns its address, or None for the embedded one.
+
+    PREFECT_API_URL comes first, then `shardfit ui`, then the user's Prefect profile.
+    """
+    apply_defaults()
+    if not os.environ.get("PREFECT_API_URL") and (api_url := running_ui()):
+        os.environ["PREFECT_API_URL"] = api_url
+
+    from prefect import get_client
+    from prefect.settings import get_current_settings
+
+    if api_url := get_current_settings().api.url:
+        with get_client(sync_client=True) as client:
+            if error := client.api_healthcheck():
+                raise ShardfitError(
+                    f"The Prefect server at {api_url} cannot be reached: {error}. "
+                    "Start it, or unset PREFECT_API_URL to run without one."
+                )
+    return api_url or None

@@ -1,0 +1,73 @@
+"""Hashes the code that a step runs: its module, and all of shardfit that it imports."""
+
+import ast
+import hashlib
+from collections.abc import Iterator
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+
+import shardfit
+from shardfit.native import library_path
+
+# The libraries that can change a result, by the name they are imported under.
+_LIBRARIES = {
+    "jax": "jax",
+    "numpy": "numpy",
+    "onnx": "onnx",
+    "onnxruntime": "onnxruntime",
+    "pyarrow": "pyarrow",
+    "sklearn": "scikit-learn",
+}
+
+
+@cache
+def code_version(*modules: str) -> str:
+    reached, waiting = set(), list(modules)
+    while waiting:
+        if (name := waiting.pop()) not in reached:
+            reached.add(name)
+            waiting += _imports(name)
+
+    digest = hashlib.sha256()
+    for name in sorted(reached):
+        digest.update(f"{name} {version(_LIBRARIES[name]) if name in _LIBRARIES else ''}".encode())
+        digest.update(_source(name))
+    if "shardfit.native" in reached and (kernels := library_path()):
+        digest.update(kernels.read_bytes())
+    return digest.hexdigest()[:16]
+
+
+@cache
+def _source(module: str) -> bytes:
+    """Empty for anything that is not a module of shardfit."""
+    package, *parts = module.split(".")
+    for root in shardfit.__path__ if package == "shardfit" else ():
+        base = Path(root, *parts)
+        for path in (base / "__init__.py", base.with_suffix(".py")):
+            # A name is compared as it is spelt, even on a file system that ignores case.
+            if module.islower() and path.is_file():
+                return path.read_bytes()
+    return b""
+
+
+@cache
+def _imports(module: str) -> list[str]:
+    names = list(_imported_names(ast.parse(_source(module))))
+    libraries = {name.partition(".")[0] for name in names} & _LIBRARIES.keys()
+    return [*libraries, *(name for name in names if _source(name))]
+
+
+def _imported_names(node: ast.AST) -> Iterator[str]:
+    match node:
+        case ast.If(test=ast.Name(id="TYPE_CHECKING")):
+            return
+        case ast.Import(names=names):
+            yield from (alias.name for alias in names)
+        case ast.ImportFrom(module=str(module), names=names):
+            yield module
+            yield from (f"{module}.{alias.name}" for alias in names)
+        case ast.expr():
+            return
+    for child in ast.iter_child_nodes(node):
+        yield from _imported_names(child)

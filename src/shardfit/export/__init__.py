@@ -1,0 +1,1 @@
+"""What exports of all algorithms share: the ONNX frame, and the proof of parity."""

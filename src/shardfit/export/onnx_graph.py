@@ -1,0 +1,76 @@
+"""Builds an ONNX model from raw columns to scores. An algorithm adds the nodes in between."""
+
+import json
+from typing import Any
+
+from onnx import TensorProto, checker, helper
+
+import shardfit
+from shardfit.fields.meta import MISSING_BIN, Field, FieldMeta
+
+_ML = "ai.onnx.ml"
+_OPSETS = {"": 17, _ML: 3}
+_IR_VERSION = 8
+
+
+class Graph:
+    def __init__(self, fields: FieldMeta) -> None:
+        self._fields = fields
+        self._nodes: list[Any] = []
+        self._taken = set(fields.feature_names)
+
+    def add(self, operator: str, *inputs: str, name: str = "", **attributes: Any) -> str:
+        """Adds a node, and returns the name of its output, which no column has."""
+        output = name or f"step_{len(self._nodes)}"
+        while output in self._taken:
+            output += "_"
+        self._taken.add(output)
+        domain, _, operator = operator.rpartition(".")
+        self._nodes.append(
+            helper.make_node(operator, inputs, [output], domain=domain, **attributes)
+        )
+        return output
+
+    def feature_matrix(self) -> str:
+        """(rows, features) floats: numbers as they come, and categories as their bins."""
+        columns = [
+            self._category_bins(field) if field.is_categorical else field.name
+            for field in self._fields.features
+        ]
+        return self.add("Concat", *columns, axis=1)
+
+    def finish(self, margins: str) -> bytes:
+        target = self._fields.target
+        if target.task == "binary":
+            both = self.add("Concat", self.add("Neg", margins), margins, axis=1)
+            output = self.add("Sigmoid", both, name="probabilities")
+        elif target.task == "multiclass":
+            output = self.add("Softmax", margins, axis=1, name="probabilities")
+        else:
+            output = self.add("Identity", margins, name="score")
+
+        def tensor(name: str, is_text: bool, width: int) -> Any:
+            element = TensorProto.STRING if is_text else TensorProto.FLOAT
+            return helper.make_tensor_value_info(name, element, ["rows", width])
+
+        inputs = [tensor(field.name, field.is_categorical, 1) for field in self._fields.features]
+        outputs = [tensor(output, False, len(target.classes) or 1)]
+        model = helper.make_model(
+            helper.make_graph(self._nodes, "shardfit", inputs, outputs),
+            opset_imports=[helper.make_opsetid(*opset) for opset in _OPSETS.items()],
+            ir_version=_IR_VERSION,
+            producer_name="shardfit",
+            producer_version=shardfit.__version__,
+        )
+        helper.set_model_props(model, {"classes": json.dumps(target.classes)})
+        checker.check_model(model)
+        return model.SerializeToString()
+
+    def _category_bins(self, field: Field) -> str:
+        return self.add(
+            f"{_ML}.LabelEncoder",
+            field.name,
+            keys_strings=["", *(field.categories or [])],
+            values_floats=[float(number) for number in range(field.n_bins)],
+            default_float=float(MISSING_BIN),
+        )

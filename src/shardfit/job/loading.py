@@ -1,0 +1,111 @@
+"""Reads a job file, and explains what is wrong with it."""
+
+import json
+import os
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+from pydantic.fields import FieldInfo
+from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml.constructor import SafeConstructor
+
+from shardfit.errors import InputError, suggestion
+from shardfit.job.schema import Job
+
+
+def load_job(path: str | os.PathLike[str], overrides: Sequence[str] = ()) -> Job:
+    """Overrides look like `model.rounds=50`. Paths are taken from the file's folder."""
+    path = Path(path)
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except FileNotFoundError:
+        raise InputError(f"The job file {path} does not exist.") from None
+    except (OSError, UnicodeDecodeError) as error:
+        raise InputError(f"The job file {path} cannot be read as UTF-8 text: {error}") from None
+    raw = _parse(text, str(path))
+    if not isinstance(raw, dict):
+        raise InputError(f"{path} is not a job: it needs the keys data and model.")
+    raw.setdefault("name", re.sub(r"[^\w. -]+", "-", path.stem).lstrip("-_. ")[:50] or "job")
+    for override in overrides:
+        _override(raw, override)
+    try:
+        return Job.model_validate(raw).anchored(path.parent)
+    except ValidationError as error:
+        problems = [_explain(problem) for problem in error.errors()]
+        raise InputError("\n".join(f"{path}: {problem}" for problem in problems)) from None
+
+
+def job_keys(section: type[BaseModel] = Job, prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
+    """Every key by its dotted name, sections included."""
+    for name, field in section.model_fields.items():
+        yield prefix + name, field
+        if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
+            yield from job_keys(field.annotation, f"{prefix}{name}.")
+
+
+class _Constructor(SafeConstructor):
+    """Keeps dates, and codes such as 007, as they were written."""
+
+    def whole_number(self, node: Any) -> Any:
+        return node.value if re.fullmatch(r"0\d+", node.value) else self.construct_yaml_int(node)
+
+
+_Constructor.add_constructor("tag:yaml.org,2002:int", _Constructor.whole_number)
+_Constructor.add_constructor("tag:yaml.org,2002:timestamp", _Constructor.construct_yaml_str)
+
+
+def _parse(text: str, source: str) -> Any:
+    yaml = YAML(typ="safe", pure=True)  # YAML 1.2, in which `yes` and `no` are words
+    yaml.Constructor = _Constructor
+    try:
+        return yaml.load(text)
+    except YAMLError as error:
+        mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", error)
+        line = f", line {mark.line + 1}" if mark else ""
+        raise InputError(f"{source}{line} is not valid YAML or JSON: {problem}") from None
+
+
+def _override(raw: dict[str, Any], override: str) -> None:
+    key, equals, text = override.partition("=")
+    if not equals or not key:
+        raise InputError(f"--set takes key=value, such as model.rounds=50, not {override!r}.")
+    *sections, last = key.strip().split(".")
+    for name in sections:
+        if raw.get(name) is None:
+            raw[name] = {}
+        raw = raw[name]
+        if not isinstance(raw, dict):
+            raise InputError(f"--set {key}: {name} has no keys under it.")
+    try:
+        raw[last] = _parse(text, f"--set {key}")
+    except InputError:
+        if text.lstrip().startswith(("[", "{")):
+            raise
+        raw[last] = text  # such as *.csv, which YAML would want in quotes
+
+
+def _explain(problem: Any) -> str:
+    key = ".".join(str(part) for part in problem["loc"])
+    match problem["type"]:
+        case "extra_forbidden":
+            return f"{key} is not a known key.{_nearest_key(key)}"
+        case "missing":
+            return f"{key} is required."
+        case "model_type":
+            return f"{key} must have keys under it."
+    message = problem["msg"].removeprefix("Value error, ").replace("Input should", "must")
+    if isinstance(problem["input"], dict) and problem["type"] == "value_error":
+        return f"{key}: {message}." if key else f"{message}."
+    return f"{key} {message}, but it is {json.dumps(problem['input'], default=str):.80}."
+
+
+def _nearest_key(key: str) -> str:
+    section, _, word = key.rpartition(".")
+    known = {name: name.rpartition(".") for name, _ in job_keys()}
+    if elsewhere := [name for name, parts in known.items() if parts[2] == word]:
+        return f" Did you mean {elsewhere[0]!r}?"
+    siblings = [parts[2] for parts in known.values() if parts[0] == section]
+    return suggestion(word, siblings) or f" The keys here are {', '.join(siblings)}."

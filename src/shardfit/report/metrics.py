@@ -1,0 +1,49 @@
+"""Weighted metrics over all of a set's rows, fed a shard at a time."""
+
+import math
+from collections import defaultdict
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardfit.data.settings import Task
+
+Floats = NDArray[np.float64]
+
+
+class Scorecard:
+    def __init__(self, task: Task) -> None:
+        self._task = task
+        self._weight = 0.0
+        self._sums: dict[str, float] = defaultdict(float)
+        self._for_auc: list[tuple[Floats, Floats, Floats]] = []
+
+    def add(self, predicted: Floats, target: Floats, weight: Floats | None) -> None:
+        weight = np.ones(len(target)) if weight is None else weight
+        if self._task == "regression":
+            errors = predicted[:, 0] - target
+            by_row = {"rmse": np.square(errors), "mae": np.abs(errors)}
+        else:
+            of_target = predicted[np.arange(len(target)), target.astype(np.int64)]
+            by_row = {
+                "logloss": -np.log(of_target.clip(np.finfo(np.float64).eps)),
+                "accuracy": predicted.argmax(axis=1) == target,
+            }
+        if self._task == "binary":
+            self._for_auc.append((target, predicted[:, 1].copy(), weight))
+        self._weight += float(weight.sum())
+        for name, values in by_row.items():
+            self._sums[name] += float((values * weight).sum())
+
+    def result(self) -> dict[str, float]:
+        """AUC is exact, and is left out for a set with only one class."""
+        means = {name: total / self._weight for name, total in self._sums.items()}
+        if self._task == "regression":
+            return means | {"rmse": math.sqrt(means["rmse"])}
+        if self._for_auc:
+            from sklearn.metrics import roc_auc_score  # slow to import, and a rerun never needs it
+
+            target, score, weight = map(np.concatenate, zip(*self._for_auc, strict=True))
+            if target.min() < target.max():
+                return {"auc": float(roc_auc_score(target, score, sample_weight=weight))} | means
+        return means

@@ -1,0 +1,73 @@
+"""bin: field meta from the training rows, and binned shards."""
+
+from dataclasses import asdict, replace
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+
+from shardfit.cache import Step, StepResult, Summary
+from shardfit.code_version import code_version
+from shardfit.data.shards import PreparedTable
+from shardfit.fields.binned import BinnedRows, BinnedWriter
+from shardfit.fields.binning import assign_bins
+from shardfit.fields.fitting import Sampler, fit_feature
+from shardfit.fields.meta import Field, FieldMeta, as_column
+from shardfit.fields.params import BinningParams
+from shardfit.fields.statistics import ColumnSummary
+from shardfit.parallel.compute import Compute
+from shardfit.parameters import checked
+from shardfit.store import Draft
+
+if TYPE_CHECKING:
+    from shardfit.job.schema import Job
+
+
+def plan(job: "Job", prepared: StepResult) -> Step:
+    params, kernels = checked(BinningParams, job.model), checked(Compute, job.compute).kernels
+    return Step(
+        "bin",
+        lambda draft: _bin(PreparedTable.open(prepared.folder), params, job.seed, kernels, draft),
+        code_version(__name__),
+        {"seed": job.seed} | {f"model.{key}": value for key, value in asdict(params).items()},
+        {"the prepared table": prepared.key},
+    )
+
+
+def _bin(
+    table: PreparedTable, params: BinningParams, seed: int, kernels: str, draft: Draft
+) -> Summary:
+    features = _fit_features(table, params, seed)
+    summaries = {name: ColumnSummary() for name in table.types}
+    writer = BinnedWriter(draft)
+    for set_name in ("train", "valid"):
+        for rows in table.read(set_name):
+            columns = [as_column(rows.column(field.name)) for field in features]
+            bins = assign_bins(features, columns, kernels)
+            target = table.target.encode(rows.column(table.target.name))
+            writer.add(set_name, BinnedRows(rows.numbers, bins, target, table.weights(rows)))
+            if set_name == "train":
+                for name, summary in summaries.items():
+                    summary.add(rows.column(name))
+                for field, column in zip(features, bins.T, strict=True):
+                    summaries[field.name].add_bins(column, field.n_bins)
+
+    fields = {field.name: field for field in features}
+    fields[table.target.name] = Field(table.target.name, "target", table.target.type)
+    if table.weight is not None:
+        fields[table.weight] = Field(table.weight, "weight", "number")
+    described = [replace(fields[name], statistics=summaries[name].result()) for name in table.types]
+    ignored = [Field(name, "ignored") for name in table.ignored]
+    writer.close(FieldMeta(described + ignored, table.target, table.missing))
+    return {"bins": sum(field.n_bins for field in features)}
+
+
+def _fit_features(table: PreparedTable, params: BinningParams, seed: int) -> list[Field]:
+    sampler = Sampler(seed, len(table.features), (rows.numbers for rows in table.read("train", [])))
+    sample = pa.concat_tables(
+        rows.where(sampler.picks(rows.numbers)).table
+        for rows in table.read("train", table.features)
+    )
+    return [
+        fit_feature(name, table.types[name], as_column(sample[name].combine_chunks()), params)
+        for name in table.features
+    ]

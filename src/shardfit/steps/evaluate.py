@@ -1,0 +1,28 @@
+"""evaluate: metrics of each set, from scoring its rows as users will."""
+
+from shardfit.cache import Step, StepResult, Summary
+from shardfit.code_version import code_version
+from shardfit.data.shards import PreparedTable
+from shardfit.fields.meta import as_column
+from shardfit.model import read_parts
+from shardfit.report.metrics import Scorecard
+from shardfit.store import Draft, to_json
+
+
+def plan(prepared: StepResult, trained: StepResult) -> Step:
+    def evaluate(draft: Draft) -> Summary:
+        table = PreparedTable.open(prepared.folder)
+        _, fields, learned = read_parts(trained.folder)
+        metrics = {}
+        for set_name in table.shards:
+            scorecard = Scorecard(fields.target.task)
+            for rows in table.read(set_name):
+                columns = [as_column(rows.column(name)) for name in fields.feature_names]
+                target = fields.target.encode(rows.column(fields.target.name))
+                scorecard.add(learned.predict(fields, columns), target, table.weights(rows))
+            metrics[set_name] = scorecard.result()
+        draft.write("metrics.json", to_json({"format": 1, "metrics": metrics}))
+        return {"metrics": metrics}
+
+    inputs = {"the prepared table": prepared.key, "the model": trained.key}
+    return Step("evaluate", evaluate, code_version(__name__), {}, inputs)

@@ -1,0 +1,80 @@
+"""prepare: raw files to typed shards."""
+
+import logging
+from dataclasses import asdict
+from typing import TYPE_CHECKING
+
+from shardfit.cache import Step, Summary
+from shardfit.code_version import code_version
+from shardfit.data.files import find_files, fingerprint
+from shardfit.data.labelled import Rows
+from shardfit.data.settings import TableSettings
+from shardfit.data.shards import PreparedTable, ShardWriter
+from shardfit.data.table import read_table
+from shardfit.errors import PassingError
+from shardfit.store import Draft, to_json
+
+if TYPE_CHECKING:
+    from shardfit.job.schema import Job
+
+log = logging.getLogger(__name__)
+
+INPUTS_FILE = "inputs.json"
+_JOB_KEYS = {"task": "model.task", "seed": "seed", "valid_share": "data.valid"}
+
+
+def input_files(job: "Job") -> dict[str, list[str]]:
+    ours = [job.output, job.folder.url, job.cache_folder.url]
+    return {
+        name: find_files(location, f"data.{name}", skip=ours)
+        for name, location in job.data.locations.items()
+    }
+
+
+def plan(job: "Job") -> Step:
+    settings = job.table_settings()
+    inputs = {
+        name: {url: fingerprint(url) for url in urls} for name, urls in input_files(job).items()
+    }
+    return Step(
+        "prepare",
+        lambda draft: _prepare(inputs, settings, draft),
+        code_version(__name__),
+        {_JOB_KEYS.get(key, f"data.{key}"): value for key, value in asdict(settings).items()},
+        {f"the content of data.{name}": list(files.values()) for name, files in inputs.items()},
+    )
+
+
+def _prepare(inputs: dict[str, dict[str, str]], settings: TableSettings, draft: Draft) -> Summary:
+    writers: dict[str, ShardWriter] = {}
+
+    def keep(set_name: str, rows: Rows) -> None:
+        writers.setdefault(set_name, ShardWriter(draft, set_name)).add(rows)
+
+    reading = read_table({name: list(files) for name, files in inputs.items()}, settings, keep)
+    for writer in writers.values():
+        writer.close()
+    for files in inputs.values():
+        for url, before in files.items():
+            if fingerprint(url) != before:  # or the shards would be stored under the wrong key
+                raise PassingError(f"{url} changed while it was being read.")
+    if settings.valid_share and "valid" not in writers:
+        log.warning("prepare: the table is so small that no row fell in the validation split.")
+
+    table = PreparedTable(
+        draft.folder,
+        reading.columns.types,
+        reading.columns.ignored,
+        reading.target,
+        settings.weight,
+        settings.missing,
+        shards={name: writer.names for name, writer in writers.items()},
+    )
+    table.save(draft)
+    draft.write(INPUTS_FILE, to_json({"format": 1, "inputs": inputs}))
+    return {
+        "task": reading.target.describe(),
+        "features": len(table.features),
+        "rows": {name: writer.n_rows for name, writer in writers.items()},
+        "left_out": reading.left_out,
+    }

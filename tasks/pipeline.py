@@ -1,0 +1,76 @@
+"""One task for each step: it runs the step through the cache, and shows the outcome."""
+
+import logging
+
+from shardfit.cache import Step, StepResult, run_cached
+from shardfit.data.labelled import describe_left_out
+from shardfit.job.schema import Job
+from shardfit.steps import bin as bin_step
+from shardfit.steps import evaluate as evaluate_step
+from shardfit.steps import export as export_step
+from shardfit.steps import prepare as prepare_step
+from shardfit.steps import publish as publish_step
+from shardfit.steps import train as train_step
+from shardfit.tasks.artifacts import RoundReporter, show_table
+from shardfit.tasks.step_task import step_task
+
+log = logging.getLogger(__name__)
+
+
+@step_task("prepare")
+def prepare(job: Job) -> StepResult:
+    result = _run(job, prepare_step.plan(job))
+    summary = result.summary
+    sizes = ", ".join(f"{count:,} {name}" for name, count in summary["rows"].items())
+    log.info("prepare: %s rows; %d features; %s.", sizes, summary["features"], summary["task"])
+    table = [{"rows": count, "use": name} for name, count in summary["rows"].items()]
+    for name, counts in summary["left_out"].items():
+        if counts:
+            log.warning("prepare: rows left out of data.%s: %s.", name, describe_left_out(counts))
+        table += [{"rows": n, "use": f"left out of {name}: {why}"} for why, n in counts.items()]
+    show_table(job, "rows", "Rows used and left out", table)
+    return result
+
+
+@step_task("bin")
+def bin_fields(job: Job, prepared: StepResult) -> StepResult:
+    return _run(job, bin_step.plan(job, prepared))
+
+
+@step_task("train")
+def train(job: Job, binned: StepResult) -> StepResult:
+    reporter = RoundReporter()
+    result = _run(job, train_step.plan(job, binned, reporter.report))
+    reporter.finish()
+    ranked = result.summary["importances"]
+    table = [{"feature": name, "share of gain": round(share, 5)} for name, share in ranked]
+    show_table(job, "importances", "The most important features", table)
+    return result
+
+
+@step_task("evaluate")
+def evaluate(job: Job, prepared: StepResult, trained: StepResult) -> StepResult:
+    result = _run(job, evaluate_step.plan(prepared, trained))
+    table = [{"set": name, **metrics} for name, metrics in result.summary["metrics"].items()]
+    show_table(job, "metrics", "Metrics", table)
+    return result
+
+
+@step_task("export")
+def export(job: Job, prepared: StepResult, trained: StepResult) -> StepResult:
+    result = _run(job, export_step.plan(job, prepared, trained))
+    for name, check in result.summary["exports"].items():
+        difference, rows = check["largest_difference"], check["rows_checked"]
+        log.info("export: %s is within %.1e of the model on %d rows.", name, difference, rows)
+    return result
+
+
+@step_task("publish")
+def publish(
+    job: Job, prepared: StepResult, trained: StepResult, evaluated: StepResult, exported: StepResult
+) -> StepResult:
+    return publish_step.publish(job, prepared, trained, evaluated, exported)
+
+
+def _run(job: Job, step: Step) -> StepResult:
+    return run_cached(step, job.cache_folder, job.name)

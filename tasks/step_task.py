@@ -1,0 +1,91 @@
+"""What the tasks share: retries, timing, the Cached state and the run's log."""
+
+import errno
+import logging
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from functools import wraps
+from typing import Any, ParamSpec, cast
+
+from prefect import Task, get_run_logger
+from prefect.cache_policies import NO_CACHE
+from prefect.exceptions import MissingContextError
+from prefect.states import Completed, State
+
+from shardfit.cache import StepResult
+from shardfit.errors import PassingError
+
+P = ParamSpec("P")
+log = logging.getLogger(__name__)
+
+RETRY_DELAYS = [2.0, 8.0, 30.0]
+_LASTING = {errno.EACCES, errno.EEXIST, errno.ENOTDIR, errno.EISDIR, errno.EROFS, errno.EPERM}
+
+
+def step_task(name: str) -> Callable[[Callable[P, StepResult]], Callable[P, StepResult]]:
+    def decorate(function: Callable[P, StepResult]) -> Callable[P, StepResult]:
+        @wraps(function)
+        def timed(*args: P.args, **kwargs: P.kwargs) -> State[StepResult]:
+            started = time.monotonic()
+            result = function(*args, **kwargs)
+            result = replace(result, seconds=round(time.monotonic() - started, 3))
+            if result.cached:
+                log.info("%s: cached.", name)
+            else:
+                log.info("%s: done in %.1f s.", name, result.seconds)
+            return Completed(name="Cached" if result.cached else "Completed", data=result)
+
+        # Prefect's own cache would trust a record whose files are gone, so `shardfit.cache` rules.
+        task = _StepTask(
+            timed,
+            name=name,
+            cache_policy=NO_CACHE,
+            persist_result=False,
+            retries=len(RETRY_DELAYS),
+            retry_delay_seconds=RETRY_DELAYS,
+            retry_condition_fn=_may_pass,
+        )
+        return cast(Callable[P, StepResult], task)
+
+    return decorate
+
+
+class _StepTask(Task[Any, Any]):
+    """A task that names its own final state, and still returns its result to a plain call."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        outcome = super().__call__(*args, **kwargs)
+        is_wrapped = isinstance(outcome, State) and not kwargs.get("return_state")
+        return outcome.result() if is_wrapped else outcome
+
+
+def _may_pass(task: Any, run: Any, state: State[Any]) -> bool:
+    error = state.result(raise_on_failure=False)
+    is_storage_fault = isinstance(error, OSError) and not (
+        isinstance(error, PermissionError) or error.errno in _LASTING
+    )
+    if is_storage_fault or isinstance(error, PassingError):
+        log.warning("%s: hit a fault that may pass: %s", task.name, error)
+        return True
+    return False
+
+
+class _ToRunLog(logging.Handler):
+    """Sends the library's log to the Prefect run, if there is one, and else on its usual way."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        try:
+            run_log = get_run_logger()
+        except MissingContextError:
+            if logging.root.isEnabledFor(record.levelno):
+                logging.root.handle(record)
+        else:
+            extra = {"shardfit": True, "progress": getattr(record, "progress", None)}
+            run_log.log(record.levelno, "%s", record.getMessage(), extra=extra)
+
+
+_library_log = logging.getLogger("shardfit")
+_library_log.handlers = [_ToRunLog()]
+_library_log.setLevel(logging.INFO)
+_library_log.propagate = False
