@@ -28,7 +28,10 @@ def make_data(n_rows: int) -> tuple[np.ndarray, np.ndarray]:
     random = np.random.default_rng(0)
     X = random.standard_normal((n_rows, FEATURES), dtype=np.float32)
     margin = X[:, :14] @ random.normal(scale=0.3, size=14)
-    margin += np.sin(2 * X[:, 14]) + X[:, 15] * X[:, 16] + np.abs(X[:, 17]) - 0.8
+    margin += np.sin(2 * X[:, 14]) + np.abs(X[:, 17]) - 1
+    # Off centre, because greedy trees find a centred product only by luck: with one, each
+    # trainer's AUC moves by 0.002 from seed to seed, which would hide any real difference.
+    margin += (X[:, 15] + 0.5) * (X[:, 16] + 0.5)
     margin += X[:, 18] * (X[:, 19] > 0)
     return X, (margin + random.logistic(size=n_rows) > 0).astype(np.int8)
 

@@ -14,8 +14,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
-import fsspec
-
 from shardfit.errors import InputError
 
 MANIFEST = "manifest.json"
@@ -35,6 +33,8 @@ def absolute(location: str | os.PathLike[str], base: str | os.PathLike[str] = ".
 
 
 def filesystem(url: str) -> Any:
+    import fsspec  # only here, so that the estimators run without it
+
     if not is_remote(url):
         return fsspec.filesystem("file", auto_mkdir=True)
     try:
@@ -101,7 +101,8 @@ class Folder:
         return filesystem(self.url).isfile(self.path(name))
 
     def read(self, name: str) -> bytes:
-        return filesystem(self.url).cat_file(self.path(name))
+        url = self.path(name)
+        return filesystem(url).cat_file(url) if is_remote(url) else Path(url).read_bytes()
 
     def read_json(self, name: str) -> Any:
         return json.loads(self.read(name))

@@ -16,6 +16,7 @@ def ui(port: int) -> None:
     if api_url := running_ui():
         raise ShardfitError(f"`shardfit ui` is already up at {api_url.removesuffix('/api')}.")
     _require_free(port)
+    address_file().unlink(missing_ok=True)  # left by one that was killed
     apply_defaults()
     url = f"http://127.0.0.1:{port}"
     command = [sys.executable, "-P", "-m", "prefect", "--no-prompt", "server", "start"]

@@ -103,7 +103,9 @@ class TableFile:
                 raise
             reason = str(error).strip()
             if "invalid UTF8" in reason:
-                reason += ". Save it as UTF-8"
+                reason += ". Save it as UTF-8."
+            elif "straddling object" in reason:
+                reason = f"a row is over {_BLOCK_BYTES >> 20} MB long. Is a quote left open?"
             raise InputError(f"{self.url} cannot be read: {reason:.300}") from None
 
     def _read_header(self, head: bytes, header: Sequence[str] | None) -> None:
@@ -135,6 +137,10 @@ class TableFile:
     def _text_batches(self, file: IO[bytes], names: list[str]) -> Iterator[pa.RecordBatch]:
         if not self._has_rows:
             return
+        # The last column is always read, as it is the one that an open quote hides rows in.
+        last_name = self.names[-1]
+        wanted = list(dict.fromkeys([*names, last_name]))
+        types = dict.fromkeys(wanted, pa.binary()) | dict.fromkeys(names, pa.string())
         reader = pyarrow.csv.open_csv(
             file,
             pyarrow.csv.ReadOptions(
@@ -148,18 +154,29 @@ class TableFile:
                 newlines_in_values=True,
                 ignore_empty_lines=len(self.names) > 1,  # with one column, it is a missing value
             ),
-            pyarrow.csv.ConvertOptions(
-                include_columns=names, column_types=dict.fromkeys(names, pa.string())
-            ),
+            pyarrow.csv.ConvertOptions(include_columns=wanted, column_types=types),
         )
+        n_rows, last_cell = 0, b""
         with reader:
-            for cells in reader:
-                yield pa.record_batch([pc.utf8_trim_whitespace(c) for c in cells.columns], names)
+            for cells in filter(len, reader):
+                n_rows += len(cells)
+                last_cell = cells[last_name][-1].as_buffer().to_pybytes()
+                yield pa.record_batch([pc.utf8_trim_whitespace(cells[n]) for n in names], names)
+        if (b"\n" in last_cell or b"\r" in last_cell) and not _ends_with_quote(file):
+            raise InputError(f"{self.url}, row {n_rows}: a quote is opened and never closed.")
 
 
 def read_batches(files: Sequence[TableFile], names: Sequence[str]) -> Iterator[Batch]:
     for file in files:
         yield from file.batches(names)
+
+
+def _ends_with_quote(file: IO[bytes]) -> bool:
+    file.seek(0)
+    end = b""
+    while block := file.read(_BLOCK_BYTES):
+        end = block.rstrip()[-1:] or end
+    return end == b'"'
 
 
 def _unnamed_pandas_index(schema: pa.Schema) -> set[str]:

@@ -1,6 +1,7 @@
 """Deals rows to devices, and runs one program on all of them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, TypeVar
@@ -15,6 +16,17 @@ from shardfit.errors import InputError
 
 T = TypeVar("T")
 AXIS = "workers"
+
+
+@contextmanager
+def engine_settings() -> Iterator[None]:
+    """The JAX settings that the engines are written for, in this thread and this block alone."""
+    with (
+        jax.enable_x64(True),
+        jax.numpy_dtype_promotion("standard"),
+        jax.numpy_rank_promotion("allow"),
+    ):
+        yield
 
 
 def all_sum(local: jax.Array) -> jax.Array:

@@ -15,7 +15,7 @@ from scipy.special import expit, softmax
 from shardfit.fields.binning import assign_bins
 from shardfit.fields.meta import Column, FieldMeta
 from shardfit.parallel.compute import usable_cores
-from shardfit.parallel.workers import aligned_zeros
+from shardfit.parallel.workers import aligned_zeros, engine_settings
 from shardfit.store import check_format
 from shardfit.trees.kernels import Kernels, choose_kernels
 from shardfit.trees.records import FEATURE, LEFT, SET_SIZE, SET_START, Trees
@@ -56,7 +56,7 @@ class Forest:
         set_width = int(self.nodes[:, SET_SIZE].max())
         result = np.empty((len(bins), len(self.base)))
         chunk = max(_SCORING_CELLS >> max(bins.shape[1], len(self.base)).bit_length(), 64)
-        with jax.enable_x64(True), jax.default_device(jax.devices("cpu")[0]):
+        with engine_settings(), jax.default_device(jax.devices("cpu")[0]):
             for start in range(0, len(bins), chunk):
                 part = bins[start : start + chunk]
                 # A power of two, so that batches of any length share a few compiled programs.

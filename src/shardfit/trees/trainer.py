@@ -6,7 +6,6 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
-import jax
 import numpy as np
 from numpy.typing import NDArray
 
@@ -15,7 +14,13 @@ from shardfit.fields.binned import BinnedRows
 from shardfit.fields.meta import FieldMeta
 from shardfit.hashing import row_hashes
 from shardfit.parallel.compute import Compute, usable_cores
-from shardfit.parallel.workers import Workers, aligned_zeros, first_copy, padded_size
+from shardfit.parallel.workers import (
+    Workers,
+    aligned_zeros,
+    engine_settings,
+    first_copy,
+    padded_size,
+)
 from shardfit.trees.boosting import Booster, Request, Share, WorkerData
 from shardfit.trees.forest import Forest, ForestBuilder
 from shardfit.trees.grower import TreeShape
@@ -35,7 +40,7 @@ def boost(
     problem: Problem, params: BoostingParams, compute: Compute, report: Report | None = None
 ) -> Forest:
     """Trains boosted trees on this process's devices."""
-    with jax.enable_x64(True), jax.numpy_dtype_promotion("standard"):
+    with engine_settings():
         run = _Run(problem, params, compute, watch_train=report is not None)
         stopper = _EarlyStopper(params.early_stopping if "valid" in problem.sets else 0)
         stride = 1

@@ -1,0 +1,71 @@
+"""Keeps every test off the network and out of the user's home, and gives JAX four devices."""
+
+import atexit
+import os
+import shutil
+import tempfile
+
+_HOME = tempfile.mkdtemp(prefix="shardfit-tests-")
+atexit.register(shutil.rmtree, _HOME, ignore_errors=True)
+for _key in [key for key in os.environ if key.startswith("PREFECT_")]:
+    del os.environ[_key]
+os.environ.update(
+    AWS_EC2_METADATA_DISABLED="true",
+    DO_NOT_TRACK="1",
+    JAX_NUM_CPU_DEVICES="4",
+    JAX_PLATFORMS="cpu",
+    PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY="false",
+    PREFECT_HOME=os.path.join(_HOME, "prefect"),
+    PREFECT_SERVER_ANALYTICS_ENABLED="false",
+    XDG_CACHE_HOME=os.path.join(_HOME, "cache"),
+)
+
+from pathlib import Path  # noqa: E402
+
+import pytest  # noqa: E402
+from helpers import background, free_port, shardfit_command, wait_for  # noqa: E402
+from hypothesis import settings  # noqa: E402
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def server():
+    """A real Prefect server, started as users start it. Commands find it by themselves."""
+    from prefect.settings import PREFECT_API_URL, temporary_settings
+
+    from shardfit.cli.server import address_file, running_ui
+
+    with background(shardfit_command("ui", "--port", free_port())):
+        api_url = wait_for(running_ui)
+        with temporary_settings({PREFECT_API_URL: api_url}):
+            yield api_url
+    assert not address_file().exists()
+
+
+@pytest.fixture
+def run(server):
+    """Runs the flow on a job file, in this process."""
+    from shardfit.flows import train
+    from shardfit.job.loading import load_job
+
+    return lambda job_file, *overrides: train(load_job(job_file, overrides))
+
+
+@pytest.fixture
+def public_data():
+    folder = Path(os.environ.get("SHARDFIT_DATA", Path(__file__).parents[2] / "shared" / "data"))
+    if not (folder / "adult").is_dir():
+        pytest.skip("the public data sets are absent; set SHARDFIT_DATA to their folder")
+    return folder
+
+
+@pytest.fixture
+def native():
+    from shardfit.native import library_path
+
+    if library_path() is None:
+        # With a compiler at hand, a missing library is a broken build that the install hid.
+        assert not shutil.which("c++"), "the native kernels did not build"
+        pytest.skip("there is no C++ compiler, so there are no native kernels")

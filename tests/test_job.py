@@ -1,0 +1,91 @@
+"""The job file."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from shardfit import InputError
+from shardfit.job.loading import load_job
+
+ROOT = Path(__file__).parents[1]
+LEAST = "data:\n  train: a.csv\n  target: y\nmodel:\n  algorithm: gbt\n"
+
+
+def load(folder, text=LEAST, *overrides):
+    (folder / "my churn.yaml").write_text(text)
+    return load_job(folder / "my churn.yaml", overrides)
+
+
+def test_three_keys_are_enough_and_paths_start_at_the_file(tmp_path):
+    job = load(tmp_path)
+    assert job.name == "my churn"
+    assert job.data.train == str(tmp_path / "a.csv")
+    assert job.cache_folder.url == str(tmp_path / "runs/cache")
+    assert load(tmp_path, LEAST, "output=s3://bucket/runs/").output == "s3://bucket/runs"
+
+
+def test_labels_stay_as_they_were_written(tmp_path):
+    job = load(tmp_path, LEAST, "data.positive=[yes, no, 007, 1, true, 2026-01-31]")
+    assert job.data.positive == ["yes", "no", "007", "1", "true", "2026-01-31"]
+
+
+def test_overrides_are_typed_and_may_open_a_section(tmp_path):
+    job = load(tmp_path, LEAST, "model.learning_rate=1e-2", "compute.workers=3", "data.train=*.csv")
+    assert (job.model.learning_rate, job.compute.workers) == (0.01, 3)
+    assert job.data.train == str(tmp_path / "*.csv")
+
+
+def test_json_with_tabs_is_a_job(tmp_path):
+    text = '{\n\t"data": {"train": "a", "target": "y"},\n\t"model": {"algorithm": "gbt"}\n}'
+    assert load(tmp_path, text).data.target == "y"
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("model.max_dept=3", "model.max_dept is not a known key. Did you mean 'max_depth'?"),
+        ("rounds=3", "Did you mean 'model.rounds'?"),
+        ("model.rounds=0", "model.rounds must be greater than or equal to 1, but it is 0"),
+        ("model.rounds=true", "model.rounds cannot be true or false"),
+        ("model.l2=.inf", "model.l2 must be a finite number"),
+        ("model.algorithm=svm", "model.algorithm must be 'gbt'"),
+        ("data.valid=1", "data.valid must be a path, or a share"),
+        ("data.weight=y", "both the target and the weight"),
+        ("data.ignore=y", "'y' is the target"),
+        ("name=../up", "name must start with a letter or digit"),
+        ("export=[pmml]", "export.0 must be 'onnx'"),
+        ("model=gbt", "model must have keys under it"),
+        ("data.train.x=1", "train has no keys under it"),
+        ("seed", "--set takes key=value"),
+    ],
+)
+def test_a_bad_key_is_named(tmp_path, override, message):
+    with pytest.raises(InputError, match=re.escape(message)):
+        load(tmp_path, LEAST, override)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "is not a job"),
+        ("data: {train: a}\nmodel: {algorithm: gbt}", "data.target is required"),
+        (LEAST + "  rounds: [1\n", "line 7 is not valid YAML"),
+        (LEAST + "  rounds: 1\n  rounds: 2\n", 'duplicate key "rounds"'),
+        ("data: !!python/object/apply:os.getcwd []", "not valid YAML"),
+    ],
+)
+def test_a_bad_file_is_explained(tmp_path, text, message):
+    with pytest.raises(InputError, match=re.escape(message)):
+        load(tmp_path, text)
+
+
+def test_the_example_job_is_valid():
+    assert load_job(ROOT / "deployments/churn.yaml").data.target == "churned"
+
+
+def test_the_reference_of_job_keys_is_current():
+    generated = subprocess.check_output([sys.executable, ROOT / "scripts/job_keys.py"], text=True)
+    assert generated == (ROOT / "docs/job-keys.md").read_text(), "run scripts/job_keys.py"
