@@ -8,10 +8,10 @@ from dataclasses import replace
 from functools import wraps
 from typing import Any, ParamSpec, cast
 
-from prefect import Task, get_run_logger
+from prefect import State, Task, get_run_logger
 from prefect.cache_policies import NO_CACHE
 from prefect.exceptions import MissingContextError
-from prefect.states import Completed, State
+from prefect.states import Completed
 
 from shardfit.cache import StepResult
 from shardfit.errors import PassingError

@@ -36,6 +36,7 @@ def test_overrides_are_typed_and_may_open_a_section(tmp_path):
     job = load(tmp_path, LEAST, "model.learning_rate=1e-2", "compute.workers=3", "data.train=*.csv")
     assert (job.model.learning_rate, job.compute.workers) == (0.01, 3)
     assert job.data.train == str(tmp_path / "*.csv")
+    assert load(tmp_path, LEAST, 'data.valid="0.3"').data.valid == 0.3
 
 
 def test_json_with_tabs_is_a_job(tmp_path):

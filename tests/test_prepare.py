@@ -47,6 +47,7 @@ FORMS = {
     "all quoted": lambda t: as_csv(t, quoting=csv.QUOTE_ALL),
     "padded": lambda t: as_csv(t).replace(b",", b" , "),
     "blank lines": lambda t: b"\n\n" + as_csv(t, lineterminator="\n\n"),
+    "lines of spaces": lambda t: as_csv(t, lineterminator="\n  \n"),
     "no last newline": lambda t: as_csv(t).rstrip(),
     "pandas index": lambda t: as_csv(t, index=True),
     "parquet": lambda t: t.to_parquet(),
@@ -105,14 +106,14 @@ def test_any_text_and_number_survives_a_csv_file(texts, delimiter, number):
     assert found["n"] == [number] * len(texts)
 
 
-def test_missing_words_depend_on_the_type_unless_the_job_lists_them(tmp_path):
+def test_missing_words_depend_on_the_type_and_the_job_can_add_more(tmp_path):
     text = "n,c,b,y\nNA,NA,TRUE,0\n?,?,,1\n-999.0,,false,0\n2,x,NA,1\n"
     found = columns(prepare(tmp_path, text)[0])
     assert found["n"] == [None, None, -999, 2]
     assert found["c"] == ["NA", "?", None, "x"]
     assert found["b"] == [1, None, 0, None]
-    found = columns(prepare(tmp_path, missing=["NA", "?", -999])[0])
-    assert (found["n"], found["c"]) == ([None, None, None, 2], [None, None, None, "x"])
+    found = columns(prepare(tmp_path, missing=["?", -999])[0])
+    assert (found["n"], found["c"]) == ([None, None, None, 2], ["NA", None, None, "x"])
 
 
 def test_typed_columns_keep_their_values(tmp_path):
@@ -143,6 +144,13 @@ def test_a_column_that_starts_empty_is_typed_by_its_first_value(tmp_path, monkey
     assert columns(prepared)["late"][-2:] == [None, "word"]
 
 
+def test_a_few_numbers_and_a_word_are_categories_with_a_warning(tmp_path, caplog):
+    prepared, _ = prepare(tmp_path, "stars,y\n1,a\n2,b\n3,a\nunrated,b\n")
+    assert prepared.types["stars"] == "category"
+    assert "'stars' is mostly numbers" in caplog.text
+    assert "'unrated'" in caplog.text
+
+
 def test_a_file_without_a_header_takes_names_from_the_job(tmp_path):
     assert columns(prepare(tmp_path, "1,a\n2,b\n", columns=["x", "y"])[0])["x"] == [1, 2]
 
@@ -160,6 +168,7 @@ def test_a_file_without_a_header_takes_names_from_the_job(tmp_path):
         (["bad", "good"], {"positive": "bad"}, "binary", ["not bad", "bad"]),
         (["0", "1.5", "7"], {"negative": [0]}, "binary", ["0", "not 0"]),
         (["NA", "EU"], {"positive": ["NA"]}, "binary", ["not NA", "NA"]),
+        (["NA", "EU", "AS"], {"categorical": "y"}, "multiclass", ["AS", "EU", "NA"]),
     ],
 )
 def test_the_task_is_read_off_the_target(tmp_path, labels, keys, task, classes):
@@ -210,6 +219,7 @@ MANY = "x,y\n" + "".join(f"{n},{n % 2}\n" for n in range(30_000))
         (MANY + "oops,1\n", {}, "train.csv, row 30001, column 'x': 'oops' is not a number"),
         (MANY.replace("\n7,", "\n-,", 1), {}, "row 8, column 'x': '-' is not a number"),
         ("x;y\n1,5;a\n2,25;b\n", {}, "row 1, column 'x': '1,5' is not a number"),
+        ("x,y\n\u22121,a\n2,b\n", {}, "row 1, column 'x': '\u22121' is not a number"),
         (GOOD + "3,a,extra\n", {}, "Row #4: Expected 2 columns, got 3"),
         ('x,y\n1,a\n2,b\n3,"a\n4,b\n', {}, "row 3: a quote is opened and never closed"),
         ("x,x,y\n1,2,a\n", {}, "more than one column named 'x'"),

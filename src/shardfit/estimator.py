@@ -57,7 +57,7 @@ class TableEstimator(Compute, BaseEstimator):
             return fit_feature(name, types[name], picked, params)
 
         with ThreadPoolExecutor(compute.threads or usable_cores()) as pool:
-            fields = FieldMeta(list(pool.map(fit_one, types, columns)), target)
+            fields = FieldMeta(list(pool.map(fit_one, types, columns)), target, missing=[])
 
         def binned(columns: list[Column], numbers: Any, *labels: Any) -> BinnedRows:
             bins = assign_bins(fields.features, columns, compute.kernels)
@@ -122,7 +122,7 @@ class TableEstimator(Compute, BaseEstimator):
             name: (features[at].type if features else stored_type(batch.cells[at].type)) or "number"
             for at, name in enumerate(names)
         }
-        return types, [as_column(batch.typed(name, types[name], None)) for name in names]
+        return types, [as_column(batch.typed(name, types[name])) for name in names]
 
     def _labelled(
         self, X: Any, y: Any, weight: Any = None

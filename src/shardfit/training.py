@@ -6,6 +6,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from shardfit import native
 from shardfit.algorithms import Problem, Report, algorithm
 from shardfit.fields.binned import read_binned
 from shardfit.parallel.child import Emit, run_in_child
@@ -40,6 +41,7 @@ def _fit(
     seed: int,
     result: str,
 ) -> None:
+    native.log.disabled = True  # the parent says it, if the kernels are missing
     chosen = algorithm(name)
     problem = Problem(*read_binned(Folder(binned)), seed)
     learned = chosen.fit(problem, chosen.params(**params), Compute(**compute), emit)

@@ -1,6 +1,7 @@
 """The command line. A command's module is imported only when it runs, so `--help` is instant."""
 
 import argparse
+import io
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -12,6 +13,8 @@ from shardfit.errors import InputError, ShardfitError
 def main(argv: Sequence[str] | None = None) -> int:
     options = vars(_parser().parse_args(argv))
     command = options.pop("command")
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a column's name must not crash an ASCII locale
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         getattr(import_module(f"shardfit.cli.{command}"), command)(**options)
     except (ShardfitError, OSError) as error:

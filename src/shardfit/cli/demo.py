@@ -44,7 +44,7 @@ def demo(folder: str, as_json: bool) -> None:
     score = ["shardfit", "score", Path(folder, "runs", "demo"), data_file, "--out", "scores.csv"]
     print(f"\nThe job is in {job_file}; copy it for your own data. Next, try:", file=sys.stderr)
     for command in (run_again, score):
-        print(f"  {shlex.join(map(str, command))}", file=sys.stderr)  # type: ignore[call-overload]
+        print(f"  {shlex.join(map(str, command))}", file=sys.stderr)
 
 
 def _table() -> str:

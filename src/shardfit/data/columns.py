@@ -11,12 +11,13 @@ import pyarrow.compute as pc
 
 ColumnType = Literal["number", "boolean", "category"]
 
-USUAL_MISSING = ("NA", "N/A", "n/a", "#N/A", "NaN", "nan", "null", "NULL", "?", "\\N")
+USUAL_MISSING = ("NA", "N/A", "n/a", "#N/A", "NaN", "nan", "null", "NULL", "<NA>", "?", "\\N")
 
 # Wider than what parses: 1,5 and 12% must end in an error, not pass silently as categories.
+_SIGN, _UNIT, _DIGITS = r"[+\p{Pd}\x{2212}]", r"[%\p{Sc}]", r"[\p{Nd}.,'\x{2019}\pZ]"
 _LOOKS_NUMERIC = (
-    r"(?i)^[-+(]?[$€£]?\s?[-+]?((\d[\d.,'\s\x{a0}\x{202f}]*|[.,]\d+)(e[-+]?\d+)?|inf(inity)?)"
-    r"\s?[%$€£]?[-)]?$"
+    rf"(?i)^\(?{_SIGN}?{_UNIT}?\pZ?{_SIGN}?"
+    rf"([.,]?\p{{Nd}}{_DIGITS}*(e{_SIGN}?\d+)?|inf(inity)?){_UNIT}?[-)]?$"
 )
 _NUMERIC_SHARE = 0.9
 
@@ -45,8 +46,11 @@ def guess_type(texts: pa.Array) -> ColumnType:
     distinct = pc.unique(texts)
     if pc.all(pc.is_in(pc.utf8_lower(distinct), pa.array(["true", "false"]))).as_py():
         return "boolean"
-    share = pc.mean(pc.match_substring_regex(distinct, _LOOKS_NUMERIC)).as_py()
-    return "number" if share >= _NUMERIC_SHARE else "category"
+    return "number" if pc.mean(looks_numeric(distinct)).as_py() >= _NUMERIC_SHARE else "category"
+
+
+def looks_numeric(texts: pa.Array) -> pa.Array:
+    return pc.match_substring_regex(texts, _LOOKS_NUMERIC)
 
 
 def blank_out(texts: pa.Array, missing: Sequence[str]) -> pa.Array:
@@ -54,11 +58,11 @@ def blank_out(texts: pa.Array, missing: Sequence[str]) -> pa.Array:
     return pc.if_else(is_missing, None, texts) if is_missing.true_count else texts
 
 
-def convert(raw: pa.Array, to: ColumnType, missing: Sequence[str] | None = None) -> pa.Array:
+def convert(raw: pa.Array, to: ColumnType, missing: Sequence[str] = ()) -> pa.Array:
     """Raises BadCell at the first value that does not fit.
 
-    With no `missing` list, the usual words are missing among numbers and booleans, but among
-    categories only an empty cell is: NA is also Namibia.
+    Empty cells and the values in `missing` are missing. So are the usual words, but not among
+    categories: NA is also Namibia.
     """
     if pa.types.is_dictionary(raw.type):
         raw = raw.dictionary_decode()
@@ -67,16 +71,16 @@ def convert(raw: pa.Array, to: ColumnType, missing: Sequence[str] | None = None)
     if pa.types.is_floating(raw.type):
         raw = _without_nans(raw)
     if to == "category":
-        return blank_out(_cast(raw, pa.string()), missing or ())
+        return blank_out(_cast(raw, pa.string()), missing)
     if _is_numeric(raw.type) or pa.types.is_boolean(raw.type) or pa.types.is_null(raw.type):
         if pa.types.is_decimal(raw.type):  # through text, which rounds as a CSV cell would
             raw = raw.cast(pa.string())
-        return _without(raw.cast(pa.float64(), safe=False), missing or ())
+        return _without(raw.cast(pa.float64(), safe=False), missing)
     texts = pc.utf8_trim_whitespace(_cast(raw, pa.string()))
-    texts = blank_out(texts, USUAL_MISSING if missing is None else missing)
+    texts = blank_out(texts, [*USUAL_MISSING, *missing])
     if to == "boolean":
         return _cast(texts, pa.bool_()).cast(pa.float64())
-    return _without(_without_nans(_cast(texts, pa.float64())), missing or ())
+    return _without(_without_nans(_cast(texts, pa.float64())), missing)
 
 
 def _is_numeric(arrow_type: pa.DataType) -> bool:

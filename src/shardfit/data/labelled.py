@@ -72,9 +72,9 @@ class LabelledRows:
 
     def _typed(self, batch: Batch, name: str) -> pa.Array:
         settings, missing = self._settings, self._settings.missing
-        if name == settings.target and missing is None and batch.is_text:
+        if name == settings.target and name not in settings.categorical and batch.is_text:
             labels = settings.positive + settings.negative
-            missing = [word for word in USUAL_MISSING if word not in labels]
+            missing = missing + [word for word in USUAL_MISSING if word not in labels]
         return batch.typed(name, self._types[name], missing, _ADVICE)
 
     def _faults(self, batch: Batch, rows: Rows) -> Iterator[tuple[str, NDArray[np.bool_]]]:
@@ -85,7 +85,8 @@ class LabelledRows:
         yield "missing target", target.is_null().to_numpy(False)
         if self._target:
             yield "label in no class", np.isnan(self._target.encode(target))
-        if (name := self._settings.weight) is not None:
+        if self._settings.weight is not None:
+            name = self._settings.weight
             weight = rows.column(name).to_numpy(False)
             rule = "a weight cannot be negative or infinite"
             _refuse(batch, name, (weight < 0) | np.isinf(weight), rule)

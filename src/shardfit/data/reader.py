@@ -39,7 +39,7 @@ class Batch:
         return f"{self.source}, row {self.first_row + index}, column {name!r}"
 
     def typed(
-        self, name: str, to: ColumnType, missing: Sequence[str] | None, advice: str = ""
+        self, name: str, to: ColumnType, missing: Sequence[str] = (), advice: str = ""
     ) -> pa.Array:
         try:
             return convert(self.cells[name], to, missing)
@@ -153,6 +153,7 @@ class TableFile:
                 delimiter=self._delimiter,
                 newlines_in_values=True,
                 ignore_empty_lines=len(self.names) > 1,  # with one column, it is a missing value
+                invalid_row_handler=lambda row: "error" if row.text.strip() else "skip",
             ),
             pyarrow.csv.ConvertOptions(include_columns=wanted, column_types=types),
         )

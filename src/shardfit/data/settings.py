@@ -15,7 +15,7 @@ class TableSettings:
     weight: str | None = None
     ignore: list[str] = field(default_factory=list)
     categorical: list[str] = field(default_factory=list)
-    missing: list[str] | None = None
+    missing: list[str] = field(default_factory=list)
     columns: list[str] | None = None
     valid_share: float = 0.0
     seed: int = 0

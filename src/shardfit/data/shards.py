@@ -57,7 +57,7 @@ class PreparedTable:
     ignored: list[str]
     target: Target
     weight: str | None
-    missing: list[str] | None
+    missing: list[str]
     shards: dict[str, list[str]]  # for "train", and perhaps "valid" and "test"
 
     @property
@@ -85,4 +85,4 @@ class PreparedTable:
         stored: dict[str, Any] = folder.read_json("table.json")
         check_format(stored, FORMAT, folder.path("table.json"))
         del stored["format"]
-        return cls(folder, **stored | {"target": Target(**stored["target"])})
+        return cls(folder, target=Target(**stored.pop("target")), **stored)

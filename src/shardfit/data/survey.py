@@ -1,14 +1,25 @@
 """Decides each column's role and type from the head of the training data."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from shardfit.data.columns import USUAL_MISSING, ColumnType, blank_out, guess_type, stored_type
+from shardfit.data.columns import (
+    USUAL_MISSING,
+    ColumnType,
+    blank_out,
+    guess_type,
+    looks_numeric,
+    stored_type,
+)
 from shardfit.data.reader import Batch, TableFile, read_batches
 from shardfit.data.settings import TableSettings
 from shardfit.errors import InputError, listing, suggestion
+
+log = logging.getLogger(__name__)
 
 HEAD_ROWS = 10_000
 
@@ -64,7 +75,7 @@ def _check_named_columns(file: TableFile, settings: TableSettings) -> None:
 
 
 def _read_types(
-    files: Sequence[TableFile], names: list[str], missing: Sequence[str] | None
+    files: Sequence[TableFile], names: list[str], missing: Sequence[str]
 ) -> dict[str, ColumnType]:
     """Judges the first rows; a column that is empty there is judged by its first value."""
     types: dict[str, ColumnType] = {}
@@ -77,7 +88,7 @@ def _read_types(
                     types[name] = _stored_type(batch, name)
                     del texts[name]
             elif rows_left > 0 or not texts[name]:
-                cells = blank_out(batch.cells[name], USUAL_MISSING if missing is None else missing)
+                cells = blank_out(batch.cells[name], [*USUAL_MISSING, *missing])
                 filled = cells[: max(rows_left, 0)].drop_null()
                 if not len(filled) and not texts[name]:
                     filled = cells.drop_null()[:1]
@@ -85,8 +96,22 @@ def _read_types(
         rows_left -= len(batch)
         if not texts or (rows_left <= 0 and all(texts.values())):
             break
-    guessed = {name: guess_type(pa.concat_arrays(parts)) for name, parts in texts.items() if parts}
+    guessed = {
+        name: _guess(name, pa.concat_arrays(parts)) for name, parts in texts.items() if parts
+    }
     return types | guessed
+
+
+def _guess(name: str, texts: pa.Array) -> ColumnType:
+    guessed = guess_type(texts)
+    if guessed == "category" and (is_number := looks_numeric(texts)).true_count > len(texts) / 2:
+        log.warning(
+            "Column %r is mostly numbers, but is read as categories because it also holds %s. "
+            "List such values in data.missing, or the column in data.categorical.",
+            name,
+            listing(pc.unique(texts.filter(pc.invert(is_number))).to_pylist(), most=3),
+        )
+    return guessed
 
 
 def _stored_type(batch: Batch, name: str) -> ColumnType:

@@ -99,7 +99,7 @@ class TargetCensus:
 
     def _spell(self, labels: list[str], key: str) -> list[str]:
         try:
-            column = convert(pa.array(labels, pa.string()), self._type, missing=())
+            column = convert(pa.array(labels, pa.string()), self._type)
         except BadCell as bad:
             raise InputError(
                 f"{key} lists {bad.value!r}, but column {self._name!r} holds {self._type}s."

@@ -3,7 +3,7 @@
 import json
 from dataclasses import asdict, dataclass
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -20,7 +20,7 @@ FORMAT = 1
 MISSING_BIN = 0
 
 # Floats with NaN for missing, or strings with null for missing.
-Column = NDArray[np.floating[Any]] | pa.Array
+Column: TypeAlias = NDArray[np.floating[Any]] | pa.Array
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ class Field:
 class FieldMeta:
     fields: list[Field]
     target: Target
-    missing: list[str] | None = None  # the job's `data.missing`, which scoring applies too
+    missing: list[str]  # the job's `data.missing`, which scoring applies too
 
     @cached_property
     def features(self) -> list[Field]:

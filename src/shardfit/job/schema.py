@@ -1,6 +1,8 @@
 """A job's keys. Prefect's run form and the docs' table of keys both come from these classes."""
 
 import os
+import re
+import unicodedata
 from dataclasses import fields
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
@@ -72,15 +74,15 @@ class Data(Section):
     weight: Text | None = Field(None, description="A column of row weights.")
     ignore: Texts = Field([], description="Columns not to learn from.")
     categorical: Texts = Field([], description="Columns to read as categories, whatever they hold.")
-    missing: Texts | None = Field(
-        None, description="The values that mean missing in any column, in place of the usual ones."
-    )
+    missing: Texts = Field([], description="More values that mean missing, in any column.")
     columns: Texts | None = Field(None, description="Names for text files with no header row.")
 
     @field_validator("valid", mode="before")
     @classmethod
     def _share_or_path(cls, value: Any) -> Any:
-        if isinstance(value, str | os.PathLike) and value:
+        if isinstance(value, str) and re.fullmatch(r"0|\d*\.\d+", value):
+            value = float(value)
+        elif isinstance(value, str | os.PathLike) and value:
             return os.fspath(value)
         if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < 1:
             raise ValueError("must be a path, or a share that is at least 0 and below 1")
@@ -135,6 +137,7 @@ class Job(Section):
     @field_validator("name")
     @classmethod
     def _is_a_folder_name(cls, name: str) -> str:
+        name = unicodedata.normalize("NFC", name)
         is_plain = name[:1].isalnum() and all(c.isalnum() or c in "-_. " for c in name)
         if not is_plain or len(name.encode()) > 100:
             raise ValueError(
