@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import wraps
 from typing import Any, ParamSpec, cast
 
+import httpx
 from prefect import State, Task, get_run_logger
 from prefect.cache_policies import NO_CACHE
 from prefect.exceptions import MissingContextError
@@ -65,7 +66,7 @@ def _may_pass(task: Any, run: Any, state: State[Any]) -> bool:
     is_storage_fault = isinstance(error, OSError) and not (
         isinstance(error, PermissionError) or error.errno in _LASTING
     )
-    if is_storage_fault or isinstance(error, PassingError):
+    if is_storage_fault or isinstance(error, PassingError | httpx.TransportError):
         log.warning("%s: hit a fault that may pass: %s", task.name, error)
         return True
     return False

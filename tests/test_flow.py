@@ -184,6 +184,14 @@ def test_rounds_are_in_the_log_and_results_are_artifacts(run, server, tmp_path):
     assert odd_name in [row["feature"] for row in json.loads(found["my-job-importances"]["data"])]
 
 
+def test_the_flow_takes_a_dict_and_explains_a_bad_one(server, job, monkeypatch):
+    monkeypatch.chdir(job.parent)
+    keys = json.loads(job.read_text())
+    assert shardfit.flows.train(keys)["model"].startswith(str(job.parent / "runs/job"))
+    with pytest.raises(shardfit.InputError, match="Did you mean 'seed'"):
+        shardfit.flows.train(keys | {"sead": 1})
+
+
 def test_a_passing_storage_fault_is_retried(run, server, job, monkeypatch):
     faults, write = [ConnectionResetError("storage blinked")], Folder.write
 

@@ -24,6 +24,10 @@ class BinnedRows:
     def __len__(self) -> int:
         return len(self.numbers)
 
+    @property
+    def weights(self) -> NDArray[np.float64]:
+        return np.ones(len(self)) if self.weight is None else self.weight
+
 
 class BinnedWriter:
     def __init__(self, draft: Draft) -> None:

@@ -32,11 +32,22 @@ def load_job(path: str | os.PathLike[str], overrides: Sequence[str] = ()) -> Job
     raw.setdefault("name", re.sub(r"[^\w. -]+", "-", path.stem).lstrip("-_. ")[:50] or "job")
     for override in overrides:
         _override(raw, override)
+    return _validated(raw, str(path)).anchored(path.parent)
+
+
+def as_job(job: Job | dict[str, Any] | str | os.PathLike[str]) -> Job:
+    """A job from its file, or from its keys, whose paths are taken from the current folder."""
+    if isinstance(job, str | os.PathLike):
+        return load_job(job)
+    return _validated(job, "job").anchored(".")
+
+
+def _validated(keys: Any, source: str) -> Job:
     try:
-        return Job.model_validate(raw).anchored(path.parent)
+        return Job.model_validate(keys)
     except ValidationError as error:
         problems = [_explain(problem) for problem in error.errors()]
-        raise InputError("\n".join(f"{path}: {problem}" for problem in problems)) from None
+        raise InputError("\n".join(f"{source}: {problem}" for problem in problems)) from None
 
 
 def job_keys(section: type[BaseModel] = Job, prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:

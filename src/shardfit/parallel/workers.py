@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Any, TypeVar
 
 import jax
@@ -52,6 +51,12 @@ def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> NDArray[Any]:
     return memory[start : start + size].view(dtype).reshape(shape)
 
 
+def padded(rows: NDArray[Any], capacity: int) -> NDArray[Any]:
+    result = aligned_zeros((capacity, *rows.shape[1:]), rows.dtype)
+    result[: len(rows)] = rows
+    return result
+
+
 @dataclass(frozen=True)
 class Workers:
     devices: tuple[Any, ...]
@@ -72,10 +77,9 @@ class Workers:
     def platform(self) -> str:
         return self.devices[0].platform
 
-    def shares(self, n_rows: int) -> list[slice]:
-        """A run of rows for each worker, as even as they can be."""
-        bounds = [n_rows * rank // len(self) for rank in range(len(self) + 1)]
-        return [slice(start, stop) for start, stop in pairwise(bounds)]
+    def share(self, n_rows: int, rank: int) -> slice:
+        """A worker's run of rows. The runs are as even as they can be."""
+        return slice(n_rows * rank // len(self), n_rows * (rank + 1) // len(self))
 
     def place(self, pieces: list[T]) -> T:
         """Puts each worker's arrays on its device, as arrays with a leading worker axis."""

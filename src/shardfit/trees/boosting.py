@@ -1,40 +1,20 @@
 """The program that each worker runs: some rounds of boosting, with no return to the host."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from shardfit.trees.dealing import Share, WorkerData
 from shardfit.trees.grower import Grower, Growth, TreeShape
 from shardfit.trees.kernels import Kernels
 from shardfit.trees.numerics import as_float, global_sum, power_of_two, sealed
 from shardfit.trees.objectives import Objective
 from shardfit.trees.quantise import Units, quantise
 from shardfit.trees.records import GAIN, GRADIENT, HESSIAN, ROWS, SET, Layout, Rules, Trees
-
-
-class Share(NamedTuple):
-    """One worker's rows of one set, padded to a common capacity."""
-
-    bins: Array  # (capacity, features)
-    target: Array  # (capacity,) float64
-    weight: Array | None  # (capacity,) float64
-    n_rows: Array  # () int32
-    n_global_rows: Array  # () int64
-
-    def weigh(self, values: Array) -> Array:
-        """Applies the rows' weights, and zeroes the padding."""
-        if self.weight is not None:
-            return values * self.weight
-        return jnp.where(jnp.arange(len(self.target), dtype=jnp.int32) < self.n_rows, values, 0.0)
-
-
-class WorkerData(NamedTuple):
-    sets: dict[str, Share]  # "train", and perhaps "valid"
-    columns: Array  # the training bins, transposed
-    row_keys: Array  # (capacity,) uint32 hashes of the training rows' global numbers
 
 
 class Request(NamedTuple):
@@ -65,6 +45,12 @@ class Rounds(NamedTuple):
 Margins = dict[str, Array]  # (outputs, capacity) for each set
 
 
+class _Carry(NamedTuple):
+    margins: Margins
+    pool: Array
+    rounds: Rounds
+
+
 @dataclass(frozen=True)
 class Booster:
     objective: Objective
@@ -76,44 +62,42 @@ class Booster:
     def __call__(
         self, margins: Margins, data: WorkerData, request: Request
     ) -> tuple[Margins, Rounds]:
-        n_outputs = len(margins["train"])
+        start = _Carry(margins, self.shape.empty_pool(), self._no_rounds(len(margins["train"])))
+        run_round = partial(self._run_round, data, request)
+        end = lax.fori_loop(jnp.int32(0), request.n_rounds, run_round, start)
+        return end.margins, end.rounds
+
+    def _run_round(self, data: WorkerData, request: Request, index: Array, carry: _Carry) -> _Carry:
         train = data.sets["train"]
+        gradients, hessians = self.objective.derivatives(carry.margins["train"], train.target)
+        n_outputs = len(gradients)
 
-        def run_round(index: Array, carry: tuple[Margins, Array, Rounds]) -> tuple:  # type: ignore[type-arg]
-            margins, pool, rounds = carry
-            gradients, hessians = self.objective.derivatives(margins["train"], train.target)
-
-            def add_tree(output: Array, carry: tuple[Margins, Array, GrownTree]) -> tuple:  # type: ignore[type-arg]
-                margins, pool, trees = carry
-                packed, units = quantise(
-                    train.weigh(gradients[output]),
-                    train.weigh(hessians[output]),
-                    data.row_keys,
-                    tree_number=(request.first_round + index) * n_outputs + output,
-                )
-                tree, pool = self._grow(packed, units, data, request, pool)
-                margins = {
-                    name: self._add(tree, output, margins[name], share)
-                    for name, share in data.sets.items()
-                }
-                trees = jax.tree.map(lambda all_, one: all_.at[index, output].set(one), trees, tree)
-                return margins, pool, trees
-
-            carry_ = margins, pool, rounds.trees
-            margins, pool, trees = (
-                add_tree(jnp.int32(0), carry_)
-                if n_outputs == 1
-                else lax.fori_loop(jnp.int32(0), jnp.int32(n_outputs), add_tree, carry_)
+        def add_tree(output: Array, carry: _Carry) -> _Carry:
+            packed, units = quantise(
+                train.weigh(gradients[output]),
+                train.weigh(hessians[output]),
+                data.row_keys,
+                tree_number=(request.first_round + index) * n_outputs + output,
             )
-            loss_sums = {
-                name: sums.at[index].set(self._loss_sum(margins[name], data.sets[name]))
-                for name, sums in rounds.loss_sums.items()
+            tree, pool = self._grow(packed, units, data, request, carry.pool)
+            margins = {
+                name: self._add(tree, output, carry.margins[name], share)
+                for name, share in data.sets.items()
             }
-            return margins, pool, Rounds(trees, loss_sums)
+            trees = jax.tree.map(
+                lambda room, part: room.at[index, output].set(part), carry.rounds.trees, tree
+            )
+            return _Carry(margins, pool, carry.rounds._replace(trees=trees))
 
-        start = margins, self.shape.empty_pool(), self._no_rounds(n_outputs)
-        margins, _, rounds = lax.fori_loop(jnp.int32(0), request.n_rounds, run_round, start)
-        return margins, rounds
+        if n_outputs == 1:  # with no loop between them, XLA fuses derivatives and rounding
+            carry = add_tree(jnp.int32(0), carry)
+        else:
+            carry = lax.fori_loop(jnp.int32(0), jnp.int32(n_outputs), add_tree, carry)
+        loss_sums = {
+            name: sums.at[index].set(self._loss_sum(carry.margins[name], data.sets[name]))
+            for name, sums in carry.rounds.loss_sums.items()
+        }
+        return carry._replace(rounds=carry.rounds._replace(loss_sums=loss_sums))
 
     def _grow(
         self, gradients: Array, units: Units, data: WorkerData, request: Request, pool: Array

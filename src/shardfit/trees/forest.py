@@ -15,7 +15,7 @@ from scipy.special import expit, softmax
 from shardfit.fields.binning import assign_bins
 from shardfit.fields.meta import Column, FieldMeta
 from shardfit.parallel.compute import usable_cores
-from shardfit.parallel.workers import aligned_zeros, engine_settings
+from shardfit.parallel.workers import engine_settings, padded
 from shardfit.store import check_format
 from shardfit.trees.kernels import Kernels, choose_kernels
 from shardfit.trees.records import FEATURE, LEFT, SET_SIZE, SET_START, Trees
@@ -61,10 +61,8 @@ class Forest:
                 part = bins[start : start + chunk]
                 # A power of two, so that batches of any length share a few compiled programs.
                 capacity = max(1 << (len(part) - 1).bit_length(), 64)
-                padded = aligned_zeros((capacity, bins.shape[1]), bins.dtype)
-                padded[: len(part)] = part
                 base = np.repeat(self.base[:, None], capacity, axis=1)
-                margins = _add_trees(chosen, set_width, base, padded, trees)
+                margins = _add_trees(chosen, set_width, base, padded(part, capacity), trees)
                 result[start : start + chunk] = np.asarray(margins).T[: len(part)]
         return result
 

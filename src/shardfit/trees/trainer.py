@@ -1,27 +1,26 @@
-"""Drives boosting from the host: deals the rows, runs rounds, reports them and stops early."""
+"""Drives boosting from the host: runs rounds, reports them and stops early."""
 
 import logging
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from shardfit.algorithms import Problem, Report
 from shardfit.fields.binned import BinnedRows
 from shardfit.fields.meta import FieldMeta
-from shardfit.hashing import row_hashes
 from shardfit.parallel.compute import Compute, usable_cores
 from shardfit.parallel.workers import (
     Workers,
-    aligned_zeros,
     engine_settings,
     first_copy,
     padded_size,
 )
-from shardfit.trees.boosting import Booster, Request, Share, WorkerData
+from shardfit.trees.boosting import Booster, Request
+from shardfit.trees.dealing import deal
 from shardfit.trees.forest import Forest, ForestBuilder
 from shardfit.trees.grower import TreeShape
 from shardfit.trees.kernels import choose_kernels
@@ -34,6 +33,7 @@ log = logging.getLogger(__name__)
 _SECONDS_PER_CALL = 1.0  # long enough to hide a call's set-up, short enough for live progress
 _MAX_ROUNDS_PER_CALL = 32
 _TREE_BYTES_PER_CALL = 16 << 20
+_NODE_BYTES = 56
 
 
 def boost(
@@ -86,27 +86,26 @@ class _Run:
         kernels = choose_kernels(compute.kernels, workers.platform, threads)
         log.info("Training on %d %s worker(s), with %s.", len(workers), workers.platform, kernels)
 
-        target, train = problem.fields.target, problem.sets["train"]
+        sets = {name: _with_weights_scaled(rows) for name, rows in problem.sets.items()}
+        target, train = problem.fields.target, sets["train"]
         self.objective = OBJECTIVES[target.task]
         self.rounds_done = 0
-        weights = {name: _weights(rows) for name, rows in problem.sets.items()}
-        self._total_weights = {name: exact_sum(weight) for name, weight in weights.items()}
+        self._total_weights = {name: exact_sum(rows.weights) for name, rows in sets.items()}
         base = np.array(
-            self.objective.base_margins(train.target, weights["train"], len(target.classes))
+            self.objective.base_margins(train.target, train.weights, len(target.classes))
         )
         self.builder = ForestBuilder(base)
 
-        pieces = [_worker_data(problem, weights, workers, rank) for rank in range(len(workers))]
-        self._data = workers.place(pieces)
+        self._data = deal(sets, problem.seed, workers)
         start = {
-            name: np.repeat(base[:, None], len(share.target), axis=1)
-            for name, share in pieces[0].sets.items()
+            name: np.repeat(base[:, None], share.target.shape[-1], axis=1)
+            for name, share in self._data.sets.items()
         }
         self._margins = workers.place([start] * len(workers))
 
         self._request = _request(problem.fields, params)
         shape = _tree_shape(self._request.layout, params, len(train))
-        tree_bytes = shape.max_splits * (112 + 4 * shape.set_width)
+        tree_bytes = shape.max_splits * (2 * _NODE_BYTES + 4 * shape.set_width)
         affordable = _TREE_BYTES_PER_CALL // (tree_bytes * len(base))
         self._max_rounds = max(min(affordable, _MAX_ROUNDS_PER_CALL), 1)
         watched = tuple(name for name in problem.sets if watch_train or name != "train")
@@ -121,7 +120,8 @@ class _Run:
         )
         self._margins, replicated = self._program(self._margins, self._data, request)
         trees, loss_sums = first_copy(replicated)
-        self.builder.add(*(array[:n_rounds].reshape(-1, *array.shape[2:]) for array in trees[1:]))
+        parts = trees.nodes, trees.sets, trees.values, trees.statistics
+        self.builder.add(*(part[:n_rounds].reshape(-1, *part.shape[2:]) for part in parts))
         self.rounds_done += n_rounds
         return [
             {
@@ -143,43 +143,11 @@ def _scalar(value: float, dtype: type = np.float64) -> Any:
     return np.asarray(value, dtype)
 
 
-def _weights(rows: BinnedRows) -> NDArray[np.float64]:
-    """Scaled up to a mean of 1 if they are below it, or the L2 penalty would drown them."""
+def _with_weights_scaled(rows: BinnedRows) -> BinnedRows:
+    """Up to a mean of 1 if they are below it, or the L2 penalty would drown them."""
     if rows.weight is None:
-        return np.ones(len(rows))
-    return rows.weight / min(exact_sum(rows.weight) / len(rows), 1.0)
-
-
-def _worker_data(
-    problem: Problem, weights: dict[str, NDArray[np.float64]], workers: Workers, rank: int
-) -> WorkerData:
-    def own(array: NDArray[Any]) -> Any:
-        capacity = padded_size(-(-len(array) // len(workers)))
-        rows = array[workers.shares(len(array))[rank]]
-        padded = aligned_zeros((capacity, *array.shape[1:]), array.dtype)
-        padded[: len(rows)] = rows
-        return padded
-
-    def share(rows: BinnedRows, weight: NDArray[np.float64]) -> Share:
-        span = workers.shares(len(rows))[rank]
-        return Share(
-            own(rows.bins),
-            own(rows.target),
-            None if rows.weight is None else own(weight),
-            _scalar(span.stop - span.start, np.int32),
-            _scalar(len(rows), np.int64),
-        )
-
-    sets = {name: share(rows, weights[name]) for name, rows in problem.sets.items()}
-    keys = row_hashes(problem.seed, "rounding", own(problem.sets["train"].numbers))
-    return WorkerData(sets, _transposed(sets["train"].bins), keys.astype(np.uint32))  # type: ignore[arg-type]
-
-
-def _transposed(bins: Any) -> Any:
-    columns = aligned_zeros(bins.shape[::-1], bins.dtype)
-    for start in range(0, len(bins), 1024):  # in pieces that fit the cache
-        columns[:, start : start + 1024] = bins[start : start + 1024].T
-    return columns
+        return rows
+    return replace(rows, weight=rows.weight / min(exact_sum(rows.weight) / len(rows), 1.0))
 
 
 def _request(fields: FieldMeta, params: BoostingParams) -> Request:
