@@ -4,6 +4,8 @@ import logging
 
 from shardfit.cache import Step, StepResult, run_cached
 from shardfit.data.labelled import describe_left_out
+from shardfit.errors import listing
+from shardfit.fields.unseen import warn_of_unseen
 from shardfit.job.schema import Job
 from shardfit.steps import bin as bin_step
 from shardfit.steps import evaluate as evaluate_step
@@ -28,13 +30,27 @@ def prepare(job: Job) -> StepResult:
         if counts:
             log.warning("prepare: rows left out of data.%s: %s.", name, describe_left_out(counts))
         table += [{"rows": n, "use": f"left out of {name}: {why}"} for why, n in counts.items()]
+    for name, counts in summary["class_rows"].items():
+        shown = [f"{count:,} {label!r}" for label, count in counts.items()]
+        log.info(
+            "prepare: %s has %s%s.", name, ", ".join(shown[:8]), " and more" * (len(shown) > 8)
+        )
+    if absent := summary["absent_labels"]:
+        log.warning("prepare: the job lists the label %s, but no row has it.", listing(absent))
     show_table(job, "rows", "Rows used and left out", table)
     return result
 
 
 @step_task("bin")
 def bin_fields(job: Job, prepared: StepResult) -> StepResult:
-    return _run(job, bin_step.plan(job, prepared))
+    result = _run(job, bin_step.plan(job, prepared))
+    if unusable := result.summary["no_categories"]:
+        log.warning(
+            "bin: the model cannot use %s, in which no value repeats. "
+            "Turn a date into a number, and list an identifier in data.ignore.",
+            listing(unusable),
+        )
+    return result
 
 
 @step_task("train")
@@ -52,6 +68,8 @@ def train(job: Job, binned: StepResult) -> StepResult:
 def evaluate(job: Job, prepared: StepResult, trained: StepResult) -> StepResult:
     result = _run(job, evaluate_step.plan(prepared, trained))
     table = [{"set": name, **metrics} for name, metrics in result.summary["metrics"].items()]
+    for name, counts in result.summary["unseen"].items():
+        warn_of_unseen(counts, f"the {name} rows")
     show_table(job, "metrics", "Metrics", table)
     return result
 

@@ -74,11 +74,28 @@ def test_early_stopping_keeps_the_round_with_the_least_loss():
     assert unstopped.n_iter_ == 40
 
 
-def test_tiny_weights_learn_as_unit_weights_do():
+def test_validation_rows_of_one_class_do_not_stop_training():
+    X, y = features_and_target("binary")
+    assert GBTClassifier(rounds=30).fit(X, y, eval_set=(X, ["no"] * len(X))).n_iter_ == 30
+
+
+@pytest.mark.parametrize(("given", "as_if"), [(2.0**-40, 1.0), (10 * 2.0**20, 10.0)])
+def test_tiny_and_huge_weights_are_scaled_to_suit_the_penalty(given, as_if):
     X, y = features_and_target("regression")
-    plain = GBTRegressor(rounds=10).fit(X, y).predict(X)
-    tiny = GBTRegressor(rounds=10).fit(X, y, np.full(len(y), 2.0**-40)).predict(X)
-    np.testing.assert_array_equal(tiny, plain)
+    found, expected = (
+        GBTRegressor(rounds=10).fit(X, y, np.full(len(y), w)) for w in (given, as_if)
+    )
+    assert found.digest_ == expected.digest_
+
+
+def test_a_weight_of_two_is_a_repeated_row():
+    random = np.random.default_rng(0)
+    X, weight = random.integers(20, size=(2000, 3)), random.integers(4, size=2000)
+    y = X @ [1, 2, 3] + random.normal(size=2000)
+    model = GBTRegressor(rounds=10, max_depth=3, min_rows=1)
+    weighted = model.fit(X, y, weight).predict(X)
+    repeated = model.fit(X.repeat(weight, axis=0), y.repeat(weight)).predict(X)
+    np.testing.assert_allclose(weighted, repeated, atol=1e-6)
 
 
 @pytest.mark.parametrize(("scale", "offset"), [(1e-20, 0), (1e20, 0), (1, 1e9)])

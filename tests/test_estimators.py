@@ -9,6 +9,7 @@ import pyarrow as pa
 import pytest
 import scipy.sparse
 from helpers import copy_of_package, features_and_target
+from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -70,6 +71,23 @@ def test_category_codes_come_from_training_not_from_the_frame():
 def test_a_bad_argument_is_named(numbers, bad):
     with pytest.raises(InputError, match=f"^{next(iter(bad))} must be"):
         GBTClassifier(**bad).fit(*numbers)
+
+
+def test_intervals_periods_and_sparse_columns_are_learned_from():
+    x = pd.Series(np.arange(400) % 4)
+    months = pd.period_range("2026-01", periods=4, freq="M")[x]
+    for column in (pd.cut(x, 4), months, x.astype(pd.SparseDtype(int))):
+        X = pd.DataFrame({"x": column})
+        assert GBTClassifier(rounds=20).fit(X, x == 1).score(X, x == 1) == 1
+
+
+def test_a_failed_fit_leaves_no_model(numbers):
+    X, y = numbers
+    model = GBTClassifier(rounds=3).fit(X, y, eval_set=[(X, y)])
+    with pytest.raises(InputError, match="one set of rows"):
+        model.fit(X, y + 5, eval_set=[(X, y), (X, y)])
+    with pytest.raises(NotFittedError):
+        model.predict(X)
 
 
 def test_fit_neither_changes_nor_depends_on_jax_settings(numbers):

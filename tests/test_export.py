@@ -65,6 +65,16 @@ def test_any_column_name_and_category_text_is_kept():
     assert_parity(GBTClassifier(rounds=10).fit(X, y), X)
 
 
+def test_other_spellings_of_a_category_score_as_in_the_model():
+    X = pd.DataFrame({"code": ["1.0", "02", "TRUE", "x"] * 50})
+    model = GBTRegressor(rounds=1, learning_rate=1, l2=0, category_smoothing=0).fit(
+        X, [1, 2, 3, 4] * 50
+    )
+    respelt = pd.DataFrame({"code": ["1", "2.0", "true"]})
+    np.testing.assert_allclose(onnx_scores(model, respelt)[:, 0], [1, 2, 3], atol=1e-6)
+    assert_parity(model, respelt)
+
+
 def test_a_model_with_no_split_and_no_category():
     X = pd.DataFrame({"x": [1.0, 2.0, 3.0], "c": pd.array([None] * 3, "string")})
     model = GBTRegressor(rounds=2).fit(X, [1.0, 2.0, 6.0])

@@ -11,6 +11,7 @@ from hypothesis.extra.numpy import arrays
 
 from shardfit import InputError
 from shardfit.data import shards
+from shardfit.data.columns import convert
 from shardfit.fields import fitting
 from shardfit.fields.binned import read_binned
 from shardfit.fields.binning import assign_bins
@@ -66,6 +67,28 @@ def test_any_numbers_get_valid_edges_and_bins(values, max_bins):
 def test_the_commonest_categories_are_kept_and_identifiers_are_not():
     assert common_categories(pa.array([*"ccbbbad", None]), 3) == ["a", "b", "c"]
     assert common_categories(pa.array([f"id{n}" for n in range(999)] + ["id7"]), 5000) == ["id7"]
+
+
+DAYS = np.array(["2026-01-01T10:20:00", "2026-01-01T10:20:00.5"], "datetime64[ms]")
+
+
+@pytest.mark.parametrize(
+    ("trained_on", "scored", "bins"),
+    [
+        (["1.0", "2.0"], [1, 2, 3], [1, 2, 0]),
+        ([1, 2], ["1.0", "2", "2.5"], [1, 2, 0]),
+        ([10**10, 2 * 10**10], [1e10, 2e10], [1, 2]),
+        (["007", "012"], [7, 12], [1, 2]),
+        (["007", "07", "7.0"], ["07", "7.0", "7"], [2, 3, 0]),  # 7 could be any of them
+        (["False", "True"], [False, True], [1, 2]),
+        (["AB  ", "C   "], ["AB", "C", "ab"], [1, 2, 0]),
+        (DAYS, DAYS.astype("datetime64[ns]"), [1, 2]),
+    ],
+)
+def test_a_category_is_found_however_its_source_spells_it(trained_on, scored, bins):
+    sample, column = (convert(pa.array(values), "category") for values in (trained_on, scored))
+    field = Field("c", "feature", "category", categories=common_categories(sample, 10))
+    assert assign_bins([field], [column])[:, 0].tolist() == bins
 
 
 def test_field_meta_describes_the_training_rows_alone(tmp_path, monkeypatch):

@@ -130,6 +130,12 @@ def test_the_model_folder_stands_alone(run, job, tmp_path):
     assert read("metrics.json")["metrics"] == result["metrics"]
     assert shardfit.flows.train(moved / "job.json")["digest"] == result["digest"]
 
+    copy = shutil.copy(tmp_path / "train.csv", tmp_path / "copy.csv")
+    other = run(job, "name=other", "data.train=copy.csv")
+    assert recomputed(other) == []
+    inputs = json.loads(Path(other["model"], "inputs.json").read_text())["inputs"]
+    assert list(inputs["train"]) == [str(copy)]
+
 
 @pytest.mark.parametrize("task", ["binary", "multiclass", "regression"])
 def test_metrics_match_scikit_learn(run, task, tmp_path):
@@ -170,8 +176,15 @@ def test_rounds_are_in_the_log_and_results_are_artifacts(run, server, tmp_path):
     odd_name = "<b>amount</b> | [x](y)"
     table = make_table().rename(columns={"amount": odd_name})
     table.loc[:2, "y"] = None
-    result = run(write_job(tmp_path, table, name="My_job"))
+    table["id"] = [f"id{number}" for number in table.index]
+    table[3:12].assign(city="new").to_csv(tmp_path / "test.csv", index=False)
+    data = {"positive": ["yes", "typo"], "test": "test.csv"}
+    result = run(write_job(tmp_path, table, data=data, name="My_job"))
     log = run_log(server, "publish: done")
+    assert "lists the label 'typo', but no row has it" in log
+    assert f"{(table.y[3:12] == 'yes').sum()} 'yes or typo'" in log
+    assert "cannot use 'id'" in log
+    assert "in the test rows were scored as missing: 9 in 'city'." in log
     assert all(f"round {number}/10: train logloss" in log for number in range(1, 11))
     assert "rows left out of data.train: 3 (missing target)" in log
 

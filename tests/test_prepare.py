@@ -124,15 +124,19 @@ def test_typed_columns_keep_their_values(tmp_path):
         "nothing": [None, None],
         "digits": ["007", "7"],
         "code": [1.0, 2.0],
+        "wait": pa.array([1500, None], pa.duration("ms")),
+        "narrow": pa.array([-999.9, 0.5], pa.float32()),
         "y": [True, False],
     }
     pq.write_table(pa.table(table), tmp_path / "train.csv")
-    prepared, _ = prepare(tmp_path, categorical=["code"])
+    prepared, _ = prepare(tmp_path, categorical=["code"], missing=[-999.9])
     assert columns(prepared) == table | {
         "money": [1.1, None],
         "big": [2.0**63, 1],
         "nan": [None, 1],
         "code": ["1", "2"],
+        "wait": [1.5, None],
+        "narrow": [None, 0.5],
     }
     assert prepared.target.classes == ["false", "true"]
 
@@ -151,6 +155,18 @@ def test_a_few_numbers_and_a_word_are_categories_with_a_warning(tmp_path, caplog
     assert "'unrated'" in caplog.text
 
 
+def test_text_that_starts_as_parquet_does_is_text(tmp_path):
+    assert columns(prepare(tmp_path, "PAR1,y\n1,a\n2,b\n")[0])["PAR1"] == [1, 2]
+
+
+def test_missing_words_are_no_labels_in_parquet_either(tmp_path):
+    prepared, summary = prepare(
+        tmp_path, pd.DataFrame({"x": 1, "y": ["a", "NA", "b"]}).to_parquet()
+    )
+    assert prepared.target.classes == ["a", "b"]
+    assert summary["left_out"] == {"train": {"missing target": 1}}
+
+
 def test_a_file_without_a_header_takes_names_from_the_job(tmp_path):
     assert columns(prepare(tmp_path, "1,a\n2,b\n", columns=["x", "y"])[0])["x"] == [1, 2]
 
@@ -161,6 +177,7 @@ def test_a_file_without_a_header_takes_names_from_the_job(tmp_path):
         (["no", "yes"], {}, "binary", ["no", "yes"]),
         (["1", "1.0", "-1"], {}, "binary", ["-1", "1"]),
         (["TRUE", "false", "True"], {}, "binary", ["false", "true"]),
+        (["0", "-0", "20240101000000"], {}, "binary", ["0", "20240101000000"]),
         (["10", "9", "2"], {}, "multiclass", ["2", "9", "10"]),
         (["0.5", "1", "2"], {}, "regression", []),
         ([str(n) for n in range(31)], {}, "regression", []),
@@ -226,6 +243,7 @@ MANY = "x,y\n" + "".join(f"{n},{n % 2}\n" for n in range(30_000))
         ("y\na\nb\n", {}, "no column left to learn from"),
         ("x,y", {}, "is empty"),
         ("x,y\n1,\n", {}, "every row of"),
+        ("x,y\n1,3\n2,1e200\n", {}, "row 2, column 'y': a target cannot be infinite or beyond"),
         ("x,y\n1,inf\n2,3\n", {}, "row 1, column 'y': a target cannot be infinite"),
         (
             "x,w,y\n1,1,a\n1,-2,b\n",

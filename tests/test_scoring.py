@@ -47,7 +47,7 @@ def test_a_category_scores_the_same_in_any_batch_and_an_unseen_one_as_missing(mo
 
 
 @pytest.mark.parametrize("suffix", ["csv", "parquet"])
-def test_score_writes_a_row_for_each_in_order(model, tmp_path, capsys, suffix):
+def test_score_writes_a_row_for_each_in_order(model, tmp_path, caplog, suffix):
     rows = make_table(n_rows=300, seed=5)
     rows.loc[:6, "city"] = "nowhere"
     rows[:100].drop(columns="y").to_csv(tmp_path / "part-1.gz", index=False, sep="\t")
@@ -55,7 +55,7 @@ def test_score_writes_a_row_for_each_in_order(model, tmp_path, capsys, suffix):
     out = tmp_path / "new" / f"scores.{suffix}"
     assert main(["score", str(STORED), str(tmp_path / "part-*"), "--out", str(out)]) == 0
     pd.testing.assert_frame_equal(getattr(pd, f"read_{suffix}")(out), model.score(rows))
-    assert "'city': 7 " in capsys.readouterr().err
+    assert caplog.text.count("scored as missing: 7 in 'city'") == 2
 
 
 @pytest.mark.parametrize(
@@ -73,6 +73,12 @@ def test_bad_rows_exit_2_and_leave_the_earlier_output(tmp_path, capsys, change, 
     assert message in capsys.readouterr().err
     assert out.read_text() == "earlier"
     assert sorted(path.name for path in tmp_path.iterdir()) == ["rows.csv", "scores.csv"]
+
+
+@pytest.mark.parametrize("rows", [make_table().iloc[0], [{"age": 1}], np.zeros((2, 5))])
+def test_rows_that_are_no_table_are_refused(model, rows):
+    with pytest.raises(shardfit.InputError, match="Expected a data frame"):
+        model.score(rows)
 
 
 def test_score_never_overwrites_its_input(tmp_path):

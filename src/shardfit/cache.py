@@ -5,7 +5,7 @@ import json
 import logging
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from shardfit.store import Draft, Folder, to_json
@@ -24,6 +24,7 @@ class Step:
     code: str
     settings: dict[str, Any]  # by job key
     inputs: dict[str, Any]  # fingerprints of files, and keys of earlier steps
+    context: Summary = field(default_factory=dict)  # facts of this run, which the key leaves out
 
     @property
     def recipe(self) -> dict[str, Any]:
@@ -61,7 +62,8 @@ def run_cached(step: Step, cache: Folder, job_name: str) -> StepResult:
         folder = write_folder(shelf, step.key, step.run, step=step.name, recipe=step.recipe)
     if last != step.recipe:
         shelf.write(last_file, to_json(step.recipe))
-    return StepResult(step.name, step.key, folder, folder.manifest()["summary"], cached)
+    summary = folder.manifest()["summary"] | step.context
+    return StepResult(step.name, step.key, folder, summary, cached)
 
 
 def find_whole(parent: Folder, key: str) -> tuple[Folder | None, str | None]:

@@ -17,6 +17,7 @@ from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 from shardfit.algorithms import Learned, Problem, algorithm
 from shardfit.data.columns import ColumnType, stored_type
 from shardfit.data.frames import frame_batch
+from shardfit.data.labelled import LARGEST
 from shardfit.data.target import Target
 from shardfit.errors import InputError
 from shardfit.fields.binned import BinnedRows, BinnedWriter
@@ -38,6 +39,7 @@ class TableEstimator(Compute, BaseEstimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, eval_set: Any = None) -> Any:
         """`eval_set` is (X, y) or (X, y, sample_weight): the rows that early stopping watches."""
+        self.__dict__.pop("_learned", None)  # or a failed fit leaves old trees with new labels
         params: Any = checked(algorithm(self._algorithm).params, self)
         compute, seed = checked(Compute, self), self._seed()
         if y is None:
@@ -67,7 +69,7 @@ class TableEstimator(Compute, BaseEstimator):
 
         sets = {"train": binned(columns, numbers, encoded, weight)}
         if eval_set is not None:
-            held_X, *held = eval_set[0] if len(eval_set) == 1 else eval_set  # [(X, y)] works too
+            held_X, *held = _one_set(eval_set)
             held_columns = self._read(held_X, fields.features)[1]
             sets["valid"] = binned(held_columns, *self._labelled(held_X, *held))
 
@@ -130,6 +132,8 @@ class TableEstimator(Compute, BaseEstimator):
         """The numbers, targets and weights of the rows whose weight is not zero."""
         target = self._encode_target(y)
         check_consistent_length(X, target)
+        if np.abs(target).max() > LARGEST:
+            raise InputError("y has values beyond float32's range.")
         if weight is None:
             return np.arange(len(target)), target, None
         weight = check_array(weight, ensure_2d=False, dtype=np.float64, input_name="sample_weight")
@@ -137,12 +141,23 @@ class TableEstimator(Compute, BaseEstimator):
             raise InputError(f"sample_weight has the shape {weight.shape}, not {target.shape}.")
         if (weight < 0).any() or not weight.any():
             raise InputError("sample_weight cannot be negative, nor can every weight be zero.")
+        if weight.max() > LARGEST:
+            raise InputError("sample_weight has values beyond float32's range.")
         numbers = np.flatnonzero(weight)
         return numbers, target[numbers], weight[numbers]
 
 
 def _is_frame(X: Any) -> bool:
     return hasattr(X, "columns")
+
+
+def _one_set(eval_set: Any) -> Any:
+    """Also takes [(X, y)], as LightGBM does."""
+    if not isinstance(eval_set[0], tuple):
+        return eval_set
+    if len(eval_set) > 1:
+        raise InputError("eval_set takes one set of rows: (X, y) or (X, y, sample_weight).")
+    return eval_set[0]
 
 
 def _fit_anywhere(name: str, problem: Problem, params: Any, compute: Compute) -> Learned:

@@ -17,6 +17,7 @@ from shardfit.data.reader import Batch, TableFile, read_batches
 from shardfit.errors import InputError
 from shardfit.fields import meta
 from shardfit.fields.meta import FieldMeta
+from shardfit.fields.unseen import count_unseen, warn_of_unseen
 from shardfit.pointer import published_folder
 from shardfit.store import Draft, Folder, absolute, check_format, to_json
 
@@ -45,11 +46,13 @@ class Model:
         Returns a pandas frame with one row each: `score`, or for multiclass `label` and one
         `score_<class>` each.
         """
+        scorer = Scorer(self)
         if isinstance(rows, str | os.PathLike):
-            scorer = Scorer(self)
-            batches = scorer.score_files(find_files(absolute(rows), "rows"))
-            return pa.Table.from_batches(batches, scorer.schema).to_pandas()
-        scores = Scorer(self).score(frame_batch(rows, self._fields.feature_names)).to_pandas()
+            batches = list(scorer.score_files(find_files(absolute(rows), "rows")))
+        else:
+            batches = [scorer.score(frame_batch(rows, self._fields.feature_names))]
+        warn_of_unseen(scorer.unseen, "the rows")
+        scores = pa.Table.from_batches(batches, scorer.schema).to_pandas()
         return scores.set_axis(rows.index) if hasattr(rows, "iloc") else scores
 
 
@@ -63,9 +66,7 @@ class Scorer:
 
     def score(self, batch: Batch) -> pa.RecordBatch:
         columns = self._fields.columns_of(batch)
-        for field, column in zip(self._fields.features, columns, strict=True):
-            if count := field.count_unseen(column):
-                self.unseen[field.name] += count
+        self.unseen += count_unseen(self._fields.features, columns)
         return self._columns(self._learned.predict(self._fields, columns))
 
     def score_files(

@@ -21,7 +21,7 @@ class ConsoleLog(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         is_ours = getattr(record, "shardfit", False)
         # Prefect's account of a failure is a traceback; the command ends with a plain message.
-        if not is_ours and (record.name in _RUN_LOGGERS or record.levelno < logging.WARNING):
+        if not is_ours and (record.name in _RUN_LOGGERS or record.levelno < logging.ERROR):
             return
         progress = getattr(record, "progress", None)
         if progress and self._console.is_terminal:

@@ -11,6 +11,7 @@ import pyarrow.parquet
 
 from shardfit.data.files import find_files
 from shardfit.errors import InputError
+from shardfit.fields.unseen import warn_of_unseen
 from shardfit.model import Scorer, load
 from shardfit.store import absolute, replacing
 
@@ -31,8 +32,7 @@ def score(model: str, data: str, out: str, columns: str | None) -> None:
         for batch in batches:
             writer.write_batch(batch if is_parquet else _safe_in_spreadsheets(batch))
             n_rows += len(batch)
-    for name, count in scorer.unseen.items():
-        print(f"{name!r}: {count:,} unseen categories were scored as missing.", file=sys.stderr)
+    warn_of_unseen(scorer.unseen, data)
     print(f"Scored {n_rows:,} rows into {out}.", file=sys.stderr)
 
 

@@ -68,14 +68,19 @@ def convert(raw: pa.Array, to: ColumnType, missing: Sequence[str] = ()) -> pa.Ar
         raw = raw.dictionary_decode()
     if stored_type(raw.type) is None:
         raise BadCell(0, f"a value of type {raw.type}")
+    if pa.types.is_duration(raw.type):
+        per_second = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}[raw.type.unit]
+        raw = pc.divide(raw.cast(pa.int64()).cast(pa.float64(), safe=False), per_second)
     if pa.types.is_floating(raw.type):
         raw = _without_nans(raw)
     if to == "category":
-        return blank_out(_cast(raw, pa.string()), missing)
+        return blank_out(as_text(raw), missing)
     if _is_numeric(raw.type) or pa.types.is_boolean(raw.type) or pa.types.is_null(raw.type):
         if pa.types.is_decimal(raw.type):  # through text, which rounds as a CSV cell would
-            raw = raw.cast(pa.string())
-        return _without(raw.cast(pa.float64(), safe=False), missing)
+            raw = raw.cast(pa.string()).cast(pa.float64())
+        elif not pa.types.is_float32(raw.type):  # which must meet -999.9 at its own precision
+            raw = raw.cast(pa.float64(), safe=False)
+        return _without(raw, missing).cast(pa.float64())
     texts = pc.utf8_trim_whitespace(_cast(raw, pa.string()))
     texts = blank_out(texts, [*USUAL_MISSING, *missing])
     if to == "boolean":
@@ -83,8 +88,20 @@ def convert(raw: pa.Array, to: ColumnType, missing: Sequence[str] = ()) -> pa.Ar
     return _without(_without_nans(_cast(texts, pa.float64())), missing)
 
 
+def as_text(values: pa.Array) -> pa.Array:
+    """One spelling for a value, whatever its width or unit."""
+    texts = _cast(values, pa.string())
+    if pa.types.is_floating(values.type):  # Arrow would write 10000000000 as 1e+10
+        is_whole = pc.and_(pc.equal(pc.floor(values), values), pc.less(pc.abs(values), 2.0**63))
+        wholes = pc.if_else(is_whole, values, None).cast(pa.int64(), safe=False)
+        return pc.coalesce(wholes.cast(pa.string()), texts)
+    if pa.types.is_timestamp(values.type) or pa.types.is_time(values.type):
+        return pc.replace_substring_regex(texts, r"(?:\.0+|(\.\d*[1-9])0+)($|[Z+-])", r"\1\2")
+    return texts
+
+
 def _is_numeric(arrow_type: pa.DataType) -> bool:
-    checks = pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal
+    checks = pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_duration
     return any(check(arrow_type) for check in checks)
 
 
@@ -102,7 +119,7 @@ def _without(numbers: pa.Array, missing: Sequence[str]) -> pa.Array:
             value = float(code)
         except ValueError:
             continue
-        numbers = pc.if_else(pc.equal(numbers, value), None, numbers)
+        numbers = pc.if_else(pc.equal(numbers, pa.scalar(value, numbers.type)), None, numbers)
     return numbers
 
 

@@ -13,21 +13,34 @@ SOURCE = "the data frame"
 
 def frame_batch(frame: Any, names: Sequence[str]) -> Batch:
     """The named columns of a pandas frame, an Arrow table, or whatever Arrow makes a table of."""
-    if hasattr(frame, "iloc"):
+    if hasattr(frame, "iloc") and hasattr(frame, "columns"):
         present = [str(name) for name in frame.columns]
         require_columns(SOURCE, present, names)
         position = {name: index for index, name in enumerate(present)}
         arrays = [_from_pandas(frame.iloc[:, position[name]], name) for name in names]
     else:
-        table = pa.table(frame)
+        table = _as_table(frame)
         require_columns(SOURCE, table.column_names, names)
         arrays = [table[name] for name in names]
     whole = [a.combine_chunks() if isinstance(a, pa.ChunkedArray) else a for a in arrays]
     return Batch(SOURCE, 1, pa.record_batch(whole, list(names)), is_text=False)
 
 
-def _from_pandas(series: Any, name: str) -> pa.Array:
+def _as_table(rows: Any) -> pa.Table:
     try:
-        return pa.array(series, from_pandas=True)
+        return pa.table(rows)
+    except (ValueError, TypeError):
+        kind = type(rows).__name__
+        raise InputError(f"Expected a data frame or an Arrow table, but got this {kind}.") from None
+
+
+def _from_pandas(series: Any, name: str) -> pa.Array:
+    if hasattr(series.dtype, "fill_value"):
+        series = series.sparse.to_dense()
+    try:
+        array = pa.array(series, from_pandas=True)
     except (pa.ArrowException, TypeError, OverflowError) as error:
         raise InputError(f"Column {name!r} of {SOURCE} must hold one type: {error}") from None
+    if isinstance(getattr(array.type, "value_type", array.type), pa.BaseExtensionType):
+        return pa.array(series.astype("string"), from_pandas=True)  # intervals and periods
+    return array

@@ -14,6 +14,8 @@ from shardfit.data.settings import TableSettings
 from shardfit.data.target import Target
 from shardfit.errors import InputError
 
+LARGEST = float(np.finfo(np.float32).max)  # of a target or a weight
+
 _ADVICE = (
     " If that stands for a missing value, list it in data.missing;"
     " if the column holds categories, list the column in data.categorical."
@@ -72,7 +74,7 @@ class LabelledRows:
 
     def _typed(self, batch: Batch, name: str) -> pa.Array:
         settings, missing = self._settings, self._settings.missing
-        if name == settings.target and name not in settings.categorical and batch.is_text:
+        if name == settings.target and name not in settings.categorical:
             labels = settings.positive + settings.negative
             missing = missing + [word for word in USUAL_MISSING if word not in labels]
         return batch.typed(name, self._types[name], missing, _ADVICE)
@@ -81,15 +83,16 @@ class LabelledRows:
         name = self._settings.target
         target = rows.column(name)
         if self._types[name] == "number":
-            _refuse(batch, name, np.isinf(target.to_numpy(False)), "a target cannot be infinite")
+            is_huge = np.abs(target.to_numpy(False)) > LARGEST
+            _refuse(batch, name, is_huge, "a target cannot be infinite or beyond float32's range")
         yield "missing target", target.is_null().to_numpy(False)
         if self._target:
             yield "label in no class", np.isnan(self._target.encode(target))
         if self._settings.weight is not None:
             name = self._settings.weight
             weight = rows.column(name).to_numpy(False)
-            rule = "a weight cannot be negative or infinite"
-            _refuse(batch, name, (weight < 0) | np.isinf(weight), rule)
+            rule = "a weight cannot be negative, infinite or beyond float32's range"
+            _refuse(batch, name, (weight < 0) | (weight > LARGEST), rule)
             yield "missing weight", np.isnan(weight)
             yield "zero weight", weight == 0
 

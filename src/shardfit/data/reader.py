@@ -65,7 +65,7 @@ class TableFile:
         self.url = url
         with self._open() as file:
             head = file.read(_BLOCK_BYTES)
-            self._is_parquet = head.startswith(b"PAR1")
+            self._is_parquet = head.startswith(b"PAR1") and b"\0" in head  # text may start so too
             if self._is_parquet:
                 schema = pq.read_schema(file)
                 self.names: list[str] = schema.names

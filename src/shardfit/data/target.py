@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from shardfit.data.columns import BadCell, ColumnType, convert
+from shardfit.data.columns import BadCell, ColumnType, as_text, convert
 from shardfit.data.settings import TableSettings, Task
 from shardfit.errors import InputError, listing
 
@@ -42,9 +42,7 @@ class Target:
 
 def as_labels(column: pa.Array, column_type: ColumnType) -> pa.Array:
     """One spelling for each value, so that 1 and 1.0 are one label, as are TRUE and true."""
-    if column_type == "number":
-        column = pc.add(column, 0.0)  # turns -0 into 0
-    return (column.cast(pa.bool_()) if column_type == "boolean" else column).cast(pa.string())
+    return as_text(column.cast(pa.bool_()) if column_type == "boolean" else column)
 
 
 class TargetCensus:
@@ -63,6 +61,8 @@ class TargetCensus:
         if len(self._counts) > MAX_CLASSES:
             return
         values = pa.array(self.declared.encode(column)) if self.declared else column
+        if self._type == "number":
+            values = pc.add(values, 0.0)  # turns -0 into 0
         counted = pc.value_counts(values)
         self._counts.update(
             dict(zip(*(part.to_pylist() for part in counted.flatten()), strict=True))

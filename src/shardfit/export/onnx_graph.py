@@ -70,7 +70,7 @@ class Graph:
         return self.add(
             f"{_ML}.LabelEncoder",
             field.name,
-            keys_strings=["", *(field.categories or [])],
-            values_floats=[float(number) for number in range(field.n_bins)],
+            keys_strings=["", *field.lookup.bins],
+            values_floats=[float(number) for number in (MISSING_BIN, *field.lookup.bins.values())],
             default_float=float(MISSING_BIN),
         )

@@ -66,7 +66,7 @@ def probe_rows(features: Sequence[Field], rows: Rows) -> Columns:
 def _hard_cases(field: Field) -> NDArray[Any]:
     if field.categories is not None:
         unseen = max(field.categories, key=len, default="") + "?"
-        return np.array(["", unseen, *field.categories], object)
+        return np.array(["", unseen, *field.lookup.bins], object)
     edges, infinity = field.edge_array, np.float32(np.inf)
     with np.errstate(over="ignore"):
         beside = np.nextafter(edges, -infinity), np.nextafter(edges, infinity)

@@ -6,7 +6,6 @@ from ctypes import c_int64, c_void_p
 from typing import Any
 
 import numpy as np
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from shardfit.fields.meta import MISSING_BIN, Column, Field, as_float32
@@ -25,7 +24,7 @@ def assign_bins(
     numbers = {}
     for index, (field, column) in enumerate(zip(features, columns, strict=True)):
         if field.is_categorical:
-            bins[:, index] = pc.index_in(column, field.category_array).fill_null(-1).to_numpy() + 1
+            bins[:, index] = field.lookup.find(column)
         else:
             numbers[index] = column, field.edge_array
     if numbers:

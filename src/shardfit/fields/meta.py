@@ -7,12 +7,12 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from shardfit.data.columns import ColumnType
 from shardfit.data.reader import Batch
 from shardfit.data.target import Target
+from shardfit.fields.categories import CategoryLookup
 from shardfit.store import check_format, to_json
 
 FILE_NAME = "fields.json"
@@ -51,13 +51,8 @@ class Field:
         return np.array(self.edges or [], np.float32)
 
     @cached_property
-    def category_array(self) -> pa.Array:
-        return pa.array(self.categories or [], pa.string())
-
-    def count_unseen(self, column: Any) -> int:
-        if not self.is_categorical:
-            return 0
-        return pc.index_in(column, self.category_array).null_count - column.null_count
+    def lookup(self) -> CategoryLookup:
+        return CategoryLookup(self.categories or [])
 
 
 @dataclass(frozen=True)

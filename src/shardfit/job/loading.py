@@ -32,22 +32,27 @@ def load_job(path: str | os.PathLike[str], overrides: Sequence[str] = ()) -> Job
     raw.setdefault("name", re.sub(r"[^\w. -]+", "-", path.stem).lstrip("-_. ")[:50] or "job")
     for override in overrides:
         _override(raw, override)
-    return _validated(raw, str(path)).anchored(path.parent)
+    return _validated(raw, str(path), path.parent)
 
 
 def as_job(job: Job | dict[str, Any] | str | os.PathLike[str]) -> Job:
     """A job from its file, or from its keys, whose paths are taken from the current folder."""
     if isinstance(job, str | os.PathLike):
         return load_job(job)
-    return _validated(job, "job").anchored(".")
+    return _validated(job, "job", Path.cwd())
 
 
-def _validated(keys: Any, source: str) -> Job:
+def _validated(keys: Any, source: str, base: Path) -> Job:
     try:
-        return Job.model_validate(keys)
+        job = Job.model_validate(keys).anchored(base)
     except ValidationError as error:
         problems = [_explain(problem) for problem in error.errors()]
         raise InputError("\n".join(f"{source}: {problem}" for problem in problems)) from None
+    for key, folder in (("output", job.folder), ("cache", job.cache_folder)):
+        for place in (Path(folder.url), *Path(folder.url).parents):
+            if os.path.isfile(place):
+                raise InputError(f"{source}: {key} needs a folder at {place}, but that is a file.")
+    return job
 
 
 def job_keys(section: type[BaseModel] = Job, prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
@@ -106,6 +111,8 @@ def _explain(problem: Any) -> str:
             return f"{key} is not a known key.{_nearest_key(key)}"
         case "missing":
             return f"{key} is required."
+        case "string_type" if problem["input"] is None:
+            return f"{key} has no value. If you mean a word such as NULL, put it in quotes."
         case "model_type":
             return f"{key} must have keys under it."
     message = problem["msg"].removeprefix("Value error, ").replace("Input should", "must")

@@ -82,7 +82,7 @@ class Data(Section):
     def _share_or_path(cls, value: Any) -> Any:
         if isinstance(value, str) and re.fullmatch(r"0|\d*\.\d+", value):
             value = float(value)
-        elif isinstance(value, str | os.PathLike) and value:
+        elif isinstance(value, str | os.PathLike) and not re.fullmatch(r"([\d. ]+%)?", str(value)):
             return os.fspath(value)
         if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < 1:
             raise ValueError("must be a path, or a share that is at least 0 and below 1")
@@ -144,6 +144,8 @@ class Job(Section):
                 "must start with a letter or digit, and have at most 100 letters, digits, "
                 "spaces, dots, dashes and underscores"
             )
+        if name == "cache":
+            raise ValueError("cannot be that of the cache's folder")
         return name
 
     @model_validator(mode="after")

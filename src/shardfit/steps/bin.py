@@ -58,7 +58,7 @@ def _bin(
     described = [replace(fields[name], statistics=summaries[name].result()) for name in table.types]
     ignored = [Field(name, "ignored") for name in table.ignored]
     writer.close(FieldMeta(described + ignored, table.target, table.missing))
-    return {"bins": sum(field.n_bins for field in features)}
+    return {"no_categories": [field.name for field in features if field.categories == []]}
 
 
 def _fit_features(table: PreparedTable, params: BinningParams, seed: int) -> list[Field]:

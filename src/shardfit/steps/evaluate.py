@@ -1,9 +1,12 @@
 """evaluate: metrics of each set, from scoring its rows as users will."""
 
+from collections import Counter
+
 from shardfit.cache import Step, StepResult, Summary
 from shardfit.code_version import code_version
 from shardfit.data.shards import PreparedTable
 from shardfit.fields.meta import as_column
+from shardfit.fields.unseen import count_unseen
 from shardfit.model import read_parts
 from shardfit.report.metrics import Scorecard
 from shardfit.store import Draft, to_json
@@ -14,15 +17,17 @@ def plan(prepared: StepResult, trained: StepResult) -> Step:
         table = PreparedTable.open(prepared.folder)
         _, fields, learned = read_parts(trained.folder)
         metrics = {}
+        unseen: dict[str, Counter[str]] = {name: Counter() for name in table.shards}
         for set_name in table.shards:
             scorecard = Scorecard(fields.target.task)
             for rows in table.read(set_name):
                 columns = [as_column(rows.column(name)) for name in fields.feature_names]
+                unseen[set_name] += count_unseen(fields.features, columns)
                 target = fields.target.encode(rows.column(fields.target.name))
                 scorecard.add(learned.predict(fields, columns), target, table.weights(rows))
             metrics[set_name] = scorecard.result()
         draft.write("metrics.json", to_json({"format": 1, "metrics": metrics}))
-        return {"metrics": metrics}
+        return {"metrics": metrics, "unseen": unseen}
 
     inputs = {"the prepared table": prepared.key, "the model": trained.key}
     return Step("evaluate", evaluate, code_version(__name__), {}, inputs)

@@ -4,6 +4,8 @@ import logging
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from shardfit.cache import Step, Summary
 from shardfit.code_version import code_version
 from shardfit.data.files import find_files, fingerprint
@@ -11,15 +13,15 @@ from shardfit.data.labelled import Rows
 from shardfit.data.settings import TableSettings
 from shardfit.data.shards import PreparedTable, ShardWriter
 from shardfit.data.table import read_table
+from shardfit.data.target import as_labels
 from shardfit.errors import PassingError
-from shardfit.store import Draft, to_json
+from shardfit.store import Draft
 
 if TYPE_CHECKING:
     from shardfit.job.schema import Job
 
 log = logging.getLogger(__name__)
 
-INPUTS_FILE = "inputs.json"
 _JOB_KEYS = {"task": "model.task", "seed": "seed", "valid_share": "data.valid"}
 
 
@@ -42,6 +44,7 @@ def plan(job: "Job") -> Step:
         code_version(__name__),
         {_JOB_KEYS.get(key, f"data.{key}"): value for key, value in asdict(settings).items()},
         {f"the content of data.{name}": list(files.values()) for name, files in inputs.items()},
+        context={"inputs": inputs},
     )
 
 
@@ -71,10 +74,23 @@ def _prepare(inputs: dict[str, dict[str, str]], settings: TableSettings, draft: 
         shards={name: writer.names for name, writer in writers.items()},
     )
     table.save(draft)
-    draft.write(INPUTS_FILE, to_json({"format": 1, "inputs": inputs}))
     return {
         "task": reading.target.describe(),
         "features": len(table.features),
         "rows": {name: writer.n_rows for name, writer in writers.items()},
         "left_out": reading.left_out,
-    }
+    } | _census(table)
+
+
+def _census(table: PreparedTable) -> Summary:
+    """Each set's rows by class, and the labels that the job lists but no row has."""
+    target, class_rows = table.target, {}
+    absent = set(target.labels)
+    for set_name in table.shards if target.classes else ():
+        counts = np.zeros(len(target.classes), np.int64)
+        for rows in table.read(set_name, [target.name]):
+            column = rows.column(target.name)
+            counts += np.bincount(target.encode(column).astype(np.int64), minlength=len(counts))
+            absent -= set(as_labels(column.unique(), target.type).to_pylist())
+        class_rows[set_name] = dict(zip(target.classes, counts.tolist(), strict=True))
+    return {"class_rows": class_rows, "absent_labels": sorted(absent)}

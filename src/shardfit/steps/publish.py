@@ -10,7 +10,6 @@ import shardfit
 from shardfit.cache import StepResult, Summary, content_key, find_whole, write_folder
 from shardfit.errors import ShardfitError
 from shardfit.pointer import point_to, published_folder
-from shardfit.steps.prepare import INPUTS_FILE
 from shardfit.store import Draft, to_json
 
 if TYPE_CHECKING:
@@ -30,12 +29,13 @@ def publish(job: "Job", prepared: StepResult, *parts: StepResult) -> StepResult:
             for name, expected in part.folder.manifest()["files"].items():
                 if draft.write(name, part.folder.read(name)) != expected:
                     raise ShardfitError(f"{part.folder.path(name)} was damaged during the run.")
-        draft.write(INPUTS_FILE, prepared.folder.read(INPUTS_FILE))
+        facts = dict(prepared.summary)
+        draft.write("inputs.json", to_json({"format": 1, "inputs": facts.pop("inputs")}))
         draft.write("job.json", to_json(job.model_dump()))
         versions = {"shardfit": shardfit.__version__, "python": platform.python_version()}
         versions |= {name: version(name) for name in _LIBRARIES}
         draft.write("versions.json", to_json({"format": 1, "versions": versions}))
-        return prepared.summary
+        return facts
 
     live = published_folder(job.folder)
     if live and live.name.startswith(key) and not live.damage():
@@ -63,6 +63,9 @@ def record_run(job: "Job", steps: list[StepResult]) -> dict[str, Any]:
         "left_out": by_name["prepare"].summary["left_out"],
     }
     draft.write("job.json", to_json(job.model_dump()))
+    draft.write(
+        "inputs.json", to_json({"format": 1, "inputs": by_name["prepare"].summary["inputs"]})
+    )
     draft.write("result.json", to_json({"format": 1, **result}))
     draft.finish()
     return result

@@ -42,7 +42,7 @@ def boost(
     """Trains boosted trees on this process's devices."""
     with engine_settings():
         run = _Run(problem, params, compute, watch_train=report is not None)
-        stopper = _EarlyStopper(params.early_stopping if "valid" in problem.sets else 0)
+        stopper = _EarlyStopper(params.early_stopping if _can_judge(problem) else 0)
         stride = 1
         while (n_rounds := min(stride, stopper.last_round(params.rounds) - run.rounds_done)) > 0:
             first, started = run.rounds_done + 1, time.monotonic()
@@ -58,6 +58,15 @@ def boost(
         return forest
     log.info("Keeping the best round, %d of %d.", stopper.best_round, run.rounds_done)
     return forest.first_trees(stopper.best_round * len(forest.base))
+
+
+def _can_judge(problem: Problem) -> bool:
+    """Whether the validation loss says anything about when to stop."""
+    valid = problem.sets.get("valid")
+    if valid and problem.fields.target.classes and np.ptp(valid.target) == 0:
+        log.warning("The validation rows are all of one class, so early stopping is off.")
+        return False
+    return valid is not None
 
 
 class _EarlyStopper:
@@ -144,10 +153,15 @@ def _scalar(value: float, dtype: type = np.float64) -> Any:
 
 
 def _with_weights_scaled(rows: BinnedRows) -> BinnedRows:
-    """Up to a mean of 1 if they are below it, or the L2 penalty would drown them."""
+    """Brings the mean weight into 1 to 10.
+
+    Far smaller weights would be drowned by the L2 penalty, and amounts of money would switch it
+    off. Small counts are left alone, so that a weight of 2 still means a repeated row.
+    """
     if rows.weight is None:
         return rows
-    return replace(rows, weight=rows.weight / min(exact_sum(rows.weight) / len(rows), 1.0))
+    mean = exact_sum(rows.weight) / len(rows)
+    return replace(rows, weight=rows.weight / (mean / min(max(mean, 1.0), 10.0)))
 
 
 def _request(fields: FieldMeta, params: BoostingParams) -> Request:
