@@ -76,7 +76,9 @@ struct Walk {
       for (; row + kLanes <= n_rows; row += kLanes) {
         FindLeaves<has_sets(), kLanes>(bins + row * stride, stride, leaves + row);
       }
-      for (; row < n_rows; ++row) FindLeaves<has_sets(), 1>(bins + row * stride, stride, leaves + row);
+      for (; row < n_rows; ++row) {
+        FindLeaves<has_sets(), 1>(bins + row * stride, stride, leaves + row);
+      }
     };
     right_bits.empty() ? walk(std::false_type{}) : walk(std::true_type{});
   }
@@ -105,7 +107,8 @@ ffi::Error AddTrees(ffi::ThreadPool pool, int64_t threads, Doubles, ffi::AnyBuff
       });
       for (int64_t output = 0; output < leaf_width; ++output) {
         const double* value = values.typed_data() + span[tree].first_node * leaf_width + output;
-        double* margin = margins->typed_data() + (span[tree].first_output + output) * n_rows + start;
+        const int64_t first_margin = (span[tree].first_output + output) * n_rows + start;
+        double* margin = margins->typed_data() + first_margin;
         for (int64_t row = 0; row < size; ++row) margin[row] += value[leaves[row] * leaf_width];
       }
     }

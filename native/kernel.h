@@ -40,7 +40,7 @@ inline auto BindKernel() {
   return ffi::Ffi::Bind().Ctx<ffi::ThreadPool>().Attr<int64_t>("threads");
 }
 
-#define SHARDFIT_KERNEL(name, function, binding)   \
+#define SHARDFIT_KERNEL(name, function, binding)           \
   SHARDFIT_EXPORT XLA_FFI_Error* name(XLA_FFI_CallFrame*); \
   XLA_FFI_DEFINE_HANDLER_SYMBOL(name, function, binding)
 
