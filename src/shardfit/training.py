@@ -27,6 +27,7 @@ def fit_in_child(
             "compute": asdict(compute),
             "seed": seed,
             "result": str(result),
+            "reports": report is not None,
         }
         run_in_child(_fit, arguments, report or (lambda *_: None), _jax_settings(compute))
         return result.read_bytes()
@@ -40,11 +41,14 @@ def _fit(
     compute: dict[str, Any],
     seed: int,
     result: str,
+    reports: bool,
 ) -> None:
     native.log.disabled = True  # the parent says it, if the kernels are missing
     chosen = algorithm(name)
     problem = Problem(*read_binned(Folder(binned)), seed)
-    learned = chosen.fit(problem, chosen.params(**params), Compute(**compute), emit)
+    learned = chosen.fit(
+        problem, chosen.params(**params), Compute(**compute), emit if reports else None
+    )
     Path(result).write_bytes(learned.to_bytes())
 
 

@@ -29,13 +29,11 @@ def publish(job: "Job", prepared: StepResult, *parts: StepResult) -> StepResult:
             for name, expected in part.folder.manifest()["files"].items():
                 if draft.write(name, part.folder.read(name)) != expected:
                     raise ShardfitError(f"{part.folder.path(name)} was damaged during the run.")
-        facts = dict(prepared.summary)
-        draft.write("inputs.json", to_json({"format": 1, "inputs": facts.pop("inputs")}))
-        draft.write("job.json", to_json(job.model_dump()))
+        _write_origin(draft, job, prepared)
         versions = {"shardfit": shardfit.__version__, "python": platform.python_version()}
         versions |= {name: version(name) for name in _LIBRARIES}
         draft.write("versions.json", to_json({"format": 1, "versions": versions}))
-        return facts
+        return {name: fact for name, fact in prepared.summary.items() if name != "inputs"}
 
     live = published_folder(job.folder)
     if live and live.name.startswith(key) and not live.damage():
@@ -62,10 +60,12 @@ def record_run(job: "Job", steps: list[StepResult]) -> dict[str, Any]:
         "rows": by_name["prepare"].summary["rows"],
         "left_out": by_name["prepare"].summary["left_out"],
     }
-    draft.write("job.json", to_json(job.model_dump()))
-    draft.write(
-        "inputs.json", to_json({"format": 1, "inputs": by_name["prepare"].summary["inputs"]})
-    )
+    _write_origin(draft, job, by_name["prepare"])
     draft.write("result.json", to_json({"format": 1, **result}))
     draft.finish()
     return result
+
+
+def _write_origin(draft: Draft, job: "Job", prepared: StepResult) -> None:
+    draft.write("job.json", to_json(job.model_dump()))
+    draft.write("inputs.json", to_json({"format": 1, "inputs": prepared.summary["inputs"]}))
