@@ -1,6 +1,7 @@
 """Field meta, and its stored form `fields.json`."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any, Literal, TypeAlias
@@ -56,6 +57,17 @@ class Field:
 
 
 @dataclass(frozen=True)
+class Inputs:
+    """The features as an engine sees them: one for each column of the bins."""
+
+    names: Sequence[str]
+    n_bins: NDArray[np.int64]
+    is_categorical: NDArray[np.bool_]
+    edges: NDArray[np.float32]  # feature f has those from edge_starts[f] up to edge_starts[f + 1]
+    edge_starts: NDArray[np.int64]
+
+
+@dataclass(frozen=True)
 class FieldMeta:
     fields: list[Field]
     target: Target
@@ -68,6 +80,18 @@ class FieldMeta:
     @property
     def feature_names(self) -> list[str]:
         return [field.name for field in self.features]
+
+    @cached_property
+    def inputs(self) -> Inputs:
+        features = self.features
+        edges = [field.edge_array for field in features]
+        return Inputs(
+            names=self.feature_names,
+            n_bins=np.array([field.n_bins for field in features]),
+            is_categorical=np.array([field.is_categorical for field in features]),
+            edges=np.concatenate(edges),
+            edge_starts=np.cumsum([0, *map(len, edges)]),
+        )
 
     def columns_of(self, batch: Batch) -> list[Column]:
         """The features of raw rows, matched by name and read as they were in training."""

@@ -1,0 +1,33 @@
+"""Bins of a table whose cells are mostly zero."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import csr_array
+
+
+@dataclass(frozen=True)
+class SparseBins:
+    """Stores only the cells outside their feature's zero bin, the bin that holds the number 0.
+
+    Within a row, features rise and none repeats. A stored 0 is the missing bin, so nothing may
+    drop the matrix's explicit zeros.
+    """
+
+    stored: csr_array  # (rows, features), 8- or 16-bit
+    zero_bins: NDArray[np.int32]  # (features,)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.stored.shape
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, rows: Any) -> "SparseBins":
+        return SparseBins(self.stored[rows], self.zero_bins)
+
+
+Bins = NDArray[Any] | SparseBins  # (rows, features)
