@@ -12,7 +12,8 @@ if(NOT EXISTS "${JAXLIB_DIR}/include/xla/ffi/api/ffi.h")
 endif()
 
 add_library(shardfit_native MODULE
-  add_trees.cc assign_bins.cc histogram.cc partition.cc search.cc subtract.cc)
+  add_trees.cc assign_bins.cc cutoffs.cc histogram.cc partition.cc search.cc search_rows.cc
+  sides.cc subtract.cc)
 target_compile_features(shardfit_native PRIVATE cxx_std_17)
 target_include_directories(shardfit_native SYSTEM PRIVATE "${JAXLIB_DIR}/include")
 # A fused multiply-add rounds once where the plain kernels round twice.

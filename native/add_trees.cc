@@ -1,11 +1,12 @@
 // Walks binned rows down trees, and adds the leaves' values to their margins.
-#include "kernel.h"
+#include "matrix.h"
 
 namespace shardfit {
 namespace {
 
 constexpr int64_t kTaskRows = 2048;
 constexpr int kLanes = 8;  // rows walked side by side, to hide the wait for each load
+constexpr int kShallowLevels = 10;  // past these, it pays to ask whether all lanes have arrived
 
 // A node as a step without branches. A row goes right if `bin - first` exceeds `range`, which
 // the missing bin does by wrapping round when `first` is 1. A leaf steps to itself.
@@ -49,14 +50,16 @@ struct Walk {
     for (int32_t i = 0; i < size; ++i) words[start + set[i] / 32] &= ~(1u << (set[i] % 32));
   }
 
-  template <bool kHasSets, int kRows, class Bin>
-  void FindLeaves(const Bin* bins, int64_t stride, uint32_t* leaves) const {
+  template <bool kHasSets, int kRows, class Bins>
+  void FindLeaves(Bins bins, int64_t first_row, uint32_t* leaves) const {
     uint32_t at[kRows] = {};
+    auto is_leaf = [&](uint32_t node) { return steps[node].left == node; };
     for (int level = 0; level < depth; ++level) {
+      if (level >= kShallowLevels && level % 2 == 0 && std::all_of(at, at + kRows, is_leaf)) break;
 #pragma GCC unroll 8
       for (int lane = 0; lane < kRows; ++lane) {
         const Step& step = steps[at[lane]];
-        const uint32_t bin = bins[lane * stride + step.feature];
+        const uint32_t bin = bins.At(first_row + lane, step.feature);
         uint32_t goes_right = bin - step.first > step.range;
         if constexpr (kHasSets) {
           const RightBits bits = right_bits[at[lane]];
@@ -69,15 +72,15 @@ struct Walk {
     std::copy_n(at, kRows, leaves);
   }
 
-  template <class Bin>
-  void FindLeaves(const Bin* bins, int64_t stride, int64_t n_rows, uint32_t* leaves) const {
+  template <class Bins>
+  void FindLeaves(Bins bins, int64_t first_row, int64_t n_rows, uint32_t* leaves) const {
     auto walk = [&](auto has_sets) {
       int64_t row = 0;
       for (; row + kLanes <= n_rows; row += kLanes) {
-        FindLeaves<has_sets(), kLanes>(bins + row * stride, stride, leaves + row);
+        FindLeaves<has_sets(), kLanes>(bins, first_row + row, leaves + row);
       }
       for (; row < n_rows; ++row) {
-        FindLeaves<has_sets(), 1>(bins + row * stride, stride, leaves + row);
+        FindLeaves<has_sets(), 1>(bins, first_row + row, leaves + row);
       }
     };
     right_bits.empty() ? walk(std::false_type{}) : walk(std::true_type{});
@@ -85,10 +88,9 @@ struct Walk {
 };
 
 // `margins` is the same buffer as the first argument.
-ffi::Error AddTrees(ffi::ThreadPool pool, int64_t threads, Doubles, ffi::AnyBuffer bins,
-                    Int32s spans, Int32s nodes, Int32s sets, Doubles values,
-                    ffi::Result<Doubles> margins) {
-  const int64_t n_rows = bins.dimensions()[0], n_features = bins.dimensions()[1];
+ffi::Error AddTrees(ffi::ThreadPool pool, int64_t threads, Doubles, Int32s spans, Int32s nodes,
+                    Int32s sets, Doubles values, Matrix matrix, ffi::Result<Doubles> margins) {
+  const int64_t n_rows = margins->dimensions()[1];
   const int64_t n_trees = spans.dimensions()[0], leaf_width = values.dimensions()[1];
   const TreeSpan* span = View<TreeSpan>(spans);
   std::vector<Walk> walks;
@@ -102,9 +104,7 @@ ffi::Error AddTrees(ffi::ThreadPool pool, int64_t threads, Doubles, ffi::AnyBuff
     const int64_t start = task * kTaskRows, size = std::min(kTaskRows, n_rows - start);
     uint32_t leaves[kTaskRows];
     for (int64_t tree = 0; tree < n_trees; ++tree) {
-      WithBins(bins, [&](auto* typed) {
-        walks[tree].FindLeaves(typed + start * n_features, n_features, size, leaves);
-      });
+      WithMatrix(matrix, [&](auto bins) { walks[tree].FindLeaves(bins, start, size, leaves); });
       for (int64_t output = 0; output < leaf_width; ++output) {
         const double* value = values.typed_data() + span[tree].first_node * leaf_width + output;
         const int64_t first_margin = (span[tree].first_output + output) * n_rows + start;
@@ -121,11 +121,11 @@ ffi::Error AddTrees(ffi::ThreadPool pool, int64_t threads, Doubles, ffi::AnyBuff
 SHARDFIT_KERNEL(shardfit_add_trees, AddTrees,
                 BindKernel()
                     .Arg<Doubles>()
-                    .Arg<ffi::AnyBuffer>()
                     .Arg<Int32s>()
                     .Arg<Int32s>()
                     .Arg<Int32s>()
                     .Arg<Doubles>()
+                    .RemainingArgs()
                     .Ret<Doubles>());
 
 }  // namespace shardfit

@@ -3,7 +3,7 @@
 #include <mutex>
 #include <utility>
 
-#include "kernel.h"
+#include "matrix.h"
 
 namespace shardfit {
 namespace {
@@ -19,11 +19,17 @@ constexpr int64_t kMinBlockRows = 4096;    // a shorter block spends its time on
 constexpr int64_t kMaxTileFeatures = 64;   // a tile's cells stay in the level 2 cache
 constexpr int kPrefetchRows = 16;
 
-Cell ToCell(int64_t packed) {
-  return Cell{packed >> 32, ((packed & 0xffffffff) << kCountBits) + 1};
-}
+struct Pair {
+  int32_t gradient, hessian;
+};
 
-Sums ToSums(Cell cell) { return {cell[0], cell[1] >> kCountBits, cell[1] & kMaxBlockRows}; }
+Cell ToCell(Pair row) { return Cell{row.gradient, (int64_t{row.hessian} << kCountBits) + 1}; }
+
+void AddCell(Cell cell, int64_t* sums) {
+  sums[0] += cell[0];
+  sums[1] += cell[1] >> kCountBits;
+  sums[2] += cell[1] & kMaxBlockRows;
+}
 
 // A block's sums for a run of features. Its cells are all zero between uses.
 template <class Bin>
@@ -37,7 +43,7 @@ class Tile {
   }
 
   // `bins` points at the tile's first feature.
-  void AddRows(const Bin* bins, int64_t stride, const int64_t* gradients, const int32_t* rows,
+  void AddRows(const Bin* bins, int64_t stride, const Pair* gradients, const int32_t* rows,
                int n_rows) const {
     const Tile tile = *this;  // a copy, which the compiler knows that no store can change
     for (int i = 0; i < n_rows; ++i) {
@@ -54,14 +60,14 @@ class Tile {
     }
   }
 
-  void FlushInto(Sums* histogram) const {
+  void FlushInto(int64_t* histogram) const {
     for (int64_t feature = 0; feature < n_features_; ++feature) {
       Cell* cells = cells_ + FirstCell(feature);
-      Sums* sums = histogram + first_bin_[feature];
+      int64_t* sums = histogram + 3 * int64_t{first_bin_[feature]};
       const int64_t n_bins = std::min<int64_t>(first_bin_[feature + 1] - first_bin_[feature],
                                                FirstCell(feature + 1) - FirstCell(feature));
       for (int64_t bin = 0; bin < n_bins; ++bin) {
-        sums[bin] = sums[bin] + ToSums(std::exchange(cells[bin], Cell{}));
+        AddCell(std::exchange(cells[bin], Cell{}), sums + 3 * bin);
       }
     }
   }
@@ -89,33 +95,93 @@ class Tile {
   Cell* cells_;
 };
 
-ffi::Error Histogram(ffi::ThreadPool pool, int64_t threads, ffi::AnyBuffer bins, Int32s offsets,
-                     Int64s gradients, Int32s rows, Int32s segments,
-                     ffi::Result<Int64s> histograms) {
-  const int64_t n_features = bins.dimensions()[1];
-  const int64_t n_nodes = histograms->dimensions()[0], n_bins = histograms->dimensions()[1];
-  const int32_t* first_bin = offsets.typed_data();
-  const int64_t n_rows = TotalRows(View<Segment>(segments), n_nodes);
-  threads = ThreadsFor(n_rows * n_features, threads);
+struct Job {
+  ffi::ThreadPool& pool;
+  int64_t threads;
+  const int32_t *first_bin, *gradients, *rows;
+  const Segment* segments;
+  int64_t n_features, n_nodes, n_bins, width;
+  int64_t* histograms;
 
+  int64_t* HistogramOf(int64_t node) const { return histograms + node * n_bins * width; }
+};
+
+// The usual case: dense bins, and one gradient and Hessian for each row.
+template <class Bin>
+void SumPairs(const Job& job, Dense<Bin> matrix) {
+  const int64_t n_rows = TotalRows(job.segments, job.n_nodes), n_features = job.n_features;
+  const int64_t threads = ThreadsFor(n_rows * n_features, job.threads);
   const int64_t n_tiles = (n_features + kMaxTileFeatures - 1) / kMaxTileFeatures;
   const int64_t block_rows =
       std::clamp(n_rows * n_tiles / (8 * threads), kMinBlockRows, kMaxBlockRows);
-  const std::vector<Block> blocks = CutIntoBlocks(View<Segment>(segments), n_nodes, block_rows);
-  std::vector<std::mutex> locks(n_nodes * n_tiles);
-  std::memset(histograms->untyped_data(), 0, histograms->size_bytes());
+  const std::vector<Block> blocks = CutIntoBlocks(job.segments, job.n_nodes, block_rows);
+  std::vector<std::mutex> locks(job.n_nodes * n_tiles);
 
-  ParallelFor(pool, threads, blocks.size() * n_tiles, [&](int64_t task) {
+  ParallelFor(job.pool, threads, blocks.size() * n_tiles, [&](int64_t task) {
     const Block block = blocks[task / n_tiles];
     const int64_t tile = task % n_tiles;
     const int64_t begin = n_features * tile / n_tiles, end = n_features * (tile + 1) / n_tiles;
-    WithBins(bins, [&](auto* typed) {
-      const Tile<std::decay_t<decltype(*typed)>> sums(first_bin + begin, end - begin);
-      sums.AddRows(typed + begin, n_features, gradients.typed_data(),
-                   rows.typed_data() + block.start, block.size);
-      std::lock_guard<std::mutex> lock(locks[block.node * n_tiles + tile]);
-      sums.FlushInto(View<Sums>(*histograms) + block.node * n_bins);
-    });
+    const Tile<Bin> sums(job.first_bin + begin, end - begin);
+    sums.AddRows(matrix.bins + begin, n_features, reinterpret_cast<const Pair*>(job.gradients),
+                 job.rows + block.start, block.size);
+    std::lock_guard<std::mutex> lock(locks[block.node * n_tiles + tile]);
+    sums.FlushInto(job.HistogramOf(block.node));
+  });
+}
+
+// Any other case. Each task has some of one node's features to itself.
+template <class Bins>
+void SumVectors(const Job& job, Bins matrix) {
+  const int64_t width = job.width, n_rows = TotalRows(job.segments, job.n_nodes);
+  const int64_t threads = ThreadsFor(8 * n_rows * width, job.threads);
+  const int64_t n_parts = std::min(threads, job.n_features);
+
+  ParallelFor(job.pool, threads, job.n_nodes * n_parts, [&](int64_t task) {
+    const Segment segment = job.segments[task / n_parts];
+    if (segment.size == 0) return;
+    const int64_t part = task % n_parts;
+    const int32_t begin = job.n_features * part / n_parts;
+    const int32_t end = job.n_features * (part + 1) / n_parts;
+    int64_t* histogram = job.HistogramOf(task / n_parts);
+    auto sums_of = [&](int32_t feature, int64_t bin) {
+      return histogram + (job.first_bin[feature] + bin) * width;
+    };
+    auto add = [width](int64_t* __restrict sums, const int64_t* __restrict more, int sign = 1) {
+      for (int64_t i = 0; i < width; ++i) sums[i] += sign * more[i];
+    };
+
+    std::vector<int64_t> own(width, 1), total(width);
+    for (int32_t at = segment.start; at < segment.start + segment.size; ++at) {
+      std::copy_n(job.gradients + job.rows[at] * (width - 1), width - 1, own.begin());
+      add(total.data(), own.data());
+      matrix.ForEachStored(job.rows[at], begin, end, [&](int32_t feature, uint32_t bin) {
+        add(sums_of(feature, bin), own.data());
+      });
+    }
+    if constexpr (kIsSparse<Bins>) {
+      for (int32_t feature = begin; feature < end; ++feature) {
+        own = total;
+        for (int64_t bin = 0; bin < job.first_bin[feature + 1] - job.first_bin[feature]; ++bin) {
+          add(own.data(), sums_of(feature, bin), -1);
+        }
+        add(sums_of(feature, matrix.zero_bins[feature]), own.data());
+      }
+    }
+  });
+}
+
+ffi::Error Histogram(ffi::ThreadPool pool, int64_t threads, Int32s offsets, Int32s gradients,
+                     Int32s rows, Int32s segments, Matrix matrix, ffi::Result<Int64s> histograms) {
+  const auto shape = histograms->dimensions();
+  const Job job{pool, threads, offsets.typed_data(), gradients.typed_data(), rows.typed_data(),
+                View<Segment>(segments), offsets.dimensions()[0] - 1, shape[0], shape[1], shape[2],
+                histograms->typed_data()};
+  std::memset(histograms->untyped_data(), 0, histograms->size_bytes());
+  WithMatrix(matrix, [&](auto bins) {
+    if constexpr (!kIsSparse<decltype(bins)>) {
+      if (job.width == 3) return SumPairs(job, bins);
+    }
+    SumVectors(job, bins);
   });
   return ffi::Error::Success();
 }
@@ -124,11 +190,11 @@ ffi::Error Histogram(ffi::ThreadPool pool, int64_t threads, ffi::AnyBuffer bins,
 
 SHARDFIT_KERNEL(shardfit_histogram, Histogram,
                 BindKernel()
-                    .Arg<ffi::AnyBuffer>()
-                    .Arg<Int32s>()
-                    .Arg<Int64s>()
                     .Arg<Int32s>()
                     .Arg<Int32s>()
+                    .Arg<Int32s>()
+                    .Arg<Int32s>()
+                    .RemainingArgs()
                     .Ret<Int64s>());
 
 }  // namespace shardfit

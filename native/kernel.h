@@ -25,6 +25,12 @@ Record* View(const Buffer& buffer) {
   return static_cast<Record*>(buffer.untyped_data());
 }
 
+// A record that is followed by more values, in a buffer with one row for each.
+template <class Record>
+const Record& RowOf(const Int64s& buffer, int64_t row) {
+  return *reinterpret_cast<const Record*>(buffer.typed_data() + row * buffer.dimensions()[1]);
+}
+
 // Calls `use` with a pointer to the bins, which are 8 or 16 bits wide.
 template <class Use>
 void WithBins(const ffi::AnyBuffer& bins, const Use& use) {

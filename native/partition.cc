@@ -7,15 +7,16 @@ namespace {
 constexpr int64_t kBlockRows = 16384;
 
 // One look-up serves numbers, categories and missing values alike.
-std::vector<uint8_t> GoesLeftByBin(const Split& split, int32_t n_bins) {
-  std::vector<uint8_t> goes_left(n_bins, 0);
+const uint8_t* GoesLeftByBin(const Split& split, int32_t n_bins) {
+  thread_local std::vector<uint8_t> goes_left;
+  goes_left.assign(n_bins, 0);
   if (split.set_size > 0) {
     for (int64_t i = 0; i < split.set_size; ++i) goes_left[split.set()[i]] = 1;
   } else {
     std::fill_n(goes_left.begin(), split.threshold + 1, 1);
     goes_left[kMissingBin] = split.missing_left;
   }
-  return goes_left;
+  return goes_left.data();
 }
 
 // Fills `sorted` with left rows from its front and right rows from its back. Each row is
@@ -48,12 +49,11 @@ ffi::Error Partition(ffi::ThreadPool pool, int64_t threads, Int32s, ffi::AnyBuff
   std::vector<int32_t> block_lefts(blocks.size());
   ParallelFor(pool, threads, blocks.size(), [&](int64_t task) {
     const Block block = blocks[task];
-    const auto& split =
-        *reinterpret_cast<const Split*>(splits.typed_data() + block.node * splits.dimensions()[1]);
-    const auto goes_left =
+    const Split& split = RowOf<Split>(splits, block.node);
+    const uint8_t* goes_left =
         GoesLeftByBin(split, first_bin[split.feature + 1] - first_bin[split.feature]);
     WithBins(columns, [&](auto* typed) {
-      block_lefts[task] = SortToEnds(typed + split.feature * capacity, goes_left.data(),
+      block_lefts[task] = SortToEnds(typed + split.feature * capacity, goes_left,
                                      rows->typed_data() + block.start, block.size,
                                      scratch->typed_data() + block.start);
     });

@@ -8,37 +8,45 @@ namespace shardfit {
 constexpr int kMissingBin = 0;
 constexpr int kGradientBits = 30;
 
-struct Sums {
-  int64_t gradient, hessian, rows;
-
-  Sums operator+(const Sums& other) const {
-    return {gradient + other.gradient, hessian + other.hessian, rows + other.rows};
-  }
-  Sums operator-(const Sums& other) const {
-    return {gradient - other.gradient, hessian - other.hessian, rows - other.rows};
-  }
-};
+enum Kind : int32_t { kDecreasing = -1, kNumber = 0, kIncreasing = 1, kCategory = 2 };
 
 struct Segment {
   int32_t start, size;
 };
 
-// In memory, a split is followed by its category set.
-struct Split {
-  int64_t feature, threshold, missing_left, set_size;
+// What a split or a node asks of a bin.
+template <class Int>
+struct Test {
+  Int feature, threshold, missing_left, set_size;
+
+  bool GoesLeft(Int bin, const Int* set) const {
+    bool in_set = false;
+    for (Int i = 0; i < set_size; ++i) in_set |= set[i] == bin;
+    return set_size > 0 ? in_set : bin == kMissingBin ? missing_left : bin <= threshold;
+  }
+};
+
+// In memory, a split is followed by its category set, its left sums and its right sums.
+struct Split : Test<int64_t> {
   double gain;
-  Sums left, right;
+  int64_t tier, rank;
 
   int64_t* set() { return reinterpret_cast<int64_t*>(this + 1); }
   const int64_t* set() const { return reinterpret_cast<const int64_t*>(this + 1); }
 };
 
-struct Rules {
-  double l2, min_child_weight, min_rows, category_smoothing, min_category_rows;
+struct Query {
+  int64_t slot, start, size, key, cutoff;
+  double lowest, highest;
 };
 
-struct Node {
-  int32_t feature, threshold, missing_left, set_size, set_start, left;
+struct Rules {
+  double l1, l2, min_gain, min_gain_per_weight, min_child_weight, min_rows;
+  double category_smoothing, min_category_rows, min_set_rows, draws_by_node;
+};
+
+struct Node : Test<int32_t> {
+  int32_t set_start, left;
 };
 
 struct TreeSpan {

@@ -1,7 +1,7 @@
 """All that the pipeline knows of an algorithm. A new one is a folder, and a line in MODULES."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib import import_module
 from typing import Any, Protocol
 
@@ -13,8 +13,8 @@ from shardfit.fields.binned import BinnedRows
 from shardfit.fields.meta import Column, FieldMeta
 from shardfit.parallel.compute import Compute
 
-# Each module has an ALGORITHM. They go by name, so that one's code is not in another's cache keys.
-MODULES = {"gbt": "shardfit.trees.algorithm"}
+# Each module has ALGORITHMS. They go by name, so that one's code is not in another's cache keys.
+MODULES = {"gbt": "shardfit.trees.algorithm", "rf": "shardfit.trees.algorithm"}
 
 # Called after each round with its number, the most rounds there can be, and its metrics.
 Report = Callable[[int, int, dict[str, float]], None]
@@ -25,6 +25,7 @@ class Problem:
     fields: FieldMeta
     sets: dict[str, BinnedRows]  # "train", and perhaps "valid"
     seed: int
+    start_from: "Learned | None" = None  # a model of the same algorithm and fields, to add to
 
 
 class Learned(Protocol):
@@ -36,16 +37,24 @@ class Learned(Protocol):
     def predict(self, fields: FieldMeta, columns: Sequence[Column]) -> NDArray[np.float64]:
         """(rows, classes) probabilities, or (rows, 1) values."""
 
-    def importances(self, n_features: int) -> NDArray[np.float64]: ...
+    def importances(self, n_features: int) -> dict[str, NDArray[np.float64]]:
+        """A value for each feature, by each measure. The first measure is the usual one."""
 
     def to_bytes(self) -> bytes: ...
+
+
+@dataclass(frozen=True)
+class Fit:
+    learned: Learned
+    facts: dict[str, Any]  # about the run, as JSON: `parallel`, and perhaps `oob`
+    history: list[dict[str, float]] = field(default_factory=list)  # each round's metrics
 
 
 @dataclass(frozen=True)
 class Algorithm:
     params: type  # a dataclass of `parameter` fields: the keys of `model:`
     file_name: str  # of the learned parameters, in a model folder
-    fit: Callable[[Problem, Any, Compute, Report | None], Learned]
+    fit: Callable[[Problem, Any, Compute, Report | None], Fit]
     load: Callable[[bytes], Learned]
     exporters: Mapping[str, str]  # for each format, a module with export(learned, fields) -> bytes
 
@@ -53,4 +62,4 @@ class Algorithm:
 def algorithm(name: str) -> Algorithm:
     if name not in MODULES:
         raise InputError(f"This shardfit has no algorithm {name!r}. Is it from a newer one?")
-    return import_module(MODULES[name]).ALGORITHM
+    return import_module(MODULES[name]).ALGORITHMS[name]

@@ -1,50 +1,88 @@
 """Defines a parameter once, for the job schema, the UI form, the estimators and the docs."""
 
 import math
+import operator
 from dataclasses import field, fields
 from numbers import Integral, Real
-from typing import Any, Literal, TypeVar, get_args, get_origin
+from types import NoneType, UnionType
+from typing import Any, Literal, TypeVar, Union, get_args, get_origin
 
 from shardfit.errors import InputError, listing
 
 T = TypeVar("T")
 
+Columns = list[str | int] | None  # names or, in the estimators, positions
+
+_BOUNDS = {
+    "ge": ("at least", operator.ge),
+    "gt": ("above", operator.gt),
+    "le": ("at most", operator.le),
+    "lt": ("below", operator.lt),
+}
+
 
 def parameter(default: T, description: str, **bounds: float) -> T:
-    """A dataclass field. The bounds are `ge`, `gt` and `le`, as pydantic names them."""
+    """A dataclass field. The bounds apply to numbers, and have pydantic's names."""
     return field(default=default, metadata={"description": description, **bounds})
+
+
+def with_default(default: T, kind: type, name: str) -> T:
+    """An inherited parameter, with another default."""
+    (spec,) = (spec for spec in fields(kind) if spec.name == name)
+    return field(default=default, metadata=spec.metadata)
 
 
 def checked(kind: type[T], holder: object) -> T:
     """The dataclass `kind`, filled from the attributes of `holder` if they are all in range."""
     values = {}
     for spec in fields(kind):  # type: ignore[arg-type]
-        value = getattr(holder, spec.name)
-        if not _is_allowed(spec.type, spec.metadata, value):
+        value = _plain(getattr(holder, spec.name))
+        if not is_allowed(spec.type, spec.metadata, value):
             allowed = describe_range(spec.type, spec.metadata)
             raise InputError(f"{spec.name} must be {allowed}, not {value!r}.")
-        values[spec.name] = value.item() if hasattr(value, "item") else value  # NumPy's scalars
+        values[spec.name] = value
     return kind(**values)
 
 
+def alternatives(annotation: Any) -> tuple[Any, ...]:
+    is_union = get_origin(annotation) in (Union, UnionType)
+    return get_args(annotation) if is_union else (annotation,)
+
+
 def describe_range(annotation: Any, bounds: Any) -> str:
-    if get_origin(annotation) is Literal:
-        return f"one of {listing(get_args(annotation))}"
-    words = {"ge": "at least", "gt": "above", "le": "at most"}
-    limits = " and ".join(f"{word} {bounds[key]:,}" for key, word in words.items() if key in bounds)
-    return f"{'a number' if annotation is float else 'a whole number'}, {limits}"
+    def describe(kind: Any) -> str:
+        if get_origin(kind) is Literal:
+            return f"one of {listing(get_args(kind))}"
+        if get_origin(kind) is list:
+            return f"a list, each {describe_range(get_args(kind)[0], {})}"
+        if kind in (bool, str):
+            return "true or false" if kind is bool else "a name"
+        limits = [f"{word} {bounds[key]:,}" for key, (word, _) in _BOUNDS.items() if key in bounds]
+        noun = "a number" if kind is float else "a whole number"
+        return f"{noun}, {' and '.join(limits)}" if limits else noun
+
+    return " or ".join(describe(kind) for kind in alternatives(annotation) if kind is not NoneType)
 
 
-def _is_allowed(annotation: Any, bounds: Any, value: Any) -> bool:
-    if get_origin(annotation) is Literal:
-        return value in get_args(annotation)
-    if value is None:
-        return type(None) in get_args(annotation)
-    if isinstance(value, bool) or not isinstance(value, Real if annotation is float else Integral):
-        return False
-    number = float(value)
-    return (
-        math.isfinite(number)
-        and bounds.get("ge", -math.inf) <= number <= bounds.get("le", math.inf)
-        and number > bounds.get("gt", -math.inf)
-    )
+def is_allowed(annotation: Any, bounds: Any, value: Any) -> bool:
+    def fits(kind: Any) -> bool:
+        if get_origin(kind) is Literal:
+            return isinstance(value, str) and value in get_args(kind)
+        if get_origin(kind) is list:
+            return isinstance(value, list) and all(
+                is_allowed(get_args(kind)[0], {}, item) for item in value
+            )
+        if kind not in (int, float):
+            return isinstance(value, kind)
+        if isinstance(value, bool) or not isinstance(value, Real if kind is float else Integral):
+            return False
+        within = (holds(value, bounds[key]) for key, (_, holds) in _BOUNDS.items() if key in bounds)
+        return math.isfinite(value) and all(within)
+
+    return any(map(fits, alternatives(annotation)))
+
+
+def _plain(value: Any) -> Any:
+    """Python's own scalars and lists, in place of NumPy's and of tuples."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    return [_plain(item) for item in value] if isinstance(value, list | tuple) else value

@@ -3,18 +3,18 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, TypeVar
 
 import jax
 import numpy as np
-from jax import lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from numpy.typing import NDArray
 
 from shardfit.errors import InputError
+from shardfit.parallel.collectives import AXIS
 
 T = TypeVar("T")
-AXIS = "workers"
 
 
 @contextmanager
@@ -26,15 +26,6 @@ def engine_settings() -> Iterator[None]:
         jax.numpy_rank_promotion("allow"),
     ):
         yield
-
-
-def all_sum(local: jax.Array) -> jax.Array:
-    # XLA would copy the array even with nobody to send it to.
-    return lax.psum(local, AXIS) if lax.axis_size(AXIS) > 1 else local
-
-
-def all_max(local: jax.Array) -> jax.Array:
-    return lax.pmax(local, AXIS) if lax.axis_size(AXIS) > 1 else local
 
 
 def padded_size(size: int) -> int:
@@ -77,9 +68,10 @@ class Workers:
     def platform(self) -> str:
         return self.devices[0].platform
 
-    def share(self, n_rows: int, rank: int) -> slice:
-        """A worker's run of rows. The runs are as even as they can be."""
-        return slice(n_rows * rank // len(self), n_rows * (rank + 1) // len(self))
+    def shares(self, n_rows: int) -> list[slice]:
+        """Each worker's run of rows. The runs are as even as they can be."""
+        cuts = [n_rows * rank // len(self) for rank in range(len(self) + 1)]
+        return [slice(start, stop) for start, stop in pairwise(cuts)]
 
     def place(self, pieces: list[T]) -> T:
         """Puts each worker's arrays on its device, as arrays with a leading worker axis."""
@@ -95,13 +87,16 @@ class Workers:
     def program(self, per_worker: Callable[[Any, Any, Any], T]) -> Callable[[Any, Any, Any], T]:
         """Compiles `per_worker(state, data, shared)`.
 
-        `state` and `data` come from `place`, and `state` is consumed. `shared` is the same for all.
+        `state` and `data` come from `place`, and `shared` is the same for all.
         """
-        return jax.pmap(
-            per_worker, AXIS, in_axes=(0, 0, None), donate_argnums=0, devices=self.devices
-        )
+        return jax.pmap(per_worker, AXIS, in_axes=(0, 0, None), devices=self.devices)
 
 
 def first_copy(replicated: T) -> T:
     """Brings a result that every worker holds to the host."""
     return jax.tree.map(lambda array: np.asarray(array.addressable_data(0))[0], replicated)
+
+
+def every_copy(array: jax.Array) -> list[NDArray[Any]]:
+    """Brings each worker's own part of a result to the host."""
+    return list(np.asarray(array))

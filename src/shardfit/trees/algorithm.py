@@ -1,16 +1,22 @@
-"""Boosted trees, as the pipeline sees them. JAX is imported only once it is needed."""
+"""Boosted trees and random forests, as the pipeline sees them. JAX is imported only once needed."""
 
-from shardfit.algorithms import Algorithm, Learned, Problem, Report
+from shardfit.algorithms import Algorithm, Fit, Learned, Problem, Report
 from shardfit.parallel.compute import Compute
-from shardfit.trees.params import BoostingParams
+from shardfit.trees.params import BoostingParams, ForestParams
 
 
-def _fit(
+def _boost(
     problem: Problem, params: BoostingParams, compute: Compute, report: Report | None
-) -> Learned:
+) -> Fit:
     from shardfit.trees.trainer import boost
 
     return boost(problem, params, compute, report)
+
+
+def _grow(problem: Problem, params: ForestParams, compute: Compute, report: Report | None) -> Fit:
+    from shardfit.trees.random_forest import grow_forest
+
+    return grow_forest(problem, params, compute, report)
 
 
 def _load(stored: bytes) -> Learned:
@@ -19,10 +25,9 @@ def _load(stored: bytes) -> Learned:
     return Forest.from_bytes(stored)
 
 
-ALGORITHM = Algorithm(
-    params=BoostingParams,
-    file_name="trees.npz",
-    fit=_fit,
-    load=_load,
-    exporters={"onnx": "shardfit.trees.onnx_export"},
-)
+_EXPORTERS = {"onnx": "shardfit.trees.onnx_export"}
+
+ALGORITHMS = {
+    "gbt": Algorithm(BoostingParams, "trees.npz", _boost, _load, _EXPORTERS),
+    "rf": Algorithm(ForestParams, "trees.npz", _grow, _load, _EXPORTERS),
+}

@@ -4,170 +4,105 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from shardfit.trees.dealing import Share, WorkerData
-from shardfit.trees.grower import Grower, Growth, TreeShape
-from shardfit.trees.kernels import Kernels
-from shardfit.trees.numerics import as_float, global_sum, power_of_two, sealed
-from shardfit.trees.objectives import Objective
-from shardfit.trees.quantise import Units, quantise
-from shardfit.trees.records import GAIN, GRADIENT, HESSIAN, ROWS, SET, Layout, Rules, Trees
+from shardfit.parallel.collectives import all_sum, metered, metered_range
+from shardfit.trees.dealing import WorkerData
+from shardfit.trees.grower import empty_pool
+from shardfit.trees.leaf_quantiles import leaf_quantiles
+from shardfit.trees.making import GrownTree, Made, Recipe, TreeMaker
+from shardfit.trees.numerics import sealed
+from shardfit.trees.objectives import Objective, Quantile
+from shardfit.trees.plan import Plan
+from shardfit.trees.session import Harvest
+from shardfit.trees.watching import measure
+
+Margins = dict[str, Array]  # (outputs, capacity) for each set
 
 
 class Request(NamedTuple):
     """What can change with no new compilation."""
 
-    layout: Layout
-    rules: Rules
+    recipe: Recipe
+    objective: Objective
     learning_rate: Array
     first_round: Array
     n_rounds: Array
 
 
-class GrownTree(NamedTuple):
-    """A tree with room for the largest, its nodes in the order in which they were made."""
-
-    n_nodes: Array
-    nodes: Array  # (max nodes, 6) int32
-    sets: Array  # (any,) int32
-    values: Array  # (max nodes, 1) float64
-    statistics: Array  # (max nodes, 3) float64: gain, sum of Hessians, rows
-
-
-class Rounds(NamedTuple):
-    trees: GrownTree  # with leading axes (rounds, outputs)
-    loss_sums: dict[str, Array]  # (rounds,) for each watched set
-
-
-Margins = dict[str, Array]  # (outputs, capacity) for each set
-
-
 class _Carry(NamedTuple):
     margins: Margins
     pool: Array
-    rounds: Rounds
+    trees: GrownTree  # with a leading axis of trees
+    metrics: Array  # (rounds, watched)
 
 
 @dataclass(frozen=True)
 class Booster:
-    objective: Objective
-    shape: TreeShape
-    kernels: Kernels
-    watched: tuple[str, ...]  # the sets whose loss is taken each round
+    plan: Plan
     max_rounds: int  # in one call
+    watched: tuple[tuple[str, str], ...]  # the sets and metrics that are taken each round
 
     def __call__(
         self, margins: Margins, data: WorkerData, request: Request
-    ) -> tuple[Margins, Rounds]:
-        start = _Carry(margins, self.shape.empty_pool(), self._no_rounds(len(margins["train"])))
-        run_round = partial(self._run_round, data, request)
-        end = lax.fori_loop(jnp.int32(0), request.n_rounds, run_round, start)
-        return end.margins, end.rounds
+    ) -> tuple[Margins, Harvest]:
+        n_trees = self.max_rounds * len(margins["train"]) // self.plan.criterion.n_outputs
+        metrics = jnp.zeros((self.max_rounds, len(self.watched)))
+        start = _Carry(margins, empty_pool(self.plan), GrownTree.room(self.plan, n_trees), metrics)
+        run_round = partial(self._run_round, TreeMaker(self.plan, data, request.recipe), request)
+        with metered() as meter:
+            end = metered_range(request.n_rounds, run_round, start)
+        return end.margins, Harvest(end.trees, end.metrics, jnp.int64(meter.sent))
 
-    def _run_round(self, data: WorkerData, request: Request, index: Array, carry: _Carry) -> _Carry:
-        train = data.sets["train"]
-        gradients, hessians = self.objective.derivatives(carry.margins["train"], train.target)
-        n_outputs = len(gradients)
+    def _run_round(self, maker: TreeMaker, request: Request, index: Array, carry: _Carry) -> _Carry:
+        data, objective = maker.data, request.objective
+        derivatives = objective.derivatives(carry.margins["train"], data.train.target)
+        n_trees = len(carry.margins["train"]) // self.plan.criterion.n_outputs
 
         def add_tree(output: Array, carry: _Carry) -> _Carry:
-            packed, units = quantise(
-                train.weigh(gradients[output]),
-                train.weigh(hessians[output]),
-                data.row_keys,
-                tree_number=(request.first_round + index) * n_outputs + output,
+            gradients, hessians = (
+                part if n_trees == 1 else lax.dynamic_slice_in_dim(part, output, 1)
+                for part in derivatives
             )
-            tree, pool = self._grow(packed, units, data, request, carry.pool)
-            margins = {
-                name: self._add(tree, output, carry.margins[name], share)
-                for name, share in data.sets.items()
-            }
-            trees = jax.tree.map(
-                lambda room, part: room.at[index, output].set(part), carry.rounds.trees, tree
-            )
-            return _Carry(margins, pool, carry.rounds._replace(trees=trees))
+            number = (request.first_round + index) * n_trees + output
+            made = maker.make(gradients, hessians, number, carry.pool)
+            steps = made.tree.values
+            if isinstance(objective, Quantile):
+                steps = _quantile_steps(maker, made, carry.margins["train"], objective)
+            tree = made.tree._replace(values=sealed(steps * request.learning_rate))
+            margins = self._added(maker, tree, output, carry.margins)
+            trees = carry.trees.holding(tree, index * n_trees + output)
+            return _Carry(margins, made.pool, trees, carry.metrics)
 
-        if n_outputs == 1:  # with no loop between them, XLA fuses derivatives and rounding
+        if n_trees == 1:  # with no loop between them, XLA fuses derivatives and rounding
             carry = add_tree(jnp.int32(0), carry)
         else:
-            carry = lax.fori_loop(jnp.int32(0), jnp.int32(n_outputs), add_tree, carry)
-        loss_sums = {
-            name: sums.at[index].set(self._loss_sum(carry.margins[name], data.sets[name]))
-            for name, sums in carry.rounds.loss_sums.items()
-        }
-        return carry._replace(rounds=carry.rounds._replace(loss_sums=loss_sums))
+            carry = metered_range(jnp.int32(n_trees), add_tree, carry)
 
-    def _grow(
-        self, gradients: Array, units: Units, data: WorkerData, request: Request, pool: Array
-    ) -> tuple[GrownTree, Array]:
-        per_unit = power_of_two(-units.hessian_exponent)
-        rules = request.rules._replace(
-            l2=request.rules.l2 * per_unit,
-            min_child_weight=request.rules.min_child_weight * per_unit,
-            category_smoothing=request.rules.category_smoothing * per_unit,
-        )
-        train = data.sets["train"]
-        grower = Grower(
-            self.shape,
-            self.kernels,
-            request.layout,
-            rules,
-            train.bins,
-            data.columns,
-            train.n_rows,
-            gradients,
-        )
-        growth, pool = grower.grow(pool)
-        return _finish(growth, units, rules.l2, request.learning_rate), pool
+        sets = {"train": (data.train, maker.mode.sum_rows), "valid": (data.valid, all_sum)}
+        with metered():  # apart, since this is no part of a tree's cost
+            values = [
+                measure(metric, objective, carry.margins[name], *sets[name])  # type: ignore[arg-type]
+                for name, metric in self.watched
+            ]
+        return carry._replace(metrics=carry.metrics.at[index].set(jnp.array(values)))
 
-    def _add(self, tree: GrownTree, output: Array, margins: Array, share: Share) -> Array:
-        span = jnp.stack([jnp.int32(0), tree.n_nodes, output])
-        trees = Trees(span[None], tree.nodes, tree.sets, tree.values)
-        return self.kernels.add_trees(margins, share.bins, trees, self.shape.set_width)
-
-    def _loss_sum(self, margins: Array, share: Share) -> Array:
-        losses = share.weigh(self.objective.losses(margins, share.target))
-        return global_sum(losses, share.n_global_rows)
-
-    def _no_rounds(self, n_outputs: int) -> Rounds:
-        def room(*shape: int, dtype: type = jnp.float64) -> Array:
-            return jnp.zeros((self.max_rounds, n_outputs, *shape), dtype)
-
-        n_nodes = 2 * self.shape.max_splits + 1
-        trees = GrownTree(
-            n_nodes=room(dtype=jnp.int32),
-            nodes=room(n_nodes, 6, dtype=jnp.int32),
-            sets=room(max(self.shape.max_splits * self.shape.set_width, 1), dtype=jnp.int32),
-            values=room(n_nodes, 1),
-            statistics=room(n_nodes, 3),
-        )
-        return Rounds(trees, {name: jnp.zeros(self.max_rounds) for name in self.watched})
+    def _added(self, maker: TreeMaker, tree: GrownTree, output: Array, margins: Margins) -> Margins:
+        trees, valid_bins = tree.ready(output), maker.data.valid_bins
+        added = {"train": maker.mode.add_tree(margins["train"], trees)}
+        if valid_bins is not None:
+            kernels, set_width = self.plan.kernels, self.plan.criterion.set_width
+            added["valid"] = kernels.add_trees(margins["valid"], valid_bins, trees, set_width)
+        return added
 
 
-def _finish(growth: Growth, units: Units, l2: Array, learning_rate: Array) -> GrownTree:
-    """Turns a list of splits into nodes, and integer sums into leaf values."""
-    splits, max_splits = growth.splits, len(growth.splits)
-    n_nodes = 2 * max_splits + 1
-    numbers = jnp.arange(max_splits, dtype=jnp.int32)
-    divided = jnp.where(numbers < growth.n_splits, growth.split_nodes, n_nodes)
-    split_of = jnp.full(n_nodes, -1, jnp.int32).at[divided].set(numbers, mode="drop")
-    is_split = split_of[:, None] >= 0
-    tests = jnp.where(is_split, splits[split_of, : GAIN + 1], 0)
-    sets = splits[:, SET:].astype(jnp.int32)
-    links = jnp.where(is_split, jnp.stack([split_of * sets.shape[1], 2 * split_of + 1], axis=1), 0)
-
-    child_sums = splits[:, GAIN + 1 : SET].reshape(-1, 3)
-    sums = jnp.concatenate([growth.root_sums[None], child_sums]).astype(jnp.float64)
-    step_unit = power_of_two(units.gradient_exponent - units.hessian_exponent)
-    steps = sealed(-sums[:, GRADIENT] / (sums[:, HESSIAN] + l2)) * step_unit
-    gains = as_float(tests[:, GAIN]) * step_unit * power_of_two(units.gradient_exponent)
-    hessians = sums[:, HESSIAN] * power_of_two(units.hessian_exponent)
-    return GrownTree(
-        n_nodes=2 * growth.n_splits + 1,
-        nodes=jnp.concatenate([tests[:, :GAIN].astype(jnp.int32), links], axis=1),
-        sets=sets.ravel() if sets.size else jnp.zeros(1, jnp.int32),
-        values=sealed(steps * learning_rate)[:, None],
-        statistics=jnp.stack([gains, hessians, sums[:, ROWS]], axis=1),
+def _quantile_steps(maker: TreeMaker, made: Made, margins: Array, objective: Quantile) -> Array:
+    n_nodes = len(made.tree.nodes)
+    numbered = made.tree._replace(values=jnp.arange(n_nodes, dtype=jnp.float64)[:, None])
+    leaves = maker.mode.add_tree(jnp.zeros_like(margins), numbered.ready())[0].astype(jnp.int32)
+    residuals = maker.data.train.target - margins[0]
+    quantiles = leaf_quantiles(
+        residuals, made.weights, leaves, n_nodes, objective.quantile, maker.mode.sum_rows
     )
+    return jnp.clip(quantiles, *made.bounds.T)[:, None]

@@ -1,4 +1,4 @@
-"""Deals binned rows to workers: each gets a run of rows, padded to a common capacity."""
+"""Deals binned rows to workers: each gets a run of rows or of features, padded to a common size."""
 
 from typing import Any, NamedTuple
 
@@ -7,56 +7,104 @@ import numpy as np
 from jax import Array
 
 from shardfit.fields.binned import BinnedRows
+from shardfit.fields.sparse import Bins
 from shardfit.hashing import row_hashes
-from shardfit.parallel.workers import Workers, aligned_zeros, padded, padded_size
+from shardfit.parallel.workers import Workers, padded, padded_size
+from shardfit.trees import matrices
+from shardfit.trees.modes.mode import Holding
+from shardfit.trees.plan import Plan
+from shardfit.trees.records import Matrix, Sparse
+from shardfit.trees.shares import FeatureShares
 
 
-class Share(NamedTuple):
-    """One worker's rows of one set."""
+class Labels(NamedTuple):
+    """Of one worker's rows of one set."""
 
-    bins: Array  # (capacity, features)
     target: Array  # (capacity,) float64
     weight: Array | None  # (capacity,) float64
     n_rows: Array  # () int32
     n_global_rows: Array  # () int64
 
+    @property
+    def is_row(self) -> Array:
+        return jnp.arange(len(self.target), dtype=jnp.int32) < self.n_rows
+
     def weigh(self, values: Array) -> Array:
         """Applies the rows' weights, and zeroes the padding."""
-        if self.weight is not None:
-            return values * self.weight
-        return jnp.where(jnp.arange(len(self.target), dtype=jnp.int32) < self.n_rows, values, 0.0)
+        return jnp.where(self.is_row, values, 0.0) if self.weight is None else values * self.weight
 
 
 class WorkerData(NamedTuple):
-    sets: dict[str, Share]  # "train", and perhaps "valid"
-    columns: Array  # the training bins, transposed
+    train: Labels
+    held: Holding
     row_keys: Array  # (capacity,) uint32 hashes of the training rows' global numbers
+    valid: Labels | None  # a run of rows, in every mode
+    valid_bins: Matrix | None
 
 
-def deal(sets: dict[str, BinnedRows], seed: int, workers: Workers) -> WorkerData:
-    pieces = []
-    for rank in range(len(workers)):
-        shares = {name: _share(rows, workers, rank) for name, rows in sets.items()}
-        numbers = _own(sets["train"].numbers, workers, rank)
-        keys: Any = row_hashes(seed, "rounding", numbers).astype(np.uint32)
-        pieces.append(WorkerData(shares, _transposed(shares["train"].bins), keys))
-    return workers.place(pieces)
+class Runs:
+    """Which rows of a set each worker holds: its own run or, if `shared`, all of them."""
+
+    def __init__(self, n_rows: int, workers: Workers, shared: bool = False) -> None:
+        self._n_rows, self._shared = n_rows, shared or len(workers) == 1
+        self._runs = [slice(0, n_rows) if shared else run for run in workers.shares(n_rows)]
+        self.capacity = padded_size(max(run.stop - run.start for run in self._runs))
+
+    def cut(self, array: Any) -> list[Any]:
+        return [array if self._shared else array[run] for run in self._runs]
+
+    def deal(self, array: Any) -> list[Any]:
+        return [padded(part, self.capacity) for part in self.cut(array)]
+
+    def join(self, parts: list[Any]) -> Any:
+        """The inverse of `deal`."""
+        whole = [part[: run.stop - run.start] for part, run in zip(parts, self._runs, strict=True)]
+        return whole[0] if self._shared else np.concatenate(whole)
+
+    def labels(self, rows: BinnedRows) -> list[Labels]:
+        counts: Any = [np.int32(run.stop - run.start) for run in self._runs]
+        weights = [None] * len(counts) if rows.weight is None else self.deal(rows.weight)
+        total: Any = np.int64(self._n_rows)
+        parts = zip(self.deal(rows.target), weights, counts, strict=True)
+        return [Labels(target, weight, count, total) for target, weight, count in parts]
 
 
-def _share(rows: BinnedRows, workers: Workers, rank: int) -> Share:
-    span = workers.share(len(rows), rank)
-    counts: Any = np.int32(span.stop - span.start), np.int64(len(rows))
-    weight = None if rows.weight is None else _own(rows.weight, workers, rank)
-    return Share(_own(rows.bins, workers, rank), _own(rows.target, workers, rank), weight, *counts)
+def deal(
+    sets: dict[str, BinnedRows], runs: dict[str, Runs], seed: int, plan: Plan, shares: FeatureShares
+) -> list[WorkerData]:
+    train, valid = sets["train"], sets.get("valid")
+    keys = row_hashes(seed, "rounding", train.numbers).astype(np.uint32)
+    parts: list[Any] = [
+        runs["train"].labels(train),
+        _holdings(train.bins, runs["train"], plan, shares),
+        runs["train"].deal(keys),
+    ]
+    if valid:
+        bins = _by_row(runs["valid"].cut(valid.bins), runs["valid"].capacity, plan.n_features)
+        parts += [runs["valid"].labels(valid), bins]
+    else:
+        parts += [[None] * len(parts[0])] * 2
+    return [WorkerData(*own) for own in zip(*parts, strict=True)]
 
 
-def _own(array: Any, workers: Workers, rank: int) -> Any:
-    capacity = padded_size(-(-len(array) // len(workers)))
-    return padded(array[workers.share(len(array), rank)], capacity)
+def _holdings(bins: Bins, runs: Runs, plan: Plan, shares: FeatureShares) -> list[Holding]:
+    if plan.mode == "feature":
+        parts = [matrices.some_features(bins, shares.of(rank)) for rank in range(len(shares))]
+        built = [shares.layout(rank) for rank in range(len(parts))]
+    else:
+        parts = runs.cut(bins)
+        built = [shares.joined_layout()] * len(parts)
+    searched = [shares.layout(rank) for rank in range(len(parts))] if plan.mode == "data" else built
+
+    def holding(rank: int, by_row: Matrix) -> Holding:
+        needs_columns = plan.method == "rows" or not isinstance(by_row, Sparse)
+        by_column = matrices.by_column(by_row, built[rank].offsets) if needs_columns else None
+        return Holding(by_row, by_column, built[rank], searched[rank])
+
+    by_rows = _by_row(parts, runs.capacity, len(built[0].features))
+    return [holding(rank, matrix) for rank, matrix in enumerate(by_rows)]
 
 
-def _transposed(bins: Any) -> Any:
-    columns = aligned_zeros(bins.shape[::-1], bins.dtype)
-    for start in range(0, len(bins), 1024):  # in pieces that fit the cache
-        columns[:, start : start + 1024] = bins[start : start + 1024].T
-    return columns
+def _by_row(parts: list[Bins], n_rows: int, n_features: int) -> list[Matrix]:
+    n_cells = padded_size(max(map(matrices.n_stored, parts)))
+    return [matrices.by_row(part, n_rows, n_features, n_cells) for part in parts]

@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import zipfile
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
@@ -10,17 +11,20 @@ from typing import Any
 import jax
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import expit, softmax
 
+from shardfit.data.settings import Task
 from shardfit.fields.binning import assign_bins
 from shardfit.fields.meta import Column, FieldMeta
+from shardfit.fields.sparse import Bins, SparseBins
 from shardfit.parallel.compute import usable_cores
-from shardfit.parallel.workers import engine_settings, padded
+from shardfit.parallel.workers import engine_settings
 from shardfit.store import check_format
+from shardfit.trees import matrices
 from shardfit.trees.kernels import Kernels, choose_kernels
+from shardfit.trees.links import USUAL_LINKS, Link, predictions
 from shardfit.trees.records import FEATURE, LEFT, SET_SIZE, SET_START, Trees
 
-FORMAT = 1
+FORMAT = 2  # the first had no `link` and no `n_bags`
 _SCORING_CELLS = 1 << 24
 
 
@@ -28,54 +32,76 @@ _SCORING_CELLS = 1 << 24
 class Forest:
     """Each tree's nodes are in breadth-first order. `shardfit.trees.records` has the columns."""
 
-    base: NDArray[np.float64]  # (outputs,) the margins before any tree
+    base: NDArray[np.float64]  # (bags x outputs,) the margins before any tree
     spans: NDArray[np.int32]
     nodes: NDArray[np.int32]
     sets: NDArray[np.int32]
-    values: NDArray[np.float64]  # with the learning rate applied
+    values: NDArray[np.float64]  # with the learning rate, or one over the trees, applied
     statistics: NDArray[np.float64]  # (nodes, 3): gain, sum of Hessians, training rows
+    link: Link | None = None
+    n_bags: int = 1  # each has its own margins, and their predictions are averaged
+
+    @classmethod
+    def constant(cls, base: Sequence[float], leaf_width: int, link: Link) -> "Forest":
+        spans, nodes, sets = (np.empty(shape, np.int32) for shape in ((0, 3), (0, 6), 0))
+        values, statistics = np.empty((0, leaf_width)), np.empty((0, 3))
+        return cls(np.array(base, np.float64), spans, nodes, sets, values, statistics, link)
 
     @cached_property
     def digest(self) -> str:
         learned = self.base, self.spans, self.nodes, self.sets, self.values
         digest = hashlib.sha256(repr([array.shape for array in learned]).encode())
         for array in learned:
-            digest.update(array.tobytes())
+            digest.update(np.ascontiguousarray(array).data)
         return digest.hexdigest()
 
-    def predict(self, fields: FieldMeta, columns: Sequence[Column]) -> NDArray[np.float64]:
-        margins = self.margins(assign_bins(fields.features, columns))
-        if fields.target.task == "binary":
-            return expit(np.hstack([-margins, margins]))
-        return softmax(margins, axis=1) if fields.target.task == "multiclass" else margins
+    @property
+    def n_rounds(self) -> int:
+        """With bags, their mean."""
+        return len(self.spans) * self.values.shape[1] // len(self.base)
 
-    def margins(self, bins: NDArray[Any], kernels: str = "auto") -> NDArray[np.float64]:
+    def link_for(self, task: Task) -> Link:
+        return self.link or USUAL_LINKS[task]
+
+    def predict(self, fields: FieldMeta, columns: Sequence[Column]) -> NDArray[np.float64]:
+        margins, task = self.margins(assign_bins(fields.features, columns)), fields.target.task
+        by_bag = margins.reshape(len(margins), self.n_bags, len(self.base) // self.n_bags)
+        return predictions(by_bag, self.link_for(task), task).mean(axis=1)
+
+    def margins(self, bins: Bins, kernels: str = "auto") -> NDArray[np.float64]:
         """(rows, outputs) margins of binned rows. Scoring stays on the CPU."""
+        result = np.tile(self.base, (len(bins), 1))
+        if not len(self.spans):
+            return result
         chosen = choose_kernels(kernels, "cpu", usable_cores())
-        trees = self.spans, self.nodes, np.append(self.sets, np.int32(0)), self.values
-        set_width = int(self.nodes[:, SET_SIZE].max())
-        result = np.empty((len(bins), len(self.base)))
-        chunk = max(_SCORING_CELLS >> max(bins.shape[1], len(self.base)).bit_length(), 64)
+        row_cells = matrices.n_stored(bins) // max(len(bins), 1)
+        chunk = max(_SCORING_CELLS >> max(row_cells, len(self.base)).bit_length(), 64)
         with engine_settings(), jax.default_device(jax.devices("cpu")[0]):
+            trees = Trees(*jax.device_put((self.spans, self.nodes, self._some_sets, self.values)))
             for start in range(0, len(bins), chunk):
                 part = bins[start : start + chunk]
-                # A power of two, so that batches of any length share a few compiled programs.
-                capacity = max(1 << (len(part) - 1).bit_length(), 64)
+                # Powers of two, so that batches of any size share a few compiled programs.
+                capacity = _power_of_two(len(part))
+                n_cells = _power_of_two(part.stored.nnz) if isinstance(part, SparseBins) else 0
+                matrix = matrices.by_row(part, capacity, part.shape[1], n_cells)
                 base = np.repeat(self.base[:, None], capacity, axis=1)
-                margins = _add_trees(chosen, set_width, base, padded(part, capacity), trees)
+                margins = _add_trees(chosen, self._set_width, base, matrix, trees)
                 result[start : start + chunk] = np.asarray(margins).T[: len(part)]
         return result
 
-    def importances(self, n_features: int) -> NDArray[np.float64]:
-        """Each feature's share of the total gain."""
-        gains = np.bincount(self.nodes[:, FEATURE], self.statistics[:, 0], n_features)
-        return gains / (gains.sum() or 1.0)
+    def importances(self, n_features: int) -> dict[str, NDArray[np.float64]]:
+        """Over each feature's splits: their gain, their count, and their nodes' sum of Hessians."""
+        features, is_split = self.nodes[:, FEATURE], self.nodes[:, LEFT] > 0
+        gain, hessian, _ = self.statistics.T
+        measures = {"gain": gain, "count": is_split, "cover": hessian * is_split}
+        return {name: np.bincount(features, value, n_features) for name, value in measures.items()}
 
-    def first_trees(self, count: int) -> "Forest":
-        n_nodes = self.spans[:count, 1].sum()
+    def first_rounds(self, count: int) -> "Forest":
+        spans = self.spans[: count * len(self.base) // self.values.shape[1]]
+        n_nodes = spans[:, 1].sum()
         return replace(
             self,
-            spans=self.spans[:count],
+            spans=spans,
             nodes=self.nodes[:n_nodes],
             sets=self.sets[: self.nodes[:n_nodes, SET_SIZE].sum()],
             values=self.values[:n_nodes],
@@ -83,73 +109,54 @@ class Forest:
         )
 
     def to_bytes(self) -> bytes:
+        """An npz file. NumPy's own compression would take longer than a forest's training."""
+        parts = {"format": FORMAT} | {spec.name: getattr(self, spec.name) for spec in fields(self)}
         buffer = io.BytesIO()
-        arrays = {spec.name: getattr(self, spec.name) for spec in fields(self)}
-        np.savez_compressed(buffer, format=FORMAT, **arrays)
+        with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+            for name, part in parts.items():
+                if part is not None:
+                    with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
+                        np.save(file, part, allow_pickle=False)
         return buffer.getvalue()
 
     @classmethod
     def from_bytes(cls, stored: bytes) -> "Forest":
         with np.load(io.BytesIO(stored), allow_pickle=False) as arrays:
             check_format(arrays, FORMAT, "The file of trees")
-            return cls(**{spec.name: arrays[spec.name] for spec in fields(cls)})
+            parts = {spec.name: arrays[spec.name] for spec in fields(cls) if spec.name in arrays}
+        return cls(**{name: part if part.ndim else part.item() for name, part in parts.items()})
+
+    @cached_property
+    def _some_sets(self) -> NDArray[np.int32]:
+        return np.append(self.sets, np.int32(0))
+
+    @cached_property
+    def _set_width(self) -> int:
+        return int(self.nodes[:, SET_SIZE].max())
+
+
+def as_bags(forests: Sequence[Forest]) -> Forest:
+    """One forest that averages their predictions."""
+    if len(forests) == 1:
+        return forests[0]
+    names = "base", "spans", "nodes", "sets", "values", "statistics"
+    parts = {name: np.concatenate([getattr(bag, name) for bag in forests]) for name in names}
+    nodes, spans = parts["nodes"], parts["spans"]
+    nodes[:, SET_START] = starts_of(nodes[:, SET_SIZE])
+    spans[:, 0] = starts_of(spans[:, 1])
+    bag_of_tree = np.repeat(np.arange(len(forests)), [len(bag.spans) for bag in forests])
+    spans[:, 2] += bag_of_tree * len(forests[0].base)
+    return Forest(**parts, link=forests[0].link, n_bags=len(forests))
+
+
+def starts_of(sizes: NDArray[Any]) -> NDArray[np.int64]:
+    return np.cumsum(sizes) - sizes
+
+
+def _power_of_two(size: int) -> int:
+    return max(1 << (size - 1).bit_length(), 64)
 
 
 @jax.jit(static_argnums=(0, 1))
 def _add_trees(kernels: Kernels, set_width: int, margins: Any, bins: Any, trees: Any) -> jax.Array:
-    return kernels.add_trees(margins, bins, Trees(*trees), set_width)
-
-
-class ForestBuilder:
-    """Gathers grown trees into a forest whose bytes do not depend on the order of growth."""
-
-    def __init__(self, base: NDArray[np.float64]) -> None:
-        self._base = base
-        self._parts: list[tuple[NDArray[Any], ...]] = []
-
-    def add(
-        self,
-        nodes: NDArray[np.int32],
-        sets: NDArray[np.int32],
-        values: NDArray[np.float64],
-        statistics: NDArray[np.float64],
-    ) -> None:
-        """Takes whole rounds: each array has a leading axis of trees, and room to spare."""
-        tree, index = _breadth_first(nodes[..., LEFT])
-        sizes = np.bincount(tree)
-        kept = nodes[tree, index]
-        is_split = kept[:, LEFT] > 0
-        # In breadth-first order, a tree's nth split has the children 2n + 1 and 2n + 2.
-        splits_of_earlier_trees = (np.cumsum(sizes // 2) - sizes // 2)[tree]
-        kept[:, LEFT] = is_split * (2 * (np.cumsum(is_split) - splits_of_earlier_trees) - 1)
-
-        owner = np.repeat(np.arange(len(kept)), kept[:, SET_SIZE])
-        rank = np.arange(len(owner)) - _starts(kept[:, SET_SIZE])[owner]
-        members = sets[tree[owner], kept[owner, SET_START] + rank]
-        members = members[np.lexsort((members, owner))]
-        self._parts.append((sizes, kept, members, values[tree, index], statistics[tree, index]))
-
-    def build(self) -> Forest:
-        sizes, nodes, sets, values, statistics = map(np.concatenate, zip(*self._parts, strict=True))
-        nodes[:, SET_START] = _starts(nodes[:, SET_SIZE])
-        outputs = np.arange(len(sizes)) * values.shape[1] % len(self._base)
-        spans = np.column_stack([_starts(sizes), sizes, outputs]).astype(np.int32)
-        return Forest(self._base, spans, nodes, sets, values, statistics)
-
-
-def _starts(sizes: NDArray[Any]) -> NDArray[np.int64]:
-    return np.cumsum(sizes) - sizes
-
-
-def _breadth_first(left: NDArray[np.int32]) -> tuple[NDArray[Any], NDArray[Any]]:
-    """The tree and index of every node in use: tree by tree, then level by level."""
-    tree, index = np.arange(len(left)), np.zeros(len(left), np.int64)
-    levels = []
-    while len(tree):
-        levels.append((tree, index))
-        children = left[tree, index]
-        tree = np.repeat(tree[children > 0], 2)
-        index = (children[children > 0, None] + np.arange(2)).ravel()
-    tree, index = map(np.concatenate, zip(*levels, strict=True))
-    order = np.argsort(tree, kind="stable")
-    return tree[order], index[order]
+    return kernels.add_trees(margins, bins, trees, set_width)

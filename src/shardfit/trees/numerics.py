@@ -5,11 +5,16 @@ a following sum. So the functions here are fixed recipes, and sums over rows are
 """
 
 import math
+from collections.abc import Callable
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
+from numpy.typing import NDArray
 
-from shardfit.parallel.workers import all_max, all_sum
+from shardfit.parallel.collectives import all_max
+
+SumWorkers = Callable[[Array], Array]  # from one worker's sum to all rows'
 
 _MANTISSA_BITS = 52
 _BIAS = 1023
@@ -48,7 +53,7 @@ def exp(x: Array) -> Array:
 
 
 def log(x: Array) -> Array:
-    """Within 1e-12, for x >= 1."""
+    """Within 1e-12, for x >= 2**-100."""
     doublings = exponent_above(x * math.sqrt(0.5)).astype(jnp.int32)
     near_one = x * power_of_two(-doublings)
     ratio = sealed((near_one - 1) / (near_one + 1))
@@ -68,9 +73,21 @@ def ordered_sum(terms: Array) -> Array:
     return lax.fori_loop(1, len(terms), lambda index, total: total + terms[index], terms[0])
 
 
-def global_sum(terms: Array, n_rows: Array) -> Array:
-    """The sum of all workers' terms, of which at most `n_rows` are not zero."""
+def as_integers(terms: Array, n_terms: Array | int) -> tuple[Array, Array]:
+    """The terms on one scale for all workers, on which `n_terms` cannot overflow; and its unit."""
     largest = all_max(jnp.max(jnp.abs(terms)))
-    shift = 62 - exponent_above(n_rows.astype(jnp.float64)) - exponent_above(largest)
-    total = all_sum(jnp.sum((terms * power_of_two(shift)).astype(jnp.int64)))
-    return total.astype(jnp.float64) * power_of_two(-shift)
+    shift = 62 - exponent_above(jnp.asarray(n_terms, jnp.float64)) - exponent_above(largest)
+    return (terms * power_of_two(shift)).astype(jnp.int64), power_of_two(-shift)
+
+
+def global_sum(terms: Array, n_terms: Array | int, sum_workers: SumWorkers) -> Array:
+    """The sum of all workers' terms, of which at most `n_terms` are not zero."""
+    integers, unit = as_integers(terms, n_terms)
+    return sum_workers(integers.sum()).astype(jnp.float64) * unit
+
+
+def exact_sum(terms: NDArray[np.float64]) -> float:
+    """On the host, a sum through integers, so the order of the terms cannot matter."""
+    largest = np.abs(terms).max(initial=0.0)
+    shift = 62 - len(terms).bit_length() - math.frexp(largest)[1]
+    return math.ldexp(int(np.rint(np.ldexp(terms, shift)).astype(np.int64).sum()), -shift)

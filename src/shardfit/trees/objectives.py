@@ -1,37 +1,51 @@
 """Losses and their derivatives. Margins are (outputs, rows), and a target is (rows,)."""
 
 import math
-from typing import Protocol
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.tree_util import register_dataclass
 from numpy.typing import NDArray
 
-from shardfit.trees.numerics import exp, log, ordered_sum, sealed
+from shardfit.trees.links import Link
+from shardfit.trees.numerics import exact_sum, exp, log, ordered_sum, sealed
 
 Floats = NDArray[np.float64]
 
 
-class Objective(Protocol):
-    metric: str
+class Objective(ABC):
+    """A subclass is a pytree, so its numbers can change with no new compilation."""
 
-    def base_margins(self, target: Floats, weight: Floats, n_outputs: int) -> list[float]:
+    metric: ClassVar[str]
+    link: ClassVar[Link] = "identity"
+    max_step: ClassVar[float] = math.inf  # unless the job says
+
+    @abstractmethod
+    def base_margins(self, target: Floats, weight: Floats, n_classes: int) -> list[float]:
         """The best constant margins."""
 
+    @abstractmethod
     def derivatives(self, margins: Array, target: Array) -> tuple[Array, Array]:
         """Gradients and Hessians, each shaped as the margins."""
 
+    @abstractmethod
     def losses(self, margins: Array, target: Array) -> Array: ...
 
-    def metric_of(self, mean_loss: float) -> float: ...
+    def errors(self, margins: Array, target: Array) -> Array:
+        return (exp(margins[0]) if self.link == "exp" else margins[0]) - target
 
 
-class Squared:
+@register_dataclass
+@dataclass(frozen=True)
+class Squared(Objective):
     metric = "rmse"
 
-    def base_margins(self, target: Floats, weight: Floats, n_outputs: int) -> list[float]:
-        return [exact_sum(target * weight) / exact_sum(weight)]
+    def base_margins(self, target: Floats, weight: Floats, n_classes: int) -> list[float]:
+        return [weighted_mean(target, weight)]
 
     def derivatives(self, margins: Array, target: Array) -> tuple[Array, Array]:
         return margins - target, jnp.ones_like(margins)
@@ -39,14 +53,81 @@ class Squared:
     def losses(self, margins: Array, target: Array) -> Array:
         return jnp.square(margins[0] - target)
 
-    def metric_of(self, mean_loss: float) -> float:
-        return math.sqrt(mean_loss)
+
+@register_dataclass
+@dataclass(frozen=True)
+class Quantile(Objective):
+    """Its gradients only choose the splits. A leaf's value is this quantile of its residuals."""
+
+    quantile: Any
+    metric = "quantile"
+
+    def base_margins(self, target: Floats, weight: Floats, n_classes: int) -> list[float]:
+        return [weighted_quantile(target, weight, self.quantile)]
+
+    def derivatives(self, margins: Array, target: Array) -> tuple[Array, Array]:
+        return jnp.where(margins >= target, 1 - self.quantile, -self.quantile), jnp.ones_like(
+            margins
+        )
+
+    def losses(self, margins: Array, target: Array) -> Array:
+        return self.derivatives(margins, target)[0][0] * (margins[0] - target)
 
 
-class Logistic:
+@register_dataclass
+@dataclass(frozen=True)
+class Absolute(Quantile):
+    metric = "mae"
+
+    def derivatives(self, margins: Array, target: Array) -> tuple[Array, Array]:
+        return jnp.sign(margins - target), jnp.ones_like(margins)
+
+
+@register_dataclass
+@dataclass(frozen=True)
+class Huber(Objective):
+    delta: Any
+    metric = "huber"
+
+    def base_margins(self, target: Floats, weight: Floats, n_classes: int) -> list[float]:
+        return [weighted_quantile(target, weight, 0.5)]
+
+    def derivatives(self, margins: Array, target: Array) -> tuple[Array, Array]:
+        return jnp.clip(margins - target, -self.delta, self.delta), jnp.ones_like(margins)
+
+    def losses(self, margins: Array, target: Array) -> Array:
+        size = jnp.abs(margins[0] - target)
+        clipped = jnp.minimum(size, self.delta)
+        return clipped * (size - 0.5 * clipped)
+
+
+@register_dataclass
+@dataclass(frozen=True)
+class Poisson(Objective):
+    metric = "poisson"
+    link = "exp"
+    max_step = 3.0  # where counts far exceed the prediction, Newton's step overshoots wildly
+
+    def base_margins(self, target: Floats, weight: Floats, n_classes: int) -> list[float]:
+        return [_rounded_log(weighted_mean(target, weight))]
+
+    def derivatives(self, margins: Array, target: Array) -> tuple[Array, Array]:
+        mean = exp(margins)
+        return mean - target, mean
+
+    def losses(self, margins: Array, target: Array) -> Array:
+        """The deviance."""
+        log_ratio = log(jnp.maximum(target, 2.0**-100)) - margins[0]
+        return 2 * (sealed(target * log_ratio) + self.errors(margins, target))
+
+
+@register_dataclass
+@dataclass(frozen=True)
+class Logistic(Objective):
     metric = "logloss"
+    link = "logistic"
 
-    def base_margins(self, target: Floats, weight: Floats, n_outputs: int) -> list[float]:
+    def base_margins(self, target: Floats, weight: Floats, n_classes: int) -> list[float]:
         negative, positive = _log_shares(target, weight, 2)
         return [positive - negative]
 
@@ -58,51 +139,53 @@ class Logistic:
         wrongness = jnp.where(target > 0, -margins[0], margins[0])
         return jnp.maximum(wrongness, 0) + log(1 + exp(-jnp.abs(wrongness)))
 
-    def metric_of(self, mean_loss: float) -> float:
-        return mean_loss
 
+@register_dataclass
+@dataclass(frozen=True)
+class Softmax(Objective):
+    """With `is_full`, the Hessians are the diagonal, then the triangle below it, row by row."""
 
-class Softmax:
+    is_full: bool = field(default=False, metadata={"static": True})
     metric = "logloss"
+    link = "softmax"
 
-    def base_margins(self, target: Floats, weight: Floats, n_outputs: int) -> list[float]:
-        return _log_shares(target, weight, n_outputs)
+    def base_margins(self, target: Floats, weight: Floats, n_classes: int) -> list[float]:
+        return _log_shares(target, weight, n_classes)
 
     def derivatives(self, margins: Array, target: Array) -> tuple[Array, Array]:
         odds = exp(margins - margins.max(axis=0))
         probability = sealed(odds / ordered_sum(odds))
         n_classes = len(margins)
-        is_class = jnp.arange(n_classes)[:, None] == target
-        # Friedman's factor: every class's tree steps at once, but only K - 1 margins are free.
-        factor = n_classes / (n_classes - 1)
-        return probability - is_class, sealed(sealed(probability * (1 - probability)) * factor)
+        gradients = probability - (jnp.arange(n_classes)[:, None] == target)
+        diagonal = sealed(probability * (1 - probability))
+        if self.is_full:
+            rows, columns = np.tril_indices(n_classes, -1)
+            below = -sealed(probability[rows] * probability[columns])
+            return gradients, jnp.concatenate([diagonal, below])
+        # Friedman's factor: every class steps at once, but only K - 1 margins are free.
+        return gradients, sealed(diagonal * (n_classes / (n_classes - 1)))
 
     def losses(self, margins: Array, target: Array) -> Array:
         shifted = margins - margins.max(axis=0)
         of_target = jnp.take_along_axis(shifted, target.astype(jnp.int32)[None], axis=0)[0]
         return log(ordered_sum(exp(shifted))) - of_target
 
-    def metric_of(self, mean_loss: float) -> float:
-        return mean_loss
+
+def weighted_mean(values: Floats, weight: Floats) -> float:
+    return exact_sum(values * weight) / exact_sum(weight)
 
 
-OBJECTIVES: dict[str, Objective] = {
-    "binary": Logistic(),
-    "multiclass": Softmax(),
-    "regression": Squared(),
-}
-
-
-def exact_sum(terms: Floats) -> float:
-    """A sum through integers, so the order of the terms cannot matter."""
-    largest = np.abs(terms).max(initial=0.0)
-    shift = 62 - len(terms).bit_length() - math.frexp(largest)[1]
-    return math.ldexp(int(np.rint(np.ldexp(terms, shift)).astype(np.int64).sum()), -shift)
+def weighted_quantile(values: Floats, weight: Floats, share: float) -> float:
+    """The least value with at least this share of the weight at or below it."""
+    return float(np.quantile(values, share, weights=weight, method="inverted_cdf"))
 
 
 def _log_shares(target: Floats, weight: Floats, n_classes: int) -> list[float]:
     totals = [exact_sum(weight[target == label]) for label in range(n_classes)]
-    everything = math.fsum(totals)
+    return [_rounded_log(total / math.fsum(totals)) for total in totals]
+
+
+def _rounded_log(x: float) -> float:
     # A rare class may have all its rows in the validation set. Rounding to float32 hides the
     # last-bit differences between C libraries' logarithms.
-    return [float(np.float32(math.log(max(total / everything, 1e-12)))) for total in totals]
+    return float(np.float32(math.log(max(x, 1e-12))))

@@ -5,41 +5,52 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from shardfit.parallel.workers import all_max
+from shardfit.parallel.collectives import all_max
+from shardfit.trees.criteria import Criterion, Form
 from shardfit.trees.numerics import exponent_above, power_of_two
-from shardfit.trees.records import GRADIENT_BITS
+from shardfit.trees.records import GRADIENT_BITS, Rules
 
 
 class Units(NamedTuple):
-    """What one integer step is worth, as a power of two."""
+    """What one integer step is worth. Each is a power of two, so converting is exact."""
 
-    gradient_exponent: Array
-    hessian_exponent: Array
+    gradient: Array
+    hessian: Array
+    step: Array
+    gain: Array
+
+    def convert(self, rules: Rules) -> Rules:
+        return rules._replace(
+            l1=rules.l1 / self.gradient,
+            l2=rules.l2 / self.hessian,
+            min_gain=rules.min_gain / self.gain,
+            min_gain_per_weight=rules.min_gain_per_weight * self.hessian / self.gain,
+            min_child_weight=rules.min_child_weight / self.hessian,
+            category_smoothing=rules.category_smoothing / self.hessian,
+        )
 
 
 def quantise(
-    gradient: Array, hessian: Array, row_keys: Array, tree_number: Array
+    gradients: Array, hessians: Array, noise: Array, criterion: Criterion
 ) -> tuple[Array, Units]:
-    """Packs each row's gradient and Hessian, on one scale for all workers.
+    """Takes (entries, rows) floats, and gives (rows, entries) integers on one scale for all workers.
 
-    Rounding is stochastic, so that gradients far below the largest still count on average.
+    With random `noise`, gradients far below the largest still count on average.
     """
-    largest = all_max(jnp.stack([jnp.max(jnp.abs(gradient)), jnp.max(hessian)]))
+    largest = all_max(jnp.stack([jnp.max(jnp.abs(gradients)), jnp.max(hessians)]))
     exponents = exponent_above(largest) - GRADIENT_BITS
-    noise = _mix(row_keys ^ _mix(tree_number.astype(jnp.uint32) + 1))
-    high = _round(gradient * power_of_two(-exponents[0]), noise >> 16)
+    first = _round(gradients * power_of_two(-exponents[0]), noise >> 16)
+    second = _round(hessians * power_of_two(-exponents[1]), noise & 0xFFFF)
     # At least 1, so that no node with rows has a Hessian of zero to divide by.
-    low = jnp.maximum(_round(hessian * power_of_two(-exponents[1]), noise & 0xFFFF), 1)
-    return (high.astype(jnp.int64) << 32) | low.astype(jnp.int64), Units(*exponents)
+    diagonal = jnp.maximum(second[: criterion.n_diagonal], 1)
+    integers = jnp.concatenate([first.T, diagonal.T, second[criterion.n_diagonal :].T], axis=1)
+
+    gradient, hessian = power_of_two(exponents)
+    step = gradient / hessian
+    gain = gradient if criterion.form == Form.ENTROPY else gradient * step
+    return integers, Units(gradient, hessian, step, gain)
 
 
 def _round(scaled: Array, noise: Array) -> Array:
     uniform = noise.astype(jnp.int32).astype(jnp.float64) * 2.0**-16
     return jnp.floor(scaled + uniform).astype(jnp.int32)
-
-
-def _mix(bits: Array) -> Array:
-    """MurmurHash3's 32-bit finaliser."""
-    bits = (bits ^ (bits >> 16)) * jnp.uint32(0x85EBCA6B)
-    bits = (bits ^ (bits >> 13)) * jnp.uint32(0xC2B2AE35)
-    return bits ^ (bits >> 16)

@@ -1,187 +1,157 @@
-"""Drives boosting from the host: runs rounds, reports them and stops early."""
+"""Drives boosting from the host: runs rounds, reports them and stops early, for each bag."""
 
 import logging
-import time
-from collections.abc import Callable
+import math
 from dataclasses import replace
-from functools import lru_cache
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from shardfit.algorithms import Problem, Report
-from shardfit.fields.binned import BinnedRows
-from shardfit.fields.meta import FieldMeta
-from shardfit.parallel.compute import Compute, usable_cores
-from shardfit.parallel.workers import (
-    Workers,
-    engine_settings,
-    first_copy,
-    padded_size,
-)
+from shardfit.algorithms import Fit, Problem, Report
+from shardfit.bagging import bags_of
+from shardfit.errors import InputError
+from shardfit.parallel.compute import Compute
+from shardfit.parallel.workers import engine_settings
+from shardfit.trees import recipes
 from shardfit.trees.boosting import Booster, Request
-from shardfit.trees.dealing import deal
-from shardfit.trees.forest import Forest, ForestBuilder
-from shardfit.trees.grower import TreeShape
-from shardfit.trees.kernels import choose_kernels
-from shardfit.trees.objectives import OBJECTIVES, exact_sum
+from shardfit.trees.builder import ForestBuilder
+from shardfit.trees.criteria import Criterion, Form
+from shardfit.trees.forest import Forest, as_bags
+from shardfit.trees.losses import choose_metrics, choose_objective
 from shardfit.trees.params import BoostingParams
-from shardfit.trees.records import Layout, Rules
+from shardfit.trees.planning import Wish, make_plan
+from shardfit.trees.schedule import Schedule
+from shardfit.trees.session import Session, traffic, with_weights_scaled
+from shardfit.trees.watching import HIGHER_IS_BETTER
 
 log = logging.getLogger(__name__)
-
-_SECONDS_PER_CALL = 1.0  # long enough to hide a call's set-up, short enough for live progress
-_MAX_ROUNDS_PER_CALL = 32
-_TREE_BYTES_PER_CALL = 16 << 20
-_NODE_BYTES = 56
 
 
 def boost(
     problem: Problem, params: BoostingParams, compute: Compute, report: Report | None = None
-) -> Forest:
+) -> Fit:
     """Trains boosted trees on this process's devices."""
+    sets = {name: with_weights_scaled(rows) for name, rows in problem.sets.items()}
+    problem = replace(problem, sets=sets)
     with engine_settings():
-        run = _Run(problem, params, compute, watch_train=report is not None)
-        stopper = _EarlyStopper(params.early_stopping if _can_judge(problem) else 0)
-        stride = 1
-        while (n_rounds := min(stride, stopper.last_round(params.rounds) - run.rounds_done)) > 0:
-            first, started = run.rounds_done + 1, time.monotonic()
-            for number, metrics in enumerate(run.advance(n_rounds), first):
-                stopper.observe(number, metrics.get(f"valid {run.objective.metric}"))
-                if report:
-                    report(number, params.rounds, metrics)
-            seconds_per_round = max(time.monotonic() - started, 1e-6) / n_rounds
-            stride = max(int(_SECONDS_PER_CALL / seconds_per_round), 1)
+        trainer = _Trainer(problem, params, compute, report)
+        forests = [trainer.train(*bag) for bag in enumerate(bags_of(problem, params))]
+    parallel = traffic(trainer.planned, trainer.bytes_sent, trainer.n_trees)
+    return Fit(as_bags(forests), {"parallel": parallel}, trainer.history)
 
-    forest = run.builder.build()
-    if not stopper.patience:
-        return forest
-    log.info("Keeping the best round, %d of %d.", stopper.best_round, run.rounds_done)
-    return forest.first_trees(stopper.best_round * len(forest.base))
+
+class _Trainer:
+    """What all bags share."""
+
+    def __init__(
+        self, problem: Problem, params: BoostingParams, compute: Compute, report: Report | None
+    ) -> None:
+        self._params, self._report = params, report
+        self._objective = choose_objective(problem, params)
+        self._metrics = choose_metrics(problem, params, self._objective)
+        self._can_judge = _can_judge(problem)
+        watches_train = report is not None or params.metrics is not None
+        self._watched = tuple(
+            (name, metric)
+            for name in problem.sets
+            for metric in self._metrics
+            if watches_train or name != "train"
+        )
+        self._wish = _wish(problem, params)
+        self._earlier = self._earlier_forest(problem)
+        self.planned = make_plan(problem, params, compute, self._wish)
+        self.history: list[dict[str, float]] = []
+        self.bytes_sent = self.n_trees = 0
+
+    def train(self, bag: int, problem: Problem) -> Forest:
+        params, earlier = self._params, self._earlier or self._constant(problem)
+        trees_per_round = len(earlier.base) // self._wish.criterion.n_outputs
+        program = partial(Booster, watched=self._watched)
+        session = Session(problem, self.planned, program, trees_per_round)
+        session.start(_margins(earlier, problem, session))
+
+        max_step = params.max_leaf_weight or self._objective.max_step
+        recipe = recipes.make_recipe(
+            self._wish, problem.seed, vars(params), max_step, params.row_sample, replacement=False
+        )
+        schedule = Schedule(params, self._can_judge, self._metrics[0] in HIGHER_IS_BETTER)
+        builder = ForestBuilder(earlier)
+        while schedule.sure_rounds > 0:
+            unset: Any = None
+            rate: Any = np.float64(schedule.learning_rate)
+            request = Request(recipe, self._objective, rate, unset, unset)
+            first_round = earlier.n_rounds + schedule.rounds_done
+            harvest = session.advance(request, first_round, schedule.sure_rounds)
+            builder.add(harvest.trees)
+            for values in harvest.metrics.tolist():
+                metrics = dict(zip(map(" ".join, self._watched), values, strict=True))
+                schedule.observe(metrics.get(f"valid {self._metrics[0]}", math.nan))
+                self._record(bag, earlier.n_rounds, schedule.rounds_done, metrics)
+
+        self.bytes_sent += session.bytes_sent
+        self.n_trees += session.n_trees
+        return builder.build().first_rounds(earlier.n_rounds + schedule.rounds_to_keep())
+
+    def _record(self, bag: int, n_earlier: int, number: int, metrics: dict[str, float]) -> None:
+        params = self._params
+        metrics = {name: value for name, value in metrics.items() if math.isfinite(value)}
+        where = {"bag": bag + 1} if params.bags > 1 else {}
+        self.history.append(where | {"round": n_earlier + number} | metrics)
+        if self._report:
+            self._report(bag * params.rounds + number, params.bags * params.rounds, where | metrics)
+
+    def _constant(self, problem: Problem) -> Forest:
+        train, n_classes = problem.sets["train"], len(problem.fields.target.classes)
+        base = self._objective.base_margins(train.target, train.weights, n_classes)
+        return Forest.constant(base, self._wish.criterion.n_outputs, self._objective.link)
+
+    def _earlier_forest(self, problem: Problem) -> Forest | None:
+        """The model to continue, if these rounds can be added to it."""
+        earlier = problem.start_from
+        if earlier is None:
+            return None
+        assert isinstance(earlier, Forest)
+        earlier = replace(earlier, link=earlier.link_for(problem.fields.target.task))
+        if earlier.n_bags > 1 or self._params.bags > 1:
+            raise InputError("start_from cannot be used with bags, in either model.")
+        if earlier.link != self._objective.link:
+            raise InputError("start_from: either both models have the poisson loss, or neither.")
+        if earlier.values.shape[1] != self._wish.criterion.n_outputs:
+            raise InputError(
+                "start_from: either both models have multiclass 'per_class', or neither."
+            )
+        return earlier
+
+
+def _wish(problem: Problem, params: BoostingParams) -> Wish:
+    inputs, target = problem.fields.inputs, problem.fields.target
+    n_margins = len(target.classes) if target.task == "multiclass" else 1
+    n_outputs = 1 if params.multiclass == "per_class" else n_margins
+    form = Form.FULL if n_outputs > 1 and params.multiclass == "full_hessian" else Form.DIAGONAL
+    return Wish(
+        Criterion(form, n_outputs, recipes.set_width(inputs, params)),
+        recipes.feature_kinds(inputs, params, n_margins),
+        n_drawn=recipes.share_of(len(inputs.n_bins), params.feature_sample),
+        drawn_by=params.feature_sample_by,
+    )
+
+
+def _margins(forest: Forest, problem: Problem, session: Session) -> list[dict[str, Any]]:
+    """Each worker's (outputs, capacity) margins, for each set."""
+    dealt = [
+        session.runs[name].deal(forest.margins(rows.bins)) for name, rows in problem.sets.items()
+    ]
+    return [
+        {name: part.T for name, part in zip(problem.sets, own, strict=True)}
+        for own in zip(*dealt, strict=True)
+    ]
 
 
 def _can_judge(problem: Problem) -> bool:
-    """Whether the validation loss says anything about when to stop."""
+    """Whether the validation rows say anything about when to stop."""
     valid = problem.sets.get("valid")
     if valid and problem.fields.target.classes and np.ptp(valid.target) == 0:
         log.warning("The validation rows are all of one class, so early stopping is off.")
         return False
     return valid is not None
-
-
-class _EarlyStopper:
-    def __init__(self, patience: int) -> None:
-        self.patience = patience
-        self.best_round = 0
-        self._best_loss = np.inf
-
-    def observe(self, number: int, loss: float | None) -> None:
-        if loss is not None and loss < self._best_loss:
-            self.best_round, self._best_loss = number, loss
-
-    def last_round(self, rounds: int) -> int:
-        """The round to stop after, unless a better one comes first."""
-        return min(self.best_round + self.patience, rounds) if self.patience else rounds
-
-
-class _Run:
-    """The arrays on the devices, and the trees so far."""
-
-    def __init__(
-        self, problem: Problem, params: BoostingParams, compute: Compute, watch_train: bool
-    ) -> None:
-        workers = Workers.first(compute.workers)
-        threads = compute.threads or max(usable_cores() // len(workers), 1)
-        kernels = choose_kernels(compute.kernels, workers.platform, threads)
-        log.info("Training on %d %s worker(s), with %s.", len(workers), workers.platform, kernels)
-
-        sets = {name: _with_weights_scaled(rows) for name, rows in problem.sets.items()}
-        target, train = problem.fields.target, sets["train"]
-        self.objective = OBJECTIVES[target.task]
-        self.rounds_done = 0
-        self._total_weights = {name: exact_sum(rows.weights) for name, rows in sets.items()}
-        base = np.array(
-            self.objective.base_margins(train.target, train.weights, len(target.classes))
-        )
-        self.builder = ForestBuilder(base)
-
-        self._data = deal(sets, problem.seed, workers)
-        start = {
-            name: np.repeat(base[:, None], share.target.shape[-1], axis=1)
-            for name, share in self._data.sets.items()
-        }
-        self._margins = workers.place([start] * len(workers))
-
-        self._request = _request(problem.fields, params)
-        shape = _tree_shape(self._request.layout, params, len(train))
-        tree_bytes = shape.max_splits * (2 * _NODE_BYTES + 4 * shape.set_width)
-        affordable = _TREE_BYTES_PER_CALL // (tree_bytes * len(base))
-        self._max_rounds = max(min(affordable, _MAX_ROUNDS_PER_CALL), 1)
-        watched = tuple(name for name in problem.sets if watch_train or name != "train")
-        booster = Booster(self.objective, shape, kernels, watched, self._max_rounds)
-        self._program = _compiled(workers, booster)
-
-    def advance(self, n_rounds: int) -> list[dict[str, float]]:
-        """Runs up to `n_rounds` rounds, and returns the metrics of each."""
-        n_rounds = min(n_rounds, self._max_rounds)
-        request = self._request._replace(
-            first_round=_scalar(self.rounds_done, np.int32), n_rounds=_scalar(n_rounds, np.int32)
-        )
-        self._margins, replicated = self._program(self._margins, self._data, request)
-        trees, loss_sums = first_copy(replicated)
-        parts = trees.nodes, trees.sets, trees.values, trees.statistics
-        self.builder.add(*(part[:n_rounds].reshape(-1, *part.shape[2:]) for part in parts))
-        self.rounds_done += n_rounds
-        return [
-            {
-                f"{name} {self.objective.metric}": self.objective.metric_of(
-                    float(sums[index]) / self._total_weights[name]
-                )
-                for name, sums in loss_sums.items()
-            }
-            for index in range(n_rounds)
-        ]
-
-
-@lru_cache(maxsize=16)
-def _compiled(workers: Workers, booster: Booster) -> Callable[..., Any]:
-    return workers.program(booster)
-
-
-def _scalar(value: float, dtype: type = np.float64) -> Any:
-    return np.asarray(value, dtype)
-
-
-def _with_weights_scaled(rows: BinnedRows) -> BinnedRows:
-    """Brings the mean weight into 1 to 10.
-
-    Far smaller weights would be drowned by the L2 penalty, and amounts of money would switch it
-    off. Small counts are left alone, so that a weight of 2 still means a repeated row.
-    """
-    if rows.weight is None:
-        return rows
-    mean = exact_sum(rows.weight) / len(rows)
-    return replace(rows, weight=rows.weight / (mean / min(max(mean, 1.0), 10.0)))
-
-
-def _request(fields: FieldMeta, params: BoostingParams) -> Request:
-    offsets: Any = np.cumsum([0, *(field.n_bins for field in fields.features)], dtype=np.int32)
-    offsets[-1] = padded_size(int(offsets[-1]))  # the last feature gets the spare, empty bins
-    is_categorical: Any = np.array([field.is_categorical for field in fields.features])
-    return Request(
-        Layout(offsets, is_categorical),
-        Rules(*(_scalar(getattr(params, name)) for name in Rules._fields)),
-        learning_rate=_scalar(params.learning_rate),
-        first_round=_scalar(0, np.int32),
-        n_rounds=_scalar(0, np.int32),
-    )
-
-
-def _tree_shape(layout: Layout, params: BoostingParams, n_rows: int) -> TreeShape:
-    max_leaves = min(2**params.max_depth, padded_size(n_rows // params.min_rows))
-    return TreeShape(
-        n_bins=int(layout.offsets[-1]),
-        set_width=params.max_category_set if layout.is_categorical.any() else 0,
-        max_depth=params.max_depth,
-        max_splits=max_leaves - 1,
-    )

@@ -1,7 +1,7 @@
 """The loops over rows and bins. Each has a plain JAX version and a native twin, equal to the bit.
 
 `shardfit.trees.records` describes the arrays. In a batch of nodes, an empty segment or a slot of
--1 marks a place that is not in use.
+-1 marks a place that is not in use. A matrix is by row, unless its name says otherwise.
 """
 
 from typing import Protocol
@@ -9,34 +9,54 @@ from typing import Protocol
 from jax import Array
 
 from shardfit.native import use_native
+from shardfit.trees.criteria import Criterion
 from shardfit.trees.kernels.native import NativeKernels
 from shardfit.trees.kernels.plain import PlainKernels
-from shardfit.trees.records import Layout, Rules, Trees
+from shardfit.trees.records import Layout, Matrix, Rules, Trees
 
 
 class Kernels(Protocol):
     def histogram(
-        self, bins: Array, layout: Layout, gradients: Array, rows: Array, segments: Array, size: int
+        self,
+        bins: Matrix,
+        offsets: Array,
+        gradients: Array,
+        rows: Array,
+        segments: Array,
+        size: int,
     ) -> Array:
-        """A histogram of `size` bins for each segment of `rows`. `bins` is (rows, features)."""
+        """A histogram of `size` bins for each segment of `rows`."""
 
     def subtract(self, pool: Array, built: Array, slots: Array, parent_slots: Array) -> Array:
         """Stores built histograms in `slots`, and leaves their siblings' in `parent_slots`."""
 
+    def cutoffs(self, keys: Array, n_drawn: Array, n_features: int) -> Array:
+        """The `n_drawn`th lowest ticket under each key, or 0 for a key of -1."""
+
     def search(
-        self, pool: Array, slots: Array, layout: Layout, rules: Rules, set_width: int
+        self, pool: Array, queries: Array, layout: Layout, rules: Rules, criterion: Criterion
     ) -> Array:
-        """The best split for each slot. Ties go to the lower feature, bin, then missing right."""
+        """Each query's best split. In a feature, ties go to the lower bin, then missing right."""
+
+    def feature_gains(
+        self, pool: Array, queries: Array, layout: Layout, rules: Rules, criterion: Criterion
+    ) -> Array:
+        """(queries, features): the best gain of each feature that is drawn, or 0."""
 
     def partition(
-        self, rows: Array, columns: Array, layout: Layout, segments: Array, splits: Array
+        self, rows: Array, by_column: Array, offsets: Array, segments: Array, tests: Array
     ) -> tuple[Array, Array]:
-        """Moves each segment's left rows to its front, in order, and counts them.
+        """Moves each segment's left rows to its front, in order, and counts them."""
 
-        `columns` is (features, rows), because a split reads one feature of many rows.
-        """
+    def sides_of_splits(self, rows: Array, bins: Matrix, segments: Array, tests: Array) -> Array:
+        """A byte for each row: 1 if it is in a segment and goes right. Dense bins are by column."""
 
-    def add_trees(self, margins: Array, bins: Array, trees: Trees, set_width: int) -> Array:
+    def sides_of_nodes(
+        self, reached: Array, bins: Matrix, nodes: Array, sets: Array, set_width: int
+    ) -> Array:
+        """A byte for each row: 1 if the node that it has reached sends it right."""
+
+    def add_trees(self, margins: Array, bins: Matrix, trees: Trees, set_width: int) -> Array:
         """Adds each tree's leaves to the (outputs, rows) margins, first tree first."""
 
 

@@ -10,7 +10,8 @@ import numpy as np
 from jax import Array, ShapeDtypeStruct
 
 from shardfit.native import library
-from shardfit.trees.records import SET, Layout, Rules, Trees
+from shardfit.trees.criteria import Criterion
+from shardfit.trees.records import Layout, Matrix, Rules, Trees
 
 
 @cache
@@ -33,38 +34,94 @@ class NativeKernels:
         return f"native kernels on {self.threads} thread{'s' * (self.threads > 1)}"
 
     def histogram(
-        self, bins: Array, layout: Layout, gradients: Array, rows: Array, segments: Array, size: int
+        self,
+        bins: Matrix,
+        offsets: Array,
+        gradients: Array,
+        rows: Array,
+        segments: Array,
+        size: int,
     ) -> Array:
-        result = ShapeDtypeStruct((len(segments), size, 3), jnp.int64)
-        return self._call("histogram", result, bins, layout.offsets, gradients, rows, segments)
+        result = ShapeDtypeStruct((len(segments), size, gradients.shape[1] + 1), jnp.int64)
+        return self._call("histogram", result, offsets, gradients, rows, segments, bins)
 
     def subtract(self, pool: Array, built: Array, slots: Array, parent_slots: Array) -> Array:
         return self._call("subtract", _like(pool), pool, built, slots, parent_slots, in_place=True)
 
+    def cutoffs(self, keys: Array, n_drawn: Array, n_features: int) -> Array:
+        return self._call("cutoffs", _like(keys), keys, n_drawn, n_features=np.int64(n_features))
+
     def search(
-        self, pool: Array, slots: Array, layout: Layout, rules: Rules, set_width: int
+        self, pool: Array, queries: Array, layout: Layout, rules: Rules, criterion: Criterion
     ) -> Array:
-        result = ShapeDtypeStruct((len(slots), SET + set_width), jnp.int64)
-        return self._call("search", result, pool, slots, *layout, jnp.stack(rules))
+        result = ShapeDtypeStruct((len(queries), criterion.split_width), jnp.int64)
+        return self._search("search", result, queries, layout, rules, criterion, pool)
+
+    def search_rows(
+        self,
+        bins: Matrix,
+        gradients: Array,
+        rows: Array,
+        queries: Array,
+        layout: Layout,
+        rules: Rules,
+        criterion: Criterion,
+    ) -> Array:
+        """`search` of `histogram`, with no histogram in between. Sparse bins are by column."""
+        result = ShapeDtypeStruct((len(queries), criterion.split_width), jnp.int64)
+        sources = gradients, rows, bins
+        return self._search("search_rows", result, queries, layout, rules, criterion, sources)
+
+    def feature_gains(
+        self, pool: Array, queries: Array, layout: Layout, rules: Rules, criterion: Criterion
+    ) -> Array:
+        result = ShapeDtypeStruct((len(queries), len(layout.features)), jnp.float64)
+        return self._search("feature_gains", result, queries, layout, rules, criterion, pool)
 
     def partition(
-        self, rows: Array, columns: Array, layout: Layout, segments: Array, splits: Array
+        self, rows: Array, by_column: Array, offsets: Array, segments: Array, tests: Array
     ) -> tuple[Array, Array]:
         results = _like(rows), ShapeDtypeStruct((len(segments),), jnp.int32), _like(rows)
         rows, left_counts, _scratch = self._call(
-            "partition", results, rows, columns, layout.offsets, segments, splits, in_place=True
+            "partition", results, rows, by_column, offsets, segments, tests, in_place=True
         )
         return rows, left_counts
 
-    def add_trees(self, margins: Array, bins: Array, trees: Trees, set_width: int) -> Array:
-        return self._call("add_trees", _like(margins), margins, bins, *trees, in_place=True)
+    def sides_of_splits(self, rows: Array, bins: Matrix, segments: Array, tests: Array) -> Array:
+        result = ShapeDtypeStruct(rows.shape, jnp.uint8)
+        return self._call("sides_of_splits", result, rows, segments, tests, bins)
 
-    def _call(self, name: str, results: Any, *arrays: Array, in_place: bool = False) -> Any:
-        """With `in_place`, the first result is the first array's own buffer."""
+    def sides_of_nodes(
+        self, reached: Array, bins: Matrix, nodes: Array, sets: Array, set_width: int
+    ) -> Array:
+        result = ShapeDtypeStruct(reached.shape, jnp.uint8)
+        return self._call("sides_of_nodes", result, reached, nodes, sets, bins)
+
+    def add_trees(self, margins: Array, bins: Matrix, trees: Trees, set_width: int) -> Array:
+        return self._call("add_trees", _like(margins), margins, trees, bins, in_place=True)
+
+    def _search(
+        self,
+        name: str,
+        result: ShapeDtypeStruct,
+        queries: Array,
+        layout: Layout,
+        rules: Rules,
+        criterion: Criterion,
+        sources: Any,
+    ) -> Array:
+        parts = "form", "n_outputs", "width", "set_width"
+        shape = {part: np.int64(getattr(criterion, part)) for part in parts}
+        return self._call(name, result, queries, layout, jnp.stack(rules), sources, shape=shape)
+
+    def _call(
+        self, name: str, results: Any, *arrays: Any, in_place: bool = False, **attributes: Any
+    ) -> Any:
+        """Records are passed part by part. With `in_place`, the first result is the first array."""
         call = jax.ffi.ffi_call(
             _registered(name),
             results,
             vmap_method="sequential",
             input_output_aliases={0: 0} if in_place else {},
         )
-        return call(*arrays, threads=np.int64(self.threads))
+        return call(*jax.tree.leaves(arrays), threads=np.int64(self.threads), **attributes)

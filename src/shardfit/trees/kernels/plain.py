@@ -7,7 +7,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from shardfit.fields.meta import MISSING_BIN
-from shardfit.trees.kernels.plain_search import best_split
+from shardfit.trees.criteria import Criterion
+from shardfit.trees.kernels import plain_sparse
+from shardfit.trees.kernels.plain_search import NodeSearch
 from shardfit.trees.records import (
     FEATURE,
     LEFT,
@@ -15,14 +17,18 @@ from shardfit.trees.records import (
     SET,
     SET_SIZE,
     SET_START,
+    SLOT,
     THRESHOLD,
     Layout,
+    Matrix,
     Rules,
+    Sparse,
     Trees,
 )
+from shardfit.trees.sampling import tickets
 
 # Shapes are static, so a batch's rows are worked in chunks to make the cost follow their number.
-_CHUNK_CELLS = 1 << 20
+_CHUNK_CELLS = 1 << 21
 
 
 @dataclass(frozen=True)
@@ -31,40 +37,62 @@ class PlainKernels:
         return "plain JAX kernels"
 
     def histogram(
-        self, bins: Array, layout: Layout, gradients: Array, rows: Array, segments: Array, size: int
+        self,
+        bins: Matrix,
+        offsets: Array,
+        gradients: Array,
+        rows: Array,
+        segments: Array,
+        size: int,
     ) -> Array:
-        chunk = max(min(_CHUNK_CELLS // bins.shape[1], len(rows) // 8), 1)
+        empty = jnp.zeros((len(segments), size, gradients.shape[1] + 1), jnp.int64)
+        if isinstance(bins, Sparse):
+            node_of_row = _node_of_row(rows, segments)
+            return plain_sparse.histogram(bins, offsets, _as_sums(gradients), node_of_row, empty)
+        chunk = max(min(_CHUNK_CELLS // (bins.shape[1] * gradients.shape[1]), len(rows) // 8), 1)
 
         def add_chunk(index: Array, histograms: Array) -> Array:
             node, position = _locate(segments, index * chunk + jnp.arange(chunk))
             row = rows[position]
-            packed = gradients[row]
-            sums = jnp.stack([packed >> 32, packed & 0xFFFFFFFF, jnp.ones_like(packed)], axis=-1)
-            cell = bins[row].astype(jnp.int32) + layout.offsets[None, :-1]
+            cell = bins[row].astype(jnp.int32) + offsets[None, :-1]
+            sums = _as_sums(gradients[row])
             return histograms.at[node[:, None], cell].add(sums[:, None], mode="drop")
 
-        n_chunks = -(-segments[:, 1].sum() // chunk)
-        return lax.fori_loop(0, n_chunks, add_chunk, jnp.zeros((len(segments), size, 3), jnp.int64))
+        return lax.fori_loop(0, -(-segments[:, 1].sum() // chunk), add_chunk, empty)
 
     def subtract(self, pool: Array, built: Array, slots: Array, parent_slots: Array) -> Array:
         has_parent = (slots >= 0) & (parent_slots >= 0)
         pool = pool.at[jnp.where(slots >= 0, slots, len(pool))].set(built, mode="drop")
         return pool.at[jnp.where(has_parent, parent_slots, len(pool))].add(-built, mode="drop")
 
+    def cutoffs(self, keys: Array, n_drawn: Array, n_features: int) -> Array:
+        in_order = jnp.sort(tickets(keys[:, None], jnp.arange(n_features)))
+        return jnp.where(keys >= 0, in_order[:, n_drawn - 1], 0)
+
     def search(
-        self, pool: Array, slots: Array, layout: Layout, rules: Rules, set_width: int
+        self, pool: Array, queries: Array, layout: Layout, rules: Rules, criterion: Criterion
     ) -> Array:
-        splits = jax.vmap(lambda slot: best_split(pool[slot], layout, rules, set_width))(slots)
-        return jnp.where(slots[:, None] >= 0, splits, 0)
+        def best(query: Array) -> Array:
+            return NodeSearch(pool[query[SLOT]], query, layout, rules, criterion).best_split()
+
+        return jnp.where(queries[:, SLOT, None] >= 0, jax.vmap(best)(queries), 0)
+
+    def feature_gains(
+        self, pool: Array, queries: Array, layout: Layout, rules: Rules, criterion: Criterion
+    ) -> Array:
+        def gains(query: Array) -> Array:
+            return NodeSearch(pool[query[SLOT]], query, layout, rules, criterion).feature_gains()
+
+        return jnp.where(queries[:, SLOT, None] >= 0, jax.vmap(gains)(queries), 0.0)
 
     def partition(
-        self, rows: Array, columns: Array, layout: Layout, segments: Array, splits: Array
+        self, rows: Array, by_column: Array, offsets: Array, segments: Array, tests: Array
     ) -> tuple[Array, Array]:
         starts, sizes = segments.T
         node, position = _locate(segments, jnp.arange(len(rows)))
         in_batch = node < len(segments)
-        row, split = rows[position], splits[node]
-        left = in_batch & _goes_left(columns[split[:, FEATURE], row], split, split[:, SET:])
+        row, test = rows[position], tests[node]
+        left = in_batch & _goes_left(by_column[test[:, FEATURE], row], test, test[:, SET:])
 
         lefts_so_far = jnp.concatenate([jnp.zeros(1, jnp.int32), jnp.cumsum(left, dtype=jnp.int32)])
         ends = jnp.cumsum(sizes)
@@ -75,20 +103,31 @@ class PlainKernels:
         target = jnp.where(left, starts[node] + lefts_before, position + lefts_after)
         return rows.at[jnp.where(in_batch, target, len(rows))].set(row, mode="drop"), left_counts
 
-    def add_trees(self, margins: Array, bins: Array, trees: Trees, set_width: int) -> Array:
-        every_row = jnp.arange(len(bins))
+    def sides_of_splits(self, rows: Array, bins: Matrix, segments: Array, tests: Array) -> Array:
+        node = _node_of_row(rows, segments)
+        test = tests[node]
+        found = _bin_of_each_row(bins if isinstance(bins, Sparse) else bins.T, test[:, FEATURE])
+        return ((node < len(segments)) & ~_goes_left(found, test, test[:, SET:])).astype(jnp.uint8)
 
+    def sides_of_nodes(
+        self, reached: Array, bins: Matrix, nodes: Array, sets: Array, set_width: int
+    ) -> Array:
+        node = nodes[reached]
+        members = sets[node[:, SET_START, None] + jnp.arange(set_width)[None]]
+        left = _goes_left(_bin_of_each_row(bins, node[:, FEATURE]), node, members)
+        return ((node[:, LEFT] > 0) & ~left).astype(jnp.uint8)
+
+    def add_trees(self, margins: Array, bins: Matrix, trees: Trees, set_width: int) -> Array:
         def add_tree(margins: Array, span: Array) -> tuple[Array, None]:
             root, _, first_output = span
 
             def descend(at: Array) -> Array:
-                node = trees.nodes[at]
-                sets = trees.sets[node[:, SET_START, None] + jnp.arange(set_width)[None]]
-                left = _goes_left(bins[every_row, node[:, FEATURE]], node, sets)
-                return jnp.where(node[:, LEFT] > 0, root + node[:, LEFT] + ~left, at)
+                left = trees.nodes[at, LEFT]
+                side = self.sides_of_nodes(at, bins, trees.nodes, trees.sets, set_width)
+                return jnp.where(left > 0, root + left + side, at)
 
             leaves = lax.while_loop(
-                lambda at: trees.nodes[at, LEFT].any(), descend, jnp.full(len(bins), root)
+                lambda at: trees.nodes[at, LEFT].any(), descend, jnp.full(margins.shape[1], root)
             )
             outputs = lax.dynamic_slice_in_dim(margins, first_output, trees.values.shape[1])
             outputs += trees.values[leaves].T
@@ -97,12 +136,29 @@ class PlainKernels:
         return lax.scan(add_tree, margins, trees.spans)[0]
 
 
+def _as_sums(gradients: Array) -> Array:
+    return jnp.pad(gradients.astype(jnp.int64), ((0, 0), (0, 1)), constant_values=1)
+
+
 def _locate(segments: Array, ranks: Array) -> tuple[Array, Array]:
     """The node and position of the batch's nth rows. Past the last, the node is out of range."""
     starts, sizes = segments.T
     ends = jnp.cumsum(sizes)
     node = jnp.searchsorted(ends, ranks, side="right", method="compare_all")
     return node, ranks + (starts - (ends - sizes))[node]
+
+
+def _node_of_row(rows: Array, segments: Array) -> Array:
+    """Out of range for a row in no segment."""
+    node, position = _locate(segments, jnp.arange(len(rows)))
+    row = jnp.where(node < len(segments), rows[position], len(rows))
+    return jnp.full_like(node, len(segments)).at[row].set(node, mode="drop")
+
+
+def _bin_of_each_row(bins: Matrix, features: Array) -> Array:
+    if isinstance(bins, Sparse):
+        return plain_sparse.bin_of_each_row(bins, features)
+    return bins[jnp.arange(len(bins)), features]
 
 
 def _goes_left(bins: Array, tests: Array, sets: Array) -> Array:

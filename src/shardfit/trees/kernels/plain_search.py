@@ -1,106 +1,136 @@
 """The split search in plain JAX. It scores two candidates at every bin of every feature at once."""
 
-from typing import NamedTuple
-
 import jax.numpy as jnp
 from jax import Array, lax
 
-from shardfit.trees.numerics import as_bits
-from shardfit.trees.records import GRADIENT, HESSIAN, ROWS, Layout, Rules
+from shardfit.trees.criteria import Criterion, Penalties
+from shardfit.trees.numerics import as_bits, as_float
+from shardfit.trees.records import BOUNDS, CATEGORY, CUTOFF, KEY, ROWS, Layout, Rules
+from shardfit.trees.sampling import tickets
+
+_NOISE = 2.0**-44  # of the parent's score; a smaller gain is only rounding
+_NEVER = 2**40  # above any tier or rank
 
 
-class _Places(NamedTuple):
-    """For each bin of a histogram: its feature, that feature's first bin, and its own rank."""
+class NodeSearch:
+    """Its arrays have an entry for each bin. Categories are ordered once for each output."""
 
-    feature: Array
-    first: Array
-    rank: Array
+    def __init__(
+        self, histogram: Array, query: Array, layout: Layout, rules: Rules, criterion: Criterion
+    ) -> None:
+        self._histogram, self._layout = histogram, layout
+        self._rules, self._criterion = rules, criterion
+        self._penalties = Penalties(rules.l1, rules.l2, *as_float(query[BOUNDS]))
+        self._total = running_sums(histogram)[layout.offsets[1]]
+
+        index = jnp.arange(len(histogram), dtype=jnp.int32)
+        self._place = jnp.searchsorted(layout.offsets, index, side="right") - 1
+        self._first = layout.offsets[self._place]
+        self._bin = index - self._first
+        self._feature, self._kind = layout.features[self._place], layout.kinds[self._place]
+        ticket = tickets(query[KEY], self._feature)
+        self._tier = jnp.maximum(ticket - query[CUTOFF], 0)
+        self._rank = jnp.where(rules.draws_by_node > 0, ticket, self._feature)
+
+    def feature_gains(self) -> Array:
+        gains = jnp.where(self._tier == 0, self._all_gains().max(axis=(0, 2)), 0.0)
+        return jnp.zeros(len(self._layout.features)).at[self._place].max(gains, mode="drop")
+
+    def best_split(self) -> Array:
+        gains, tier, rank = self._all_gains(), self._tier[:, None], self._rank[:, None]
+        is_best = (gains > 0) & ((tier == 0) | (self._rules.draws_by_node > 0))
+        is_best &= tier == jnp.where(is_best, tier, _NEVER).min()
+        is_best &= gains == jnp.where(is_best, gains, 0.0).max()
+        is_best &= rank == jnp.where(is_best, rank, _NEVER).min()
+        output, at, variant = jnp.unravel_index(jnp.argmax(is_best), gains.shape)
+        left = self._candidates(output)[0][at, variant]
+
+        is_set, first = self._kind[at] == CATEGORY, self._first[at]
+        # With no missing rows to learn from, they will follow the majority.
+        has_missing = self._histogram[first, ROWS] > 0
+        missing_left = jnp.where(has_missing, variant == 1, 2 * left[ROWS] > self._total[ROWS])
+        set_size = jnp.where(is_set, self._bin[at] + 1, 0)
+        test = [self._feature[at], self._bin[at] * ~is_set, missing_left & ~is_set, set_size]
+        merit = [as_bits(gains[output, at, variant]), self._tier[at], self._rank[at]]
+        members = nth = jnp.arange(self._criterion.set_width)
+        if len(nth):
+            order, n_common = self._category_order(output)
+            members = self._bin[order[first + jnp.where(variant, n_common[at] - 1 - nth, nth)]]
+        head = jnp.concatenate([jnp.stack(test + merit), jnp.where(nth < set_size, members, 0)])
+        left = jnp.where(is_best.any(), left, self._total)
+        return jnp.concatenate([head * is_best.any(), left, self._total - left])
+
+    def _all_gains(self) -> Array:
+        """(orderings, bins, 2), with 0 for a candidate that is not allowed."""
+        if self._criterion.n_outputs == 1 or not self._criterion.set_width:
+            return self._gains(jnp.int32(0))[None]
+        return lax.map(self._gains, jnp.arange(self._criterion.n_outputs))
+
+    def _gains(self, output: Array) -> Array:
+        rules, criterion = self._rules, self._criterion
+        left, allowed = self._candidates(output)
+        children = jnp.stack([left, self._total - left])
+        kind = self._kind[:, None]
+        l2 = jnp.where(kind == CATEGORY, rules.l2 + rules.category_smoothing, rules.l2)
+        penalties = self._penalties._replace(l2=l2)
+
+        scores = criterion.score(children, penalties)
+        parent = criterion.score(self._total, self._penalties)
+        gains = scores[0] + scores[1] - parent
+        least = jnp.maximum(rules.min_gain, _NOISE * jnp.abs(parent))
+        least = jnp.maximum(least, rules.min_gain_per_weight * criterion.weight(self._total))
+
+        rows = children[..., ROWS].min(axis=0)
+        is_group = (kind == CATEGORY) & (self._bin[:, None] > 0)
+        allowed &= (rows >= rules.min_rows) & ~(is_group & (rows < rules.min_set_rows))
+        allowed &= criterion.weight(children).min(axis=0) >= rules.min_child_weight
+        if criterion.n_outputs == 1:
+            before, after = criterion.steps(children, penalties)[..., 0]
+            allowed &= (kind == CATEGORY) | (kind * before <= kind * after)
+        return jnp.where(allowed & (gains > least), gains, 0.0)
+
+    def _candidates(self, output: Array) -> tuple[Array, Array]:
+        """Left sums (bins, 2, width), and which of them to try."""
+        left, allowed = self._thresholds()
+        if not self._criterion.set_width:
+            return left, allowed
+        runs, run_allowed = self._category_runs(output)
+        is_set = (self._kind == CATEGORY)[:, None]
+        return jnp.where(is_set[..., None], runs, left), jnp.where(is_set, run_allowed, allowed)
+
+    def _thresholds(self) -> tuple[Array, Array]:
+        """With missing rows right, then left."""
+        running = running_sums(self._histogram)
+        with_missing = running[1:] - running[self._first]
+        missing = self._histogram[self._first]
+        is_value = (self._bin > 0) & (self._histogram[:, ROWS] > 0)
+        return (
+            jnp.stack([with_missing - missing, with_missing], axis=1),
+            jnp.stack([is_value, is_value & (missing[:, ROWS] > 0)], axis=1),
+        )
+
+    def _category_runs(self, output: Array) -> tuple[Array, Array]:
+        """At bin n, the n + 1 lowest categories, then the n + 1 highest."""
+        order, n_common = self._category_order(output)
+        running = running_sums(self._histogram[order])
+        end, size = self._first + n_common, self._bin + 1
+        lowest = running[1:] - running[self._first]
+        highest = running[end] - running[jnp.maximum(end - size, 0)]
+        allowed = size <= jnp.minimum(self._criterion.set_width, (n_common + 1) // 2)
+        return jnp.stack([lowest, highest], axis=1), jnp.stack([allowed, allowed], axis=1)
+
+    def _category_order(self, output: Array) -> tuple[Array, Array]:
+        """Each feature's bins, the common ones first by mean gradient; and how many are common."""
+        sums, criterion = self._histogram.astype(jnp.float64), self._criterion
+        is_common = sums[:, ROWS] >= self._rules.min_category_rows
+        hessian = criterion.diagonal(sums)[:, jnp.minimum(output, criterion.n_diagonal - 1)]
+        mean = sums[:, output] / (hessian + self._rules.category_smoothing)
+        keys = self._place, jnp.where(is_common, mean, jnp.inf), self._first + self._bin
+        so_far = running_sums(is_common.astype(jnp.int32))
+        n_common = so_far[self._layout.offsets[self._place + 1]] - so_far[self._first]
+        return lax.sort(keys, num_keys=3)[2], n_common
 
 
-def best_split(histogram: Array, layout: Layout, rules: Rules, set_width: int) -> Array:
-    index = jnp.arange(len(histogram), dtype=jnp.int32)
-    feature = jnp.searchsorted(layout.offsets, index, side="right") - 1
-    places = _Places(feature, layout.offsets[feature], index - layout.offsets[feature])
-    total = _running_sums(histogram)[layout.offsets[1]]
-    is_set = layout.is_categorical[feature]
-
-    left, allowed = _thresholds(histogram, places)
-    if set_width:
-        order, n_common = _category_order(histogram, layout, places, rules)
-        runs, run_allowed = _category_runs(histogram[order], places, n_common, set_width)
-        left = jnp.where(is_set[:, None, None], runs, left)
-        allowed = jnp.where(is_set[:, None], run_allowed, allowed)
-
-    l2 = jnp.where(is_set, rules.l2 + rules.category_smoothing, rules.l2)[:, None]
-    gains = jnp.where(allowed, _gains(left, total, l2, rules), 0.0)
-    at, variant = jnp.divmod(jnp.argmax(gains), 2)
-    left, rank = left[at, variant], places.rank[at]
-
-    # With no missing rows to learn from, they will follow the majority.
-    has_missing = histogram[places.first[at], ROWS] > 0
-    missing_left = jnp.where(has_missing, variant == 1, 2 * left[ROWS] > total[ROWS])
-    set_size = jnp.where(is_set[at], rank + 1, 0)
-    test = [feature[at], rank * ~is_set[at], missing_left & ~is_set[at], set_size]
-    parts = [jnp.stack([*test, as_bits(gains[at, variant])]), left, total - left]
-    if set_width:
-        nth = jnp.arange(set_width)
-        members = order[places.first[at] + jnp.where(variant == 0, nth, n_common[at] - 1 - nth)]
-        parts.append(jnp.where(nth < set_size, places.rank[members], 0))
-    return jnp.where(gains[at, variant] > 0, jnp.concatenate(parts), 0)
-
-
-def _running_sums(values: Array) -> Array:
+def running_sums(values: Array) -> Array:
     """Entry i is the sum of the values before i. Wrapping round cancels in differences."""
     return jnp.concatenate([jnp.zeros_like(values[:1]), jnp.cumsum(values, axis=0)])
-
-
-def _thresholds(histogram: Array, places: _Places) -> tuple[Array, Array]:
-    """Left sums (bins, 2, 3) with missing rows right, then left; and which of them to try."""
-    running = _running_sums(histogram)
-    with_missing = running[1:] - running[places.first]
-    missing = histogram[places.first]
-    is_value = (places.rank > 0) & (histogram[:, ROWS] > 0)
-    return (
-        jnp.stack([with_missing - missing, with_missing], axis=1),
-        jnp.stack([is_value, is_value & (missing[:, ROWS] > 0)], axis=1),
-    )
-
-
-def _category_order(
-    histogram: Array, layout: Layout, places: _Places, rules: Rules
-) -> tuple[Array, Array]:
-    """Each feature's bins, the common ones first by mean gradient; and how many are common."""
-    sums = histogram.astype(jnp.float64)
-    is_common = sums[:, ROWS] >= rules.min_category_rows
-    mean = sums[:, GRADIENT] / (sums[:, HESSIAN] + rules.category_smoothing)
-    keys = places.feature, jnp.where(is_common, mean, jnp.inf), places.first + places.rank
-    common_so_far = _running_sums(is_common.astype(jnp.int32))
-    n_common = common_so_far[layout.offsets[places.feature + 1]] - common_so_far[places.first]
-    return lax.sort(keys, num_keys=3)[2], n_common
-
-
-def _category_runs(
-    ordered: Array, places: _Places, n_common: Array, set_width: int
-) -> tuple[Array, Array]:
-    """Left sums (bins, 2, 3) of the lowest, then the highest, rank + 1 categories."""
-    running = _running_sums(ordered)
-    end, size = places.first + n_common, places.rank + 1
-    lowest = running[1:] - running[places.first]
-    highest = running[end] - running[jnp.maximum(end - size, 0)]
-    allowed = size <= jnp.minimum(set_width, (n_common + 1) // 2)
-    return jnp.stack([lowest, highest], axis=1), jnp.stack([allowed, allowed], axis=1)
-
-
-def _gains(left: Array, total: Array, l2: Array, rules: Rules) -> Array:
-    right = total[None, None] - left
-    smaller = jnp.minimum(left, right).astype(jnp.float64)
-    is_large_enough = (smaller[..., ROWS] >= rules.min_rows) & (
-        smaller[..., HESSIAN] >= rules.min_child_weight
-    )
-    gains = _score(left, l2) + _score(right, l2) - _score(total, rules.l2)
-    return jnp.where(is_large_enough, gains, 0.0)
-
-
-def _score(sums: Array, l2: Array) -> Array:
-    sums = sums.astype(jnp.float64)
-    return jnp.square(sums[..., GRADIENT]) / (sums[..., HESSIAN] + l2)

@@ -1,0 +1,61 @@
+"""The program that each worker runs for a random forest: some trees, each on its own sample."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from shardfit.parallel.collectives import metered, metered_range
+from shardfit.trees.dealing import WorkerData
+from shardfit.trees.grower import empty_pool
+from shardfit.trees.making import GrownTree, Recipe, TreeMaker
+from shardfit.trees.plan import Plan
+from shardfit.trees.session import Harvest
+
+
+class Request(NamedTuple):
+    recipe: Recipe
+    centre: Array  # taken off a regression's target, so that rounding spends no bits on it
+    first_round: Array  # a round is one tree
+    n_rounds: Array
+
+
+class OutOfBag(NamedTuple):
+    """For each row, the trees that did not draw it."""
+
+    sums: Array  # (outputs, capacity) of their leaves
+    counts: Array  # (capacity,) int32
+
+
+@dataclass(frozen=True)
+class Averager:
+    plan: Plan
+    max_rounds: int  # in one call
+
+    def __call__(
+        self, out_of_bag: OutOfBag, data: WorkerData, request: Request
+    ) -> tuple[OutOfBag, Harvest]:
+        # Without noise, equal targets round alike, so a pure node has no gain.
+        maker = TreeMaker(self.plan, data, request.recipe, rounds_randomly=False)
+        target, n_outputs = data.train.target[None], self.plan.criterion.n_outputs
+        if n_outputs > 1:
+            target = (target == jnp.arange(n_outputs)[:, None]).astype(jnp.float64)
+        # The squared loss at the centre: Newton's step from there is the mean.
+        gradients, hessians = request.centre - target, jnp.ones_like(target[:1])
+
+        Carry = tuple[OutOfBag, Array, GrownTree]
+
+        def add_tree(index: Array, carry: Carry) -> Carry:
+            (sums, counts), pool, trees = carry
+            made = maker.make(gradients, hessians, request.first_round + index, pool)
+            if request.recipe.draw_limits is not None:
+                is_out = made.weights == 0
+                sums = jnp.where(is_out, maker.mode.add_tree(sums, made.tree.ready()), sums)
+                counts += is_out
+            return OutOfBag(sums, counts), made.pool, trees.holding(made.tree, index)
+
+        start = out_of_bag, empty_pool(self.plan), GrownTree.room(self.plan, self.max_rounds)
+        with metered() as meter:
+            out_of_bag, _, trees = metered_range(request.n_rounds, add_tree, start)
+        return out_of_bag, Harvest(trees, jnp.zeros((self.max_rounds, 0)), jnp.int64(meter.sent))

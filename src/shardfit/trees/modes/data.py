@@ -1,0 +1,26 @@
+"""Each worker holds some rows. It gets the sums of its own share of the features to search."""
+
+from jax import Array
+
+from shardfit.parallel.collectives import all_sum, reduce_scatter
+from shardfit.trees.modes.mode import Mode
+from shardfit.trees.records import Sparse, Trees
+
+
+class DataParallel(Mode):
+    def sum_rows(self, local: Array) -> Array:
+        return all_sum(local)
+
+    def keep(self, histograms: Array) -> Array:
+        return reduce_scatter(histograms, axis=1)
+
+    def partition(self, rows: Array, segments: Array, tests: Array) -> tuple[Array, Array]:
+        kernels, (by_row, by_column, layout, _) = self.plan.kernels, self.held
+        if by_column is None or isinstance(by_column, Sparse):
+            sides = kernels.sides_of_splits(rows, by_row, segments, tests)
+            return self.partition_by_sides(rows, segments, sides)
+        return kernels.partition(rows, by_column, layout.offsets, segments, tests)
+
+    def add_tree(self, margins: Array, tree: Trees) -> Array:
+        set_width = self.plan.criterion.set_width
+        return self.plan.kernels.add_trees(margins, self.held.by_row, tree, set_width)

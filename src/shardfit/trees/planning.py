@@ -1,0 +1,143 @@
+"""Turns a table and its parameters into a plan: the mode, the method and the sizes."""
+
+import logging
+from dataclasses import dataclass, replace
+from typing import Any, Literal, NamedTuple, get_args
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardfit.algorithms import Problem
+from shardfit.fields.sparse import SparseBins
+from shardfit.parallel.compute import Compute, usable_cores
+from shardfit.parallel.workers import Workers, padded_size
+from shardfit.trees import matrices
+from shardfit.trees.costs import Workload, seconds_per_tree
+from shardfit.trees.criteria import Criterion
+from shardfit.trees.kernels import choose_kernels
+from shardfit.trees.kernels.native import NativeKernels
+from shardfit.trees.params import TreeParams
+from shardfit.trees.plan import NO_DEPTH_LIMIT, Method, ModeName, Plan
+from shardfit.trees.records import DECREASING, INCREASING
+from shardfit.trees.shares import FeatureShares
+
+log = logging.getLogger(__name__)
+
+_FIRST_ROOM_BYTES = 16 << 20  # for a tree's splits; a tree that needs more gets more
+_MIN_SPLITS = 63
+
+
+@dataclass(frozen=True)
+class Wish:
+    """What an algorithm wants of its trees, besides the parameters that all trees have."""
+
+    criterion: Criterion
+    kinds: NDArray[np.int32]
+    n_drawn: int  # features
+    drawn_by: Literal["tree", "node"]
+
+
+class Planned(NamedTuple):
+    workers: Workers
+    plan: Plan
+    shares: FeatureShares
+
+
+def make_plan(problem: Problem, params: TreeParams, compute: Compute, wish: Wish) -> Planned:
+    workers = Workers.first(compute.workers)
+    threads = compute.threads or max(usable_cores() // len(workers), 1)
+    kernels = choose_kernels(compute.kernels, workers.platform, threads)
+    log.info("Training on %d %s worker(s), with %s.", len(workers), workers.platform, kernels)
+
+    planner = _Planner(problem, params, wish, workers, kernels)
+    if len(workers) == 1:  # there is nothing to share, so every mode is the same
+        return planner.best("data")[1]
+    if params.parallel != "auto":
+        return planner.best(params.parallel)[1]
+    costs = {mode: planner.best(mode) for mode in ("data", "feature")}
+    chosen = min(costs, key=lambda mode: costs[mode][0])
+    log.info(
+        "Chose the %s-parallel mode: a tree should take %.3g s by data and %.3g s by feature, for %s.",
+        chosen,
+        costs["data"][0],
+        costs["feature"][0],
+        planner.describe(),
+    )
+    return costs[chosen][1]
+
+
+class _Planner:
+    def __init__(
+        self, problem: Problem, params: TreeParams, wish: Wish, workers: Workers, kernels: Any
+    ) -> None:
+        self._params, self._wish, self._workers, self._kernels = params, wish, workers, kernels
+        self._bins, self._n_bins = problem.sets["train"].bins, problem.fields.inputs.n_bins
+        self._depth = params.max_depth or NO_DEPTH_LIMIT
+        self._most_leaves = min(
+            2 ** min(self._depth, 62), padded_size(len(self._bins) // params.min_rows)
+        )
+        self._load = Workload(
+            n_rows=len(self._bins),
+            n_cells=matrices.n_stored(self._bins),
+            is_sparse=isinstance(self._bins, SparseBins),
+            n_leaves=min(self._most_leaves, params.max_leaves or self._most_leaves),
+            drawn_share=wish.n_drawn / len(self._n_bins),
+            n_workers=len(workers),
+        )
+
+    def describe(self) -> str:
+        load = self._load
+        return (
+            f"{load.n_rows:,} rows, {len(self._n_bins):,} features, {load.n_cells:,} stored cells, "
+            f"{self._n_bins.sum():,} bins of {self._wish.criterion.width} sums, "
+            f"up to {load.n_leaves:,} leaves and {load.n_workers} workers"
+        )
+
+    def best(self, mode: Any) -> tuple[float, Planned]:
+        """The mode's cheapest plan, and its cost."""
+        shares = self._shares(mode)
+        plan = self._plan(mode, shares)
+        has_whole_columns = mode == "feature" or len(self._workers) == 1
+        can_search_rows = has_whole_columns and isinstance(self._kernels, NativeKernels)
+        methods: list[Method] = [
+            name for name in get_args(Method) if name != "rows" or can_search_rows
+        ]
+        costs = {name: seconds_per_tree(replace(plan, method=name), self._load) for name in methods}
+        method = min(methods, key=costs.__getitem__)
+        return costs[method], Planned(self._workers, replace(plan, method=method), shares)
+
+    def _shares(self, mode: ModeName) -> FeatureShares:
+        # Every feature counts for something, or one worker would get all the empty ones.
+        loads = matrices.stored_by_feature(self._bins) + 1 if mode == "feature" else self._n_bins
+        count = 1 if mode == "voting" else len(self._workers)
+        return FeatureShares.balanced(self._n_bins, self._wish.kinds, loads, count)
+
+    def _plan(self, mode: ModeName, shares: FeatureShares) -> Plan:
+        params, wish, n_features = self._params, self._wish, len(self._n_bins)
+        max_leaves = params.max_leaves if self._load.n_leaves < self._most_leaves else None
+        affordable = max(_FIRST_ROOM_BYTES // (8 * wish.criterion.split_width), _MIN_SPLITS)
+        draws_features = wish.drawn_by == "node" or wish.n_drawn < n_features
+        plan = Plan(
+            self._kernels,
+            wish.criterion,
+            mode,
+            method="subtract",
+            n_features=n_features,
+            built_bins=shares.share_bins * (len(shares) if mode == "data" else 1),
+            kept_bins=shares.share_bins,
+            max_depth=self._depth,
+            max_leaves=max_leaves,
+            growth=params.growth,
+            # With a limit on leaves, every leaf has a split too, which is found but not taken.
+            max_splits=2 * max_leaves - 1 if max_leaves else min(self._most_leaves - 1, affordable),
+            feature_draws=wish.drawn_by if draws_features else "none",
+            is_monotone=bool(np.isin(wish.kinds, [DECREASING, INCREASING]).any()),
+        )
+        if mode != "voting":
+            return plan
+        top_k = min(params.top_k, n_features)
+        largest_first = np.sort(np.diff(shares.layout(0).offsets))[::-1]
+        seats = -(-top_k // len(self._workers))
+        return replace(
+            plan, top_k=top_k, elected_bins=padded_size(int(largest_first[:seats].sum()))
+        )

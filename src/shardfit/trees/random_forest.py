@@ -1,0 +1,132 @@
+"""Drives a random forest from the host, and scores it on the rows that each tree left out."""
+
+import logging
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from shardfit.algorithms import Fit, Problem, Report
+from shardfit.errors import InputError
+from shardfit.fields.binned import BinnedRows
+from shardfit.parallel.compute import Compute
+from shardfit.parallel.workers import engine_settings, every_copy
+from shardfit.report.metrics import Scorecard
+from shardfit.trees import recipes
+from shardfit.trees.averaging import Averager, OutOfBag, Request
+from shardfit.trees.builder import ForestBuilder
+from shardfit.trees.criteria import Criterion, Form
+from shardfit.trees.forest import Forest
+from shardfit.trees.links import predictions
+from shardfit.trees.objectives import weighted_mean
+from shardfit.trees.params import ForestParams
+from shardfit.trees.planning import Wish, make_plan
+from shardfit.trees.session import Session, traffic, with_weights_scaled
+
+log = logging.getLogger(__name__)
+
+_SHARES = {"all": 1, "half": 1 / 2, "onethird": 1 / 3, "twothirds": 2 / 3}
+_LEAST_WEIGHT = 2.0**-24  # of the largest; a smaller one would round to nothing
+
+
+def grow_forest(
+    problem: Problem, params: ForestParams, compute: Compute, report: Report | None = None
+) -> Fit:
+    """Trains a random forest on this process's devices."""
+    train, target = _weighted(problem.sets["train"]), problem.fields.target
+    problem = replace(problem, sets={"train": train})
+    wish = _wish(problem, params)
+    centre: Any = np.float64(0 if target.classes else weighted_mean(train.target, train.weights))
+    recipe = recipes.make_recipe(
+        wish, problem.seed, _rules(problem, params), math.inf, params.row_sample, params.bootstrap
+    )
+    # A binary model keeps only the positive class's share, even if entropy looked at both.
+    n_outputs = len(target.classes) if target.task == "multiclass" else 1
+    builder = ForestBuilder(Forest.constant([centre] * n_outputs, n_outputs, "identity"))
+
+    with engine_settings():
+        planned = make_plan(problem, params, compute, wish)
+        session = Session(problem, planned, Averager)
+        sums: Any = np.zeros((wish.criterion.n_outputs, session.runs["train"].capacity))
+        session.start([OutOfBag(sums, sums[0].astype(np.int32))] * len(planned.workers))
+        unset: Any = None
+        while (done := session.n_trees) < params.trees:
+            request = Request(recipe, centre, unset, unset)
+            trees = session.advance(request, done, params.trees - done).trees
+            builder.add(trees._replace(values=trees.values[..., -n_outputs:] / params.trees))
+            if report:
+                report(session.n_trees, params.trees, {})
+        facts = {"parallel": traffic(planned, session.bytes_sent, session.n_trees)}
+        if metrics := _out_of_bag_metrics(problem, session, centre, n_outputs):
+            facts["oob"] = metrics
+    return Fit(builder.build(), facts)
+
+
+def _weighted(rows: BinnedRows) -> BinnedRows:
+    rows = with_weights_scaled(rows)
+    if rows.weight is None:
+        return rows
+    return replace(rows, weight=rows.weight.clip(rows.weight.max() * _LEAST_WEIGHT))
+
+
+def _wish(problem: Problem, params: ForestParams) -> Wish:
+    inputs, target = problem.fields.inputs, problem.fields.target
+    if params.impurity in ("gini", "entropy") and not target.classes:
+        raise InputError(f"impurity is {params.impurity!r}, which needs classes, not regression.")
+    # Friedman's gain, and the fall in Gini impurity, are the fall in the variance of the targets.
+    form = Form.ENTROPY if params.impurity == "entropy" else Form.SHARED
+    is_vector = form == Form.ENTROPY or target.task == "multiclass"
+    n_outputs = len(target.classes) if is_vector else 1
+    return Wish(
+        Criterion(form, n_outputs, recipes.set_width(inputs, params)),
+        recipes.feature_kinds(inputs, params, n_outputs),
+        n_drawn=features_per_node(params, len(inputs.n_bins), bool(target.classes)),
+        drawn_by="node",
+    )
+
+
+def features_per_node(params: ForestParams, n_features: int, has_classes: bool) -> int:
+    match params.feature_subset or ("sqrt" if has_classes else "all"):
+        case "sqrt":
+            return math.isqrt(n_features)
+        case "log2":
+            return max(n_features.bit_length() - 1, 1)
+        case "auto":
+            return recipes.share_of(n_features, 0.5 if params.trees > 1 else 1)
+        case str(name):
+            return recipes.share_of(n_features, _SHARES[name])
+        case share:
+            return recipes.share_of(n_features, share)
+
+
+def _rules(problem: Problem, params: ForestParams) -> dict[str, Any]:
+    """The search's gain is in nats, or in the variance of one class's indicator, times the weight."""
+    scale = math.log(2) if params.impurity == "entropy" else 1.0
+    if problem.fields.target.task == "binary" and params.impurity in (None, "gini"):
+        scale = 0.5
+    return vars(params) | {"min_gain": 0, "min_gain_per_weight": params.min_gain * scale}
+
+
+def _out_of_bag_metrics(
+    problem: Problem, session: Session, centre: float, n_outputs: int
+) -> dict[str, float]:
+    train, runs, task = problem.sets["train"], session.runs["train"], problem.fields.target.task
+    sums = runs.join([part.T for part in every_copy(session.state.sums)])[:, -n_outputs:]
+    counts = runs.join(every_copy(session.state.counts))
+    if not len(rows := np.flatnonzero(counts)):
+        return {}
+    if len(rows) < len(train):
+        log.info(
+            "Every tree drew %d of the rows, so they have no out-of-bag score.",
+            len(train) - len(rows),
+        )
+    predicted = predictions(centre + sums[rows] / counts[rows, None], "identity", task)
+    target, weight = train.target[rows], train.weights[rows]
+    scorecard = Scorecard(task)
+    scorecard.add(predicted, target, weight)
+    metrics = scorecard.result()
+    variance = weighted_mean(np.square(target - weighted_mean(target, weight)), weight)
+    if task == "regression" and variance:
+        metrics["r2"] = 1 - metrics["rmse"] ** 2 / variance
+    return metrics
