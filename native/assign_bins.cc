@@ -1,4 +1,4 @@
-// Turns columns of numbers into rows of bins. Python calls it directly, so binning needs no JAX.
+// Turns numbers into bins, dense or sparse. Python calls it directly, so binning needs no JAX.
 #include <algorithm>
 #include <cstdint>
 
@@ -80,6 +80,23 @@ SHARDFIT_EXPORT void shardfit_assign_bins(const NumberColumn* columns, int64_t n
       BinRows(columns, n_columns, start, stop, static_cast<uint16_t*>(bins), n_features);
     }
   });
+}
+
+// Bins the entries of a sparse matrix. Feature f has edges[starts[f]] up to edges[starts[f + 1]].
+SHARDFIT_EXPORT void shardfit_assign_entry_bins(int64_t n_entries, const int64_t* features,
+                                                const float* values, const float* edges,
+                                                const int64_t* starts, uint16_t* bins) {
+  constexpr int64_t kAhead = 16;  // features come in no order, so their edges are seldom cached
+  for (int64_t entry = 0; entry < n_entries; ++entry) {
+    if (entry + 2 * kAhead < n_entries) {
+      __builtin_prefetch(starts + features[entry + 2 * kAhead]);
+      __builtin_prefetch(edges + starts[features[entry + kAhead]]);
+    }
+    const int64_t* own = starts + features[entry];
+    const NumberColumn column = {0, reinterpret_cast<const char*>(values), sizeof(float),
+                                 sizeof(float), edges + own[0], own[1] - own[0]};
+    Search<1, float>(column, entry, bins, 1);
+  }
 }
 
 }  // namespace shardfit

@@ -24,7 +24,8 @@ def prepare(job: Job) -> StepResult:
     result = _run(job, prepare_step.plan(job))
     summary = result.summary
     sizes = ", ".join(f"{count:,} {name}" for name, count in summary["rows"].items())
-    log.info("prepare: %s rows; %d features; %s.", sizes, summary["features"], summary["task"])
+    features = "1 feature column" if summary["features"] == 1 else f"{summary['features']} features"
+    log.info("prepare: %s rows; %s; %s.", sizes, features, summary["task"])
     table = [{"rows": count, "use": name} for name, count in summary["rows"].items()]
     for name, counts in summary["left_out"].items():
         if counts:
@@ -44,6 +45,8 @@ def prepare(job: Job) -> StepResult:
 @step_task("bin")
 def bin_fields(job: Job, prepared: StepResult) -> StepResult:
     result = _run(job, bin_step.plan(job, prepared))
+    if n_indices := result.summary["indices"]:
+        log.info("bin: the features are the %s indices in the training rows.", f"{n_indices:,}")
     if unusable := result.summary["no_categories"]:
         log.warning(
             "bin: the model cannot use %s, in which no value repeats. "

@@ -12,11 +12,12 @@ from hypothesis.extra.numpy import arrays
 from shardfit import InputError
 from shardfit.data import shards
 from shardfit.data.columns import convert
+from shardfit.data.vectors import as_float32
 from shardfit.fields import fitting
 from shardfit.fields.binned import read_binned
 from shardfit.fields.binning import assign_bins
 from shardfit.fields.fitting import common_categories, quantile_edges
-from shardfit.fields.meta import Field, FieldMeta, as_float32
+from shardfit.fields.meta import Field, FieldMeta
 
 
 def bins_of(values, edges, kernels="auto"):

@@ -1,6 +1,7 @@
-"""What scikit-learn estimators share: reading X, binning it, and choosing where to train."""
+"""What scikit-learn estimators share: checking y, binning X, and choosing where to train."""
 
 import tempfile
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from numbers import Integral
@@ -12,18 +13,21 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_consistent_length, check_random_state
-from sklearn.utils.validation import check_array, check_is_fitted, validate_data
+from sklearn.utils.validation import check_array, check_is_fitted
 
 from shardfit.algorithms import Learned, Problem, algorithm
-from shardfit.data.columns import ColumnType, stored_type
-from shardfit.data.frames import frame_batch
+from shardfit.data.columns import ColumnType
 from shardfit.data.labelled import LARGEST
 from shardfit.data.target import Target
 from shardfit.errors import InputError
+from shardfit.estimator_input import PREFIX, read_first, read_later
 from shardfit.fields.binned import BinnedRows, BinnedWriter
 from shardfit.fields.binning import assign_bins
 from shardfit.fields.fitting import Sampler, fit_feature
-from shardfit.fields.meta import Column, Field, FieldMeta, as_column
+from shardfit.fields.meta import Column, Field, FieldMeta
+from shardfit.fields.params import BinningParams
+from shardfit.fields.sparse import stack_bins
+from shardfit.fields.vector_fitting import fit_vector
 from shardfit.parallel.compute import Compute, usable_cores
 from shardfit.parameters import checked
 from shardfit.store import Draft, Folder
@@ -35,6 +39,7 @@ class TableEstimator(Compute, BaseEstimator):
     """A subclass also inherits its algorithm's parameters, which makes them its arguments."""
 
     _algorithm: ClassVar[str]
+    categorical: Sequence[str | int] | None = None  # columns to read as categories
     random_state: Any = 0
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, eval_set: Any = None) -> Any:
@@ -46,37 +51,31 @@ class TableEstimator(Compute, BaseEstimator):
             raise InputError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
             )
-        types, columns = self._read(X, features=None)
+        types, columns = read_first(self, X)
         target = self._fit_target(y)
         numbers, encoded, weight = self._labelled(X, y, sample_weight)
         if target.classes and len(np.unique(encoded)) < 2:
             raise InputError("y has only one class with any weight, and a model needs two.")
 
-        sample = numbers[Sampler(seed, len(columns), [numbers]).picks(numbers)]
+        features = _fit_features(types, columns, numbers, seed, params, compute)
+        fields = FieldMeta(features, target, missing=[])
 
-        def fit_one(name: str, column: Column) -> Field:
-            picked = column.take(sample) if isinstance(column, pa.Array) else column[sample]
-            return fit_feature(name, types[name], picked, params)
-
-        with ThreadPoolExecutor(compute.threads or usable_cores()) as pool:
-            fields = FieldMeta(list(pool.map(fit_one, types, columns)), target, missing=[])
-
-        def binned(columns: list[Column], numbers: Any, *labels: Any) -> BinnedRows:
-            bins = assign_bins(fields.features, columns, compute.kernels)
+        def binned(pieces: Iterable[list[Column]], numbers: Any, *labels: Any) -> BinnedRows:
+            bins = stack_bins([assign_bins(features, piece, compute.kernels) for piece in pieces])
             return BinnedRows(
                 numbers, bins if len(numbers) == len(bins) else bins[numbers], *labels
             )
 
-        sets = {"train": binned(columns, numbers, encoded, weight)}
+        sets = {"train": binned([columns], numbers, encoded, weight)}
         if eval_set is not None:
             held_X, *held = _one_set(eval_set)
-            held_columns = self._read(held_X, fields.features)[1]
-            sets["valid"] = binned(held_columns, *self._labelled(held_X, *held))
+            pieces = read_later(self, held_X, features)
+            sets["valid"] = binned(pieces, *self._labelled(held_X, *held))
 
         self._learned = _fit_anywhere(self._algorithm, Problem(fields, sets, seed), params, compute)
         self._fields = fields
         self.digest_ = self._learned.digest
-        self.feature_importances_ = self._learned.importances(len(columns))
+        self.feature_importances_ = self._learned.importances(len(fields.inputs.names))
         return self
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -95,36 +94,13 @@ class TableEstimator(Compute, BaseEstimator):
 
     def _predict(self, X: Any) -> NDArray[np.float64]:
         check_is_fitted(self)
-        return self._learned.predict(self._fields, self._read(X, self._fields.features)[1])
+        pieces = read_later(self, X, self._fields.features)
+        return np.concatenate([self._learned.predict(self._fields, piece) for piece in pieces])
 
     def _seed(self) -> int:
         if isinstance(self.random_state, Integral):
             return int(self.random_state)
         return int(check_random_state(self.random_state).randint(2**31))
-
-    def _read(
-        self, X: Any, features: list[Field] | None
-    ) -> tuple[dict[str, ColumnType], list[Column]]:
-        """X's columns, with the types of `features` or, while fitting, their own."""
-        is_fitting = features is None
-        if features and any(field.is_categorical for field in features) and not _is_frame(X):
-            raise InputError("This model has categorical columns, so X must be a data frame.")
-        if not _is_frame(X):
-            options = {"dtype": [np.float64, np.float32], "ensure_all_finite": False}
-            X = validate_data(self, X, reset=is_fitting, accept_sparse=True, **options)
-            matrix = X.toarray() if hasattr(X, "toarray") else X
-            return {f"x{index}": "number" for index in range(X.shape[1])}, list(matrix.T)
-
-        if 0 in X.shape:
-            raise InputError(f"X is empty: its shape is {X.shape}.")
-        validate_data(self, X, reset=is_fitting, skip_check_array=True)
-        names = [str(name) for name in getattr(X, "column_names", None) or X.columns]
-        batch = frame_batch(X, names)
-        types = {
-            name: (features[at].type if features else stored_type(batch.cells[at].type)) or "number"
-            for at, name in enumerate(names)
-        }
-        return types, [as_column(batch.typed(name, types[name])) for name in names]
 
     def _labelled(
         self, X: Any, y: Any, weight: Any = None
@@ -147,8 +123,28 @@ class TableEstimator(Compute, BaseEstimator):
         return numbers, target[numbers], weight[numbers]
 
 
-def _is_frame(X: Any) -> bool:
-    return hasattr(X, "columns")
+def _fit_features(
+    types: dict[str, ColumnType],
+    columns: list[Column],
+    numbers: NDArray[np.int64],
+    seed: int,
+    params: BinningParams,
+    compute: Compute,
+) -> list[Field]:
+    is_sparse = "vector" in types.values()
+    n_features = columns[0].shape[1] if is_sparse else len(columns)
+    sampler = Sampler(seed, n_features, [numbers])
+    sample, is_partial = numbers[sampler.picks(numbers)], sampler.is_partial
+
+    def fit_one(name: str, column: Column) -> Field:
+        picked = column.take(sample) if isinstance(column, pa.Array) else column[sample]
+        if is_sparse:  # every column is a feature, as in the dense copy
+            indices = np.arange(n_features)
+            return fit_vector(name, picked, indices, params.max_bins, is_partial, PREFIX)
+        return fit_feature(name, types[name], picked, params, is_partial)
+
+    with ThreadPoolExecutor(compute.threads or usable_cores()) as pool:
+        return list(pool.map(fit_one, types, columns))
 
 
 def _one_set(eval_set: Any) -> Any:

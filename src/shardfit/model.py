@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from shardfit.algorithms import Learned, algorithm
 from shardfit.data.files import find_files
-from shardfit.data.frames import frame_batch
+from shardfit.data.frames import frame_batch, matrix_batch
 from shardfit.data.reader import Batch, TableFile, read_batches
 from shardfit.errors import InputError
 from shardfit.fields import meta
@@ -43,12 +43,16 @@ class Model:
     def score(self, rows: Any) -> Any:
         """Scores a data frame, an Arrow table or a path, matching columns by name.
 
+        A model of libsvm data scores a path, or a SciPy matrix whose column i is index i.
+
         Returns a pandas frame with one row each: `score`, or for multiclass `label` and one
         `score_<class>` each.
         """
         scorer = Scorer(self)
         if isinstance(rows, str | os.PathLike):
             batches = list(scorer.score_files(find_files(absolute(rows), "rows")))
+        elif self._fields.vector:
+            batches = [scorer.score(matrix_batch(rows, *self._fields.feature_names))]
         else:
             batches = [scorer.score(frame_batch(rows, self._fields.feature_names))]
         warn_of_unseen(scorer.unseen, "the rows")
@@ -61,7 +65,7 @@ class Scorer:
 
     def __init__(self, model: Model) -> None:
         self._fields, self._learned = model._fields, model._learned
-        self.unseen: Counter[str] = Counter()  # cells whose category the model does not know
+        self.unseen: Counter[str] = Counter()  # categories and indices that the model lacks
         self.schema = self._columns(np.empty((0, len(self._fields.target.classes) or 1))).schema
 
     def score(self, batch: Batch) -> pa.RecordBatch:
@@ -72,7 +76,7 @@ class Scorer:
     def score_files(
         self, urls: Sequence[str], header: Sequence[str] | None = None
     ) -> Iterator[pa.RecordBatch]:
-        files = [TableFile(url, header) for url in urls]
+        files = [TableFile(url, header, as_libsvm=bool(self._fields.vector)) for url in urls]
         if not any(file.names for file in files):
             raise InputError(f"{urls[0]} is empty.")
         return map(self.score, read_batches(files, self._fields.feature_names))

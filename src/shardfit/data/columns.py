@@ -1,15 +1,20 @@
-"""A column's three types, and how raw cells become values of each.
+"""A column's types, and how raw cells become values of each.
 
 Numbers and booleans become float64, and categories become strings. Null is the missing value.
+`shardfit.data.vectors` describes the type vector.
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Literal
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-ColumnType = Literal["number", "boolean", "category"]
+from shardfit.data.vectors import as_float32, as_matrix, vector_array
+
+ColumnType = Literal["number", "boolean", "category", "vector"]
 
 USUAL_MISSING = ("NA", "N/A", "n/a", "#N/A", "NaN", "nan", "null", "NULL", "<NA>", "?", "\\N")
 
@@ -64,6 +69,8 @@ def convert(raw: pa.Array, to: ColumnType, missing: Sequence[str] = ()) -> pa.Ar
     Empty cells and the values in `missing` are missing. So are the usual words, but not among
     categories: NA is also Namibia.
     """
+    if to == "vector":
+        return _entries_without(raw, missing)
     if pa.types.is_dictionary(raw.type):
         raw = raw.dictionary_decode()
     if stored_type(raw.type) is None:
@@ -81,16 +88,16 @@ def convert(raw: pa.Array, to: ColumnType, missing: Sequence[str] = ()) -> pa.Ar
         elif not pa.types.is_float32(raw.type):  # which must meet -999.9 at its own precision
             raw = raw.cast(pa.float64(), safe=False)
         return _without(raw, missing).cast(pa.float64())
-    texts = pc.utf8_trim_whitespace(_cast(raw, pa.string()))
+    texts = pc.utf8_trim_whitespace(cast(raw, pa.string()))
     texts = blank_out(texts, [*USUAL_MISSING, *missing])
     if to == "boolean":
-        return _cast(texts, pa.bool_()).cast(pa.float64())
-    return _without(_without_nans(_cast(texts, pa.float64())), missing)
+        return cast(texts, pa.bool_()).cast(pa.float64())
+    return _without(_without_nans(cast(texts, pa.float64())), missing)
 
 
 def as_text(values: pa.Array) -> pa.Array:
     """One spelling for a value, whatever its width or unit."""
-    texts = _cast(values, pa.string())
+    texts = cast(values, pa.string())
     if pa.types.is_floating(values.type):  # Arrow would write 10000000000 as 1e+10
         is_whole = pc.and_(pc.equal(pc.floor(values), values), pc.less(pc.abs(values), 2.0**63))
         wholes = pc.if_else(is_whole, values, None).cast(pa.int64(), safe=False)
@@ -98,6 +105,14 @@ def as_text(values: pa.Array) -> pa.Array:
     if pa.types.is_timestamp(values.type) or pa.types.is_time(values.type):
         return pc.replace_substring_regex(texts, r"(?:\.0+|(\.\d*[1-9])0+)($|[Z+-])", r"\1\2")
     return texts
+
+
+def numeric_codes(missing: Sequence[str]) -> list[float]:
+    codes = []
+    for code in missing:
+        with suppress(ValueError):
+            codes.append(float(code))
+    return codes
 
 
 def _is_numeric(arrow_type: pa.DataType) -> bool:
@@ -114,16 +129,21 @@ def _without_nans(numbers: pa.Array) -> pa.Array:
 
 def _without(numbers: pa.Array, missing: Sequence[str]) -> pa.Array:
     """Applies missing codes such as -999 by value, however the file spells or stores them."""
-    for code in missing:
-        try:
-            value = float(code)
-        except ValueError:
-            continue
+    for value in numeric_codes(missing):
         numbers = pc.if_else(pc.equal(numbers, pa.scalar(value, numbers.type)), None, numbers)
     return numbers
 
 
-def _cast(values: pa.Array, arrow_type: pa.DataType) -> pa.Array:
+def _entries_without(vectors: pa.Array, missing: Sequence[str]) -> pa.Array:
+    if not (codes := numeric_codes(missing)):
+        return vectors
+    matrix = as_matrix(vectors)
+    values = np.where(np.isin(matrix.data, as_float32(np.array(codes))), np.nan, matrix.data)
+    return vector_array(values, matrix.indices, matrix.indptr)
+
+
+def cast(values: pa.Array, arrow_type: pa.DataType) -> pa.Array:
+    """Raises BadCell at the first value that does not fit."""
     try:
         return values.cast(arrow_type)
     except pa.ArrowInvalid:

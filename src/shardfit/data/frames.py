@@ -1,11 +1,14 @@
-"""Reads data frames as the same raw batches that files give."""
+"""Reads data frames and matrices as the same raw batches that files give."""
 
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
+from scipy.sparse import csr_array, issparse
 
 from shardfit.data.reader import Batch, require_columns
+from shardfit.data.vectors import as_float32, canonical, vector_array
 from shardfit.errors import InputError
 
 SOURCE = "the data frame"
@@ -24,6 +27,19 @@ def frame_batch(frame: Any, names: Sequence[str]) -> Batch:
         arrays = [table[name] for name in names]
     whole = [a.combine_chunks() if isinstance(a, pa.ChunkedArray) else a for a in arrays]
     return Batch(SOURCE, 1, pa.record_batch(whole, list(names)), is_text=False)
+
+
+def matrix_batch(matrix: Any, name: str) -> Batch:
+    """A SciPy matrix or an array as one vector column, in which column i is index i."""
+    is_matrix = issparse(matrix) or isinstance(matrix, np.ndarray)
+    if not is_matrix or matrix.ndim != 2 or matrix.dtype.kind not in "biuf":
+        raise InputError(
+            "This model was trained on libsvm, so it scores libsvm files, and SciPy matrices or "
+            f"arrays of numbers in two dimensions, but not this {type(matrix).__name__}."
+        )
+    rows = canonical(matrix) if issparse(matrix) else csr_array(as_float32(matrix))
+    vectors = vector_array(rows.data, rows.indices, rows.indptr)
+    return Batch("the matrix", 1, pa.record_batch({name: vectors}), is_text=False)
 
 
 def _as_table(rows: Any) -> pa.Table:

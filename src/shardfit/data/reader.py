@@ -1,4 +1,4 @@
-"""Streams CSV, TSV and Parquet files as batches of raw columns. Content, not name, tells which."""
+"""Streams CSV, TSV, libsvm and Parquet files as batches of raw columns. Content tells which."""
 
 import codecs
 import csv
@@ -11,12 +11,15 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import IO, Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
+from numpy.typing import NDArray
 
 from shardfit.data.columns import BadCell, ColumnType, convert
+from shardfit.data.libsvm import FEATURES, LABEL, looks_like_libsvm, read_libsvm
 from shardfit.errors import InputError, listing, suggestion
 from shardfit.store import filesystem
 
@@ -31,12 +34,14 @@ class Batch:
     first_row: int  # in its source, counted from 1 after the header
     cells: pa.RecordBatch
     is_text: bool  # so its types must be guessed
+    lines: NDArray[np.int64] | None = None  # each row's line, in a format that is read by lines
 
     def __len__(self) -> int:
         return self.cells.num_rows
 
     def place(self, index: int, name: str) -> str:
-        return f"{self.source}, row {self.first_row + index}, column {name!r}"
+        row = f"row {self.first_row + index}" if self.lines is None else f"line {self.lines[index]}"
+        return f"{self.source}, {row}, column {name!r}"
 
     def typed(
         self, name: str, to: ColumnType, missing: Sequence[str] = (), advice: str = ""
@@ -59,20 +64,35 @@ def require_columns(source: str, present: Sequence[str], wanted: Sequence[str]) 
 
 
 class TableFile:
-    """One file. `header` names the columns of a text file that has no header row."""
+    """One file. `header` names the columns of a text file that has no header row.
 
-    def __init__(self, url: str, header: Sequence[str] | None = None) -> None:
+    `as_libsvm` is for a file that can be nothing else, so that its faults are explained as such.
+    """
+
+    def __init__(
+        self, url: str, header: Sequence[str] | None = None, as_libsvm: bool = False
+    ) -> None:
         self.url = url
+        self.is_libsvm = False
+        self._index_names: set[str] = set()
         with self._open() as file:
             head = file.read(_BLOCK_BYTES)
             self._is_parquet = head.startswith(b"PAR1") and b"\0" in head  # text may start so too
+            if self._is_parquet and as_libsvm:
+                raise InputError(f"{url} is Parquet, but the model's features come from libsvm.")
             if self._is_parquet:
                 schema = pq.read_schema(file)
                 self.names: list[str] = schema.names
                 self._index_names = _unnamed_pandas_index(schema)
+                return
+            text = head.decode("utf-8-sig", "replace")
+            if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+                raise self._not_text()
+            self.is_libsvm = as_libsvm or (header is None and looks_like_libsvm(text))
+            if self.is_libsvm:
+                self.names = [LABEL, FEATURES] if text else []
             else:
-                self._index_names = set()
-                self._read_header(head, header)
+                self._read_header(text, header)
 
     @property
     def data_names(self) -> list[str]:
@@ -85,10 +105,9 @@ class TableFile:
         require_columns(self.url, self.names, names)
         first_row = 1
         with self._open() as file:
-            read = self._parquet_batches if self._is_parquet else self._text_batches
-            for cells in read(file, list(names)):
+            for cells, lines in self._blocks(file, list(names)):
                 if cells.num_rows:
-                    yield Batch(self.url, first_row, cells, is_text=not self._is_parquet)
+                    yield Batch(self.url, first_row, cells, not self._is_parquet, lines)
                 first_row += cells.num_rows
 
     @contextmanager
@@ -108,13 +127,13 @@ class TableFile:
                 reason = f"a row is over {_BLOCK_BYTES >> 20} MB long. Is a quote left open?"
             raise InputError(f"{self.url} cannot be read: {reason:.300}") from None
 
-    def _read_header(self, head: bytes, header: Sequence[str] | None) -> None:
-        text = head.decode("utf-8-sig", "replace")
+    def _not_text(self) -> InputError:
+        return InputError(f"{self.url} is neither Parquet nor text in UTF-8. Save it as one.")
+
+    def _read_header(self, text: str, header: Sequence[str] | None) -> None:
         first_line = text.lstrip("\r\n").partition("\n")[0].partition("\r")[0]
-        if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or (
-            {"\0", "\ufffd"} & set(first_line)
-        ):
-            raise InputError(f"{self.url} is neither Parquet nor text in UTF-8. Save it as one.")
+        if {"\0", "\ufffd"} & set(first_line):
+            raise self._not_text()
         unquoted = "".join(first_line.split('"')[::2])
         self._delimiter = max(_DELIMITERS, key=unquoted.count)
         records = csv.reader(io.StringIO(text, newline=""), delimiter=self._delimiter)
@@ -129,6 +148,12 @@ class TableFile:
             raise InputError(
                 f"{self.url} has {len(first)} columns, but data.columns names {len(header)}."
             )
+
+    def _blocks(self, file: IO[bytes], names: list[str]) -> Iterator[tuple[pa.RecordBatch, Any]]:
+        if self.is_libsvm:
+            return ((cells.select(names), lines) for cells, lines in read_libsvm(file, self.url))
+        read = self._parquet_batches if self._is_parquet else self._text_batches
+        return ((cells, None) for cells in read(file, names))
 
     def _parquet_batches(self, file: IO[bytes], names: list[str]) -> Iterator[pa.RecordBatch]:
         rows = max(_PARQUET_BATCH_CELLS // len(names), 256)

@@ -7,12 +7,14 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from shardfit.data.columns import ColumnType
 from shardfit.data.labelled import Rows
 from shardfit.data.target import Target
+from shardfit.data.vectors import VECTOR
 from shardfit.store import Draft, Folder, check_format, to_json
 
 FORMAT = 1
@@ -32,9 +34,7 @@ class ShardWriter:
     def add(self, rows: Rows) -> None:
         self.n_rows += len(rows)
         self._pending.append(rows.table.append_column(_ROW_NUMBER, pa.array(rows.numbers)))
-        shard_rows = max(_SHARD_CELLS // rows.table.num_columns, 1024)
-        while sum(map(len, self._pending)) >= shard_rows:
-            table = pa.concat_tables(self._pending)
+        while shard_rows := _rows_of_full_shard(table := pa.concat_tables(self._pending)):
             self._write(table[:shard_rows])
             self._pending = [table[shard_rows:]]
 
@@ -48,6 +48,16 @@ class ShardWriter:
         pq.write_table(table, buffer, use_dictionary=texts, write_statistics=False)
         self.names.append(f"{self._set_name}-{len(self.names):05}.parquet")
         self._draft.write(self.names[-1], buffer.getvalue())
+
+
+def _rows_of_full_shard(table: pa.Table) -> int:
+    """How many of the first rows fill a shard, or 0 if all do not. An entry counts as a cell."""
+    if vectors := [column for column in table.columns if column.type == VECTOR]:
+        cells = np.cumsum(pc.list_value_length(vectors[0]).to_numpy() + table.num_columns)
+        n_rows = int(np.searchsorted(cells, _SHARD_CELLS)) + 1
+    else:
+        n_rows = max(_SHARD_CELLS // table.num_columns, 1024)
+    return n_rows if n_rows <= len(table) else 0
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,10 @@ from shardfit.data.columns import (
     blank_out,
     guess_type,
     looks_numeric,
+    numeric_codes,
     stored_type,
 )
+from shardfit.data.libsvm import FEATURES, LABEL
 from shardfit.data.reader import Batch, TableFile, read_batches
 from shardfit.data.settings import TableSettings
 from shardfit.errors import InputError, listing, suggestion
@@ -35,6 +37,8 @@ def survey(files: Sequence[TableFile], settings: TableSettings) -> Survey:
     first = files[0]
     if not first.names:
         raise InputError(f"data.train: {first.url} is empty.")
+    if first.is_libsvm:
+        _check_libsvm_settings(first, settings)
     _check_named_columns(first, settings)
     special = {settings.target, settings.weight}
     used = [name for name in first.data_names if name not in settings.ignore]
@@ -50,11 +54,29 @@ def survey(files: Sequence[TableFile], settings: TableSettings) -> Survey:
     declared: dict[str, ColumnType] = dict.fromkeys(settings.categorical, "category")
     if settings.weight is not None:
         declared[settings.weight] = "number"
+    if first.is_libsvm:
+        declared[FEATURES] = "vector"
     found = _read_types(files, [name for name in used if name not in declared], settings.missing)
     return Survey(
         types={name: (found | declared).get(name, "number") for name in used},
         ignored=[name for name in first.names if name not in used],
     )
+
+
+def _check_libsvm_settings(file: TableFile, settings: TableSettings) -> None:
+    def refuse(key: str, reason: str) -> InputError:
+        return InputError(f"data.{key}: {file.url} is libsvm, so {reason}. Leave it out.")
+
+    if settings.target != LABEL:
+        raise refuse("target", f"the target is {LABEL!r}, not {settings.target!r}")
+    if settings.weight is not None:
+        raise refuse("weight", "it has no column of weights")
+    if settings.ignore:
+        raise refuse("ignore", "it has no column to spare")
+    if set(settings.categorical) - {LABEL}:
+        raise refuse("categorical", "its features are all numbers")
+    if 0 in numeric_codes(settings.missing):
+        raise refuse("missing", "0 is the value of an absent entry, and cannot mean missing")
 
 
 def _check_named_columns(file: TableFile, settings: TableSettings) -> None:

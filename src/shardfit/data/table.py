@@ -26,7 +26,7 @@ def read_table(
     head_only: bool = False,
 ) -> Reading:
     """Streams the inputs in `urls`, handing `keep` each batch of rows and the name of its set."""
-    files = {name: [TableFile(url, settings.columns) for url in urls[name]] for name in urls}
+    files = _open_files(urls, settings.columns)
     columns = survey(files["train"], settings)
     census = TargetCensus(settings, columns.types[settings.target])
     left_out = {}
@@ -60,3 +60,17 @@ def read_table(
             known = target if is_complete else census.declared
             stream(name, known, lambda rows, name=name: keep(name, rows))  # type: ignore[misc]
     return Reading(columns, target, left_out)
+
+
+def _open_files(
+    urls: Mapping[str, Sequence[str]], header: Sequence[str] | None
+) -> dict[str, list[TableFile]]:
+    """If one training file is libsvm, all files are: some may hold too little to tell."""
+    train = [TableFile(url, header) for url in urls["train"]]
+    as_libsvm = any(file.is_libsvm for file in train)
+    files = {} if as_libsvm else {"train": train}
+    return files | {
+        name: [TableFile(url, header, as_libsvm) for url in urls[name]]
+        for name in urls
+        if name not in files
+    }

@@ -3,14 +3,17 @@
 import json
 from typing import Any
 
-from onnx import TensorProto, checker, helper
+from onnx import TensorProto, checker, helper, numpy_helper
 
 import shardfit
+from shardfit.errors import InputError
 from shardfit.fields.meta import MISSING_BIN, Field, FieldMeta
+from shardfit.fields.vector import VectorEdges
 
 _ML = "ai.onnx.ml"
 _OPSETS = {"": 17, _ML: 3}
 _IR_VERSION = 8
+_MAX_WIDTH = 1 << 26  # at which one row of the input takes 256 MB
 
 
 class Graph:
@@ -33,6 +36,8 @@ class Graph:
 
     def feature_matrix(self) -> str:
         """(rows, features) floats: numbers as they come, and categories as their bins."""
+        if vector := self._fields.vector:
+            return self._gathered(self._fields.feature_names[0], vector)
         columns = [
             self._category_bins(field) if field.is_categorical else field.name
             for field in self._fields.features
@@ -49,11 +54,12 @@ class Graph:
         else:
             output = self.add("Identity", margins, name="score")
 
-        def tensor(name: str, is_text: bool, width: int) -> Any:
+        def tensor(name: str, is_text: bool, width: int | str) -> Any:
             element = TensorProto.STRING if is_text else TensorProto.FLOAT
             return helper.make_tensor_value_info(name, element, ["rows", width])
 
-        inputs = [tensor(field.name, field.is_categorical, 1) for field in self._fields.features]
+        width: int | str = "width" if self._fields.vector else 1
+        inputs = [tensor(f.name, f.is_categorical, width) for f in self._fields.features]
         outputs = [tensor(output, False, len(target.classes) or 1)]
         model = helper.make_model(
             helper.make_graph(self._nodes, "shardfit", inputs, outputs),
@@ -65,6 +71,17 @@ class Graph:
         helper.set_model_props(model, {"classes": json.dumps(target.classes)})
         checker.check_model(model)
         return model.SerializeToString()
+
+    def _gathered(self, name: str, vector: VectorEdges) -> str:
+        """The columns in use, of an input whose column i is index i."""
+        if (largest := int(vector.indices[-1])) >= _MAX_WIDTH:
+            raise InputError(
+                f"export: ONNX takes dense rows, and the index {largest:,} makes each one "
+                f"{4 * largest // 10**6:,} MB long. Set `export: []`, or number the features "
+                f"below {_MAX_WIDTH:,}."
+            )
+        indices = self.add("Constant", value=numpy_helper.from_array(vector.indices))
+        return self.add("Gather", name, indices, axis=1)
 
     def _category_bins(self, field: Field) -> str:
         return self.add(

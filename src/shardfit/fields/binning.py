@@ -8,7 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shardfit.fields.meta import MISSING_BIN, Column, Field, as_float32
+from shardfit.data.vectors import as_float32
+from shardfit.fields.meta import MISSING_BIN, Column, Field
+from shardfit.fields.sparse import Bins
+from shardfit.fields.vector_binning import assign_sparse_bins
 from shardfit.native import library, use_native
 from shardfit.parallel.compute import usable_cores
 
@@ -17,8 +20,10 @@ _TASK_CELLS = 1 << 20
 
 def assign_bins(
     features: Sequence[Field], columns: Sequence[Column], kernels: str = "auto"
-) -> NDArray[Any]:
+) -> Bins:
     """(rows, features) bins: 8-bit if every feature's fit, and 16-bit otherwise."""
+    if vector := features[0].vector:
+        return assign_sparse_bins(vector, columns[0], kernels)
     dtype = np.min_scalar_type(max(field.n_bins for field in features) - 1)
     bins = np.empty((len(columns[0]), len(features)), dtype)
     numbers = {}

@@ -8,7 +8,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from shardfit.data.columns import ColumnType
-from shardfit.fields.meta import Column, Field, as_float32
+from shardfit.data.vectors import as_float32
+from shardfit.fields.meta import Column, Field
 from shardfit.fields.params import BinningParams
 from shardfit.hashing import row_hashes
 
@@ -25,11 +26,14 @@ class Sampler:
         self._seed = seed
         size = min(max(_SAMPLE_CELLS // n_features, _MIN_SAMPLE_ROWS), _SAMPLE_ROWS)
         smallest = np.empty(0, np.uint64)
+        n_rows = 0
         for part in numbers:
+            n_rows += len(part)
             smallest = np.concatenate([smallest, self._hashes(part)])
             if len(smallest) > size:
                 smallest = np.partition(smallest, size)[:size]
         self._largest = smallest.max()
+        self.is_partial = n_rows > size
 
     def picks(self, numbers: NDArray[np.int64]) -> NDArray[np.bool_]:
         return self._hashes(numbers) <= self._largest
@@ -38,27 +42,50 @@ class Sampler:
         return row_hashes(self._seed, "binning", numbers)
 
 
-def fit_feature(name: str, column_type: ColumnType, sample: Column, params: BinningParams) -> Field:
+def fit_feature(
+    name: str,
+    column_type: ColumnType,
+    sample: Column,
+    params: BinningParams,
+    is_partial: bool = False,
+) -> Field:
+    """`is_partial` says that the sample lacks some of the training rows."""
     if column_type == "category":
         categories = common_categories(sample, params.max_categories)
         return Field(name, "feature", column_type, categories=categories)
-    edges = [0.5] if column_type == "boolean" else quantile_edges(sample, params.max_bins).tolist()
-    return Field(name, "feature", column_type, edges=edges)
+    if column_type == "boolean":
+        return Field(name, "feature", column_type, edges=[0.5])
+    edges = quantile_edges(sample, params.max_bins, is_partial)
+    return Field(name, "feature", column_type, edges=edges.tolist())
 
 
-def quantile_edges(sample: NDArray[np.floating], max_bins: int) -> NDArray[np.float32]:
+def quantile_edges(
+    sample: NDArray[np.floating], max_bins: int, is_partial: bool = False
+) -> NDArray[np.float32]:
     """Strictly rising, finite edges that give bins of about equal counts."""
     numbers = as_float32(sample)
     values, counts = np.unique(numbers[~np.isnan(numbers)] + np.float32(0), return_counts=True)
-    last_in_bin = np.arange(len(values) - 1) if len(values) <= max_bins else _cuts(counts, max_bins)
+    if is_partial and len(values) == 1 and values[0] == 0:
+        return sign_edges(max_bins)
+    are_few = len(values) <= max_bins
+    last_in_bin = np.arange(len(values) - 1) if are_few else equal_count_cuts(counts, max_bins)
+    return np.unique(edges_between(values[last_in_bin], values[last_in_bin + 1]))
+
+
+def sign_edges(max_bins: int) -> NDArray[np.float32]:
+    """Edges round zero, for a feature so rare that the sample has none of its other values."""
+    tiny = np.finfo(np.float32).smallest_normal  # some runtimes read anything smaller as zero
+    return np.array([-tiny, tiny] if max_bins > 2 else [tiny], np.float32)
+
+
+def edges_between(below: NDArray[np.float32], above: NDArray[np.float32]) -> NDArray[np.float32]:
     limit = np.finfo(np.float32).max
-    below = values[last_in_bin].clip(-limit, limit)
-    above = values[last_in_bin + 1].clip(-limit, limit)
+    below, above = below.clip(-limit, limit), above.clip(-limit, limit)
     middle = ((below.astype(np.float64) + above) / 2).astype(np.float32)
-    return np.unique(np.where(middle < above, middle, below))  # neighbours have no middle
+    return np.where(middle < above, middle, below)  # neighbours have no middle
 
 
-def _cuts(counts: NDArray[np.int64], max_bins: int) -> NDArray[np.int64]:
+def equal_count_cuts(counts: NDArray[np.int64], max_bins: int) -> NDArray[np.int64]:
     """The index of the last value in each bin but the last."""
     # A value that fills more than a bin counts as one bin, which leaves the rest more bins.
     bin_size = counts.sum() / max_bins

@@ -2,26 +2,30 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
+from scipy.sparse import csr_array
 
 from shardfit.data.columns import ColumnType
 from shardfit.data.reader import Batch
 from shardfit.data.target import Target
+from shardfit.data.vectors import VECTOR, as_matrix
 from shardfit.fields.categories import CategoryLookup
+from shardfit.fields.vector import VectorEdges
 from shardfit.store import check_format, to_json
 
 FILE_NAME = "fields.json"
-FORMAT = 1
+FORMAT = 2
+_FORMAT_WITHOUT_VECTOR = 1  # which older releases can still open
 MISSING_BIN = 0
 
-# Floats with NaN for missing, or strings with null for missing.
-Column: TypeAlias = NDArray[np.floating[Any]] | pa.Array
+# Floats with NaN for missing, strings with null for missing, or the matrix of a vector column.
+Column: TypeAlias = NDArray[np.floating[Any]] | pa.Array | csr_array
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,7 @@ class Field:
 
     A number, rounded to float32, is in bin i + 1 if edges[i - 1] < number <= edges[i].
     The category categories[i] is in bin i + 1, and any other counts as missing.
+    A vector column holds many features, so it has `vector` instead, and is the only feature field.
     """
 
     name: str
@@ -38,6 +43,7 @@ class Field:
     statistics: dict[str, Any] | None = None  # of the training rows
     edges: list[float] | None = None
     categories: list[str] | None = None
+    vector: VectorEdges | None = None
 
     @property
     def is_categorical(self) -> bool:
@@ -54,6 +60,17 @@ class Field:
     @cached_property
     def lookup(self) -> CategoryLookup:
         return CategoryLookup(self.categories or [])
+
+    def to_stored(self) -> dict[str, Any]:
+        stored = {spec.name: getattr(self, spec.name) for spec in fields(self)}
+        stored["vector"] = self.vector and self.vector.to_stored()
+        return {key: value for key, value in stored.items() if value is not None}
+
+    @classmethod
+    def from_stored(cls, stored: dict[str, Any]) -> "Field":
+        if "vector" in stored:
+            stored = stored | {"vector": VectorEdges.from_stored(stored["vector"])}
+        return cls(**stored)
 
 
 @dataclass(frozen=True)
@@ -81,8 +98,17 @@ class FieldMeta:
     def feature_names(self) -> list[str]:
         return [field.name for field in self.features]
 
+    @property
+    def vector(self) -> VectorEdges | None:
+        return self.features[0].vector
+
     @cached_property
     def inputs(self) -> Inputs:
+        if vector := self.vector:
+            is_categorical = np.zeros(len(vector.indices), bool)
+            return Inputs(
+                vector.names, vector.n_bins, is_categorical, vector.edges, vector.edge_starts
+            )
         features = self.features
         edges = [field.edge_array for field in features]
         return Inputs(
@@ -101,25 +127,23 @@ class FieldMeta:
         ]
 
     def to_json(self) -> bytes:
-        stored = asdict(self)
-        stored["fields"] = [
-            {key: value for key, value in field.items() if value is not None}
-            for field in stored["fields"]
-        ]
-        return to_json({"format": FORMAT, **stored})
+        stored = {
+            "format": FORMAT if self.vector else _FORMAT_WITHOUT_VECTOR,
+            "fields": [field.to_stored() for field in self.fields],
+            "target": asdict(self.target),
+            "missing": self.missing,
+        }
+        return to_json(stored)
 
     @classmethod
     def from_json(cls, text: bytes) -> "FieldMeta":
         stored = json.loads(text)
         check_format(stored, FORMAT, FILE_NAME)
-        fields = [Field(**field) for field in stored["fields"]]
+        fields = [Field.from_stored(field) for field in stored["fields"]]
         return cls(fields, Target(**stored["target"]), stored["missing"])
 
 
 def as_column(typed: pa.Array) -> Column:
+    if typed.type == VECTOR:
+        return as_matrix(typed)
     return typed if pa.types.is_string(typed.type) else typed.to_numpy(zero_copy_only=False)
-
-
-def as_float32(numbers: NDArray[Any]) -> NDArray[np.float32]:
-    with np.errstate(over="ignore"):  # what float32 cannot hold becomes infinite
-        return numbers.astype(np.float32)

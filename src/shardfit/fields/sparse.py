@@ -1,11 +1,12 @@
 """Bins of a table whose cells are mostly zero."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, vstack
 
 
 @dataclass(frozen=True)
@@ -31,3 +32,12 @@ class SparseBins:
 
 
 Bins = NDArray[Any] | SparseBins  # (rows, features)
+
+
+def stack_bins(parts: Sequence[Any]) -> Bins:
+    """Joins runs of rows that are all dense or all sparse."""
+    if len(parts) == 1:
+        return parts[0]
+    if isinstance(parts[0], SparseBins):
+        return SparseBins(vstack([part.stored for part in parts], format="csr"), parts[0].zero_bins)
+    return np.concatenate(parts)

@@ -7,6 +7,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from shardfit.data.vectors import VECTOR, as_matrix
+
 
 class ColumnSummary:
     def __init__(self) -> None:
@@ -14,9 +16,13 @@ class ColumnSummary:
         self._mean = self._squares = 0.0
         self._min, self._max = math.inf, -math.inf
         self._bin_rows: Any = None
+        self._entries: int | None = None
 
     def add(self, column: pa.Array) -> None:
         self._rows += len(column)
+        if column.type == VECTOR:  # the other figures are then those of its stored entries
+            column = pa.array(as_matrix(column).data.astype(np.float64), from_pandas=True)
+            self._entries = (self._entries or 0) + len(column)
         self._missing += column.null_count
         if pa.types.is_floating(column.type):
             values = column.drop_null().to_numpy()
@@ -31,6 +37,8 @@ class ColumnSummary:
 
     def result(self) -> dict[str, Any]:
         summary: dict[str, Any] = {"rows": self._rows, "missing": self._missing}
+        if self._entries is not None:
+            summary["entries"] = self._entries
         if self._finite or self._infinite:
             summary["infinite"] = self._infinite
         if self._finite:

@@ -13,6 +13,9 @@ from ruamel.yaml import YAML
 from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import YAMLError
 
+from shardfit.data.files import find_files
+from shardfit.data.libsvm import LABEL
+from shardfit.data.reader import TableFile
 from shardfit.errors import InputError, suggestion
 from shardfit.job.schema import Job
 
@@ -52,7 +55,20 @@ def _validated(keys: Any, source: str, base: Path) -> Job:
         for place in (Path(folder.url), *Path(folder.url).parents):
             if os.path.isfile(place):
                 raise InputError(f"{source}: {key} needs a folder at {place}, but that is a file.")
-    return job
+    return job if job.data.target is not None else _with_libsvm_target(job, source)
+
+
+def _with_libsvm_target(job: Job, source: str) -> Job:
+    """Only the data can tell whether the job may leave its target out."""
+    required = f"{source}: data.target is required, unless the data is libsvm."
+    try:
+        urls = find_files(job.data.train, "data.train", skip=job.own_folders)
+        is_libsvm = any(TableFile(url, job.data.columns).is_libsvm for url in urls)
+    except InputError as error:
+        raise InputError(f"{required} {error}") from None
+    if not is_libsvm:
+        raise InputError(f"{required} {urls[0]} does not start with lines like `1 3:0.5 17:2`.")
+    return job.model_copy(update={"data": job.data.model_copy(update={"target": LABEL})})
 
 
 def job_keys(section: type[BaseModel] = Job, prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:

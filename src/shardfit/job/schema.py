@@ -59,12 +59,16 @@ def _keys_of(parameters: type) -> dict[str, Any]:
 
 
 class Data(Section):
-    train: Location = Field(description="A CSV, TSV or Parquet file, or a folder or glob of them.")
+    train: Location = Field(
+        description="A CSV, TSV, libsvm or Parquet file, or a folder or glob of them."
+    )
     valid: float | str = Field(
         0.2, description="The share of `train` to validate on, or a path; 0 for none."
     )
     test: Location | None = Field(None, description="Rows that are only evaluated.")
-    target: Text = Field(description="The column to predict.")
+    target: Text | None = Field(
+        None, description="The column to predict. Required, except for libsvm, where it is `label`."
+    )
     positive: Texts = Field(
         [], description="The labels of the positive class. By default, the last of two in order."
     )
@@ -90,7 +94,7 @@ class Data(Section):
 
     @model_validator(mode="after")
     def _roles_are_distinct(self) -> Self:
-        if self.target == self.weight:
+        if self.target is not None and self.target == self.weight:
             raise ValueError(f"{self.target!r} cannot be both the target and the weight")
         for role, name in (("target", self.target), ("weight", self.weight)):
             if name in self.ignore:
@@ -174,6 +178,11 @@ class Job(Section):
     @property
     def cache_folder(self) -> Folder:
         return Folder(self.cache) if self.cache else Folder(self.output) / "cache"
+
+    @property
+    def own_folders(self) -> list[str]:
+        """Where runs write, so that nothing there is taken for data."""
+        return [self.output, self.folder.url, self.cache_folder.url]
 
     def table_settings(self) -> TableSettings:
         return TableSettings(

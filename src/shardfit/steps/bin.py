@@ -3,17 +3,24 @@
 from dataclasses import asdict, replace
 from typing import TYPE_CHECKING
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from shardfit.cache import Step, StepResult, Summary
 from shardfit.code_version import code_version
+from shardfit.data.labelled import Rows
 from shardfit.data.shards import PreparedTable
+from shardfit.errors import InputError
 from shardfit.fields.binned import BinnedRows, BinnedWriter
 from shardfit.fields.binning import assign_bins
 from shardfit.fields.fitting import Sampler, fit_feature
 from shardfit.fields.meta import Field, FieldMeta, as_column
 from shardfit.fields.params import BinningParams
+from shardfit.fields.sparse import SparseBins
 from shardfit.fields.statistics import ColumnSummary
+from shardfit.fields.vector_fitting import fit_vector
 from shardfit.parallel.compute import Compute
 from shardfit.parameters import checked
 from shardfit.store import Draft
@@ -48,8 +55,9 @@ def _bin(
             if set_name == "train":
                 for name, summary in summaries.items():
                     summary.add(rows.column(name))
-                for field, column in zip(features, bins.T, strict=True):
-                    summaries[field.name].add_bins(column, field.n_bins)
+                if not isinstance(bins, SparseBins):
+                    for field, column in zip(features, bins.T, strict=True):
+                        summaries[field.name].add_bins(column, field.n_bins)
 
     fields = {field.name: field for field in features}
     fields[table.target.name] = Field(table.target.name, "target", table.target.type)
@@ -57,17 +65,44 @@ def _bin(
         fields[table.weight] = Field(table.weight, "weight", "number")
     described = [replace(fields[name], statistics=summaries[name].result()) for name in table.types]
     ignored = [Field(name, "ignored") for name in table.ignored]
-    writer.close(FieldMeta(described + ignored, table.target, table.missing))
-    return {"no_categories": [field.name for field in features if field.categories == []]}
+    meta = FieldMeta(described + ignored, table.target, table.missing)
+    writer.close(meta)
+    return {
+        "no_categories": [field.name for field in features if field.categories == []],
+        "indices": meta.vector and len(meta.vector.indices),
+    }
 
 
 def _fit_features(table: PreparedTable, params: BinningParams, seed: int) -> list[Field]:
-    sampler = Sampler(seed, len(table.features), (rows.numbers for rows in table.read("train", [])))
-    sample = pa.concat_tables(
-        rows.where(sampler.picks(rows.numbers)).table
-        for rows in table.read("train", table.features)
-    )
+    first = table.features[0]
+    if table.types[first] == "vector":
+        indices = _indices_in_use(table, first)
+        sample, is_partial = _sample(table, seed, len(indices))
+        matrix = as_column(sample.column(first))
+        return [fit_vector(first, matrix, indices, params.max_bins, is_partial)]
+    sample, is_partial = _sample(table, seed, len(table.features))
     return [
-        fit_feature(name, table.types[name], as_column(sample[name].combine_chunks()), params)
+        fit_feature(name, table.types[name], as_column(sample.column(name)), params, is_partial)
         for name in table.features
     ]
+
+
+def _sample(table: PreparedTable, seed: int, n_features: int) -> tuple[Rows, bool]:
+    """The rows to fit bins on, and whether training has others."""
+    sampler = Sampler(seed, n_features, (rows.numbers for rows in table.read("train", [])))
+    parts = [
+        rows.where(sampler.picks(rows.numbers)) for rows in table.read("train", table.features)
+    ]
+    numbers = np.concatenate([rows.numbers for rows in parts])
+    return Rows(numbers, pa.concat_tables(rows.table for rows in parts)), sampler.is_partial
+
+
+def _indices_in_use(table: PreparedTable, name: str) -> NDArray[np.int64]:
+    found = pa.array([], pa.int64())
+    for rows in table.read("train", [name]):
+        found = pc.unique(pa.chunked_array([found, rows.column(name).flatten().field("index")]))
+    if not len(found):
+        raise InputError(
+            "data.train: the training rows hold only zeros, so nothing can be learned."
+        )
+    return np.sort(found.to_numpy())

@@ -26,9 +26,8 @@ _JOB_KEYS = {"task": "model.task", "seed": "seed", "valid_share": "data.valid"}
 
 
 def input_files(job: "Job") -> dict[str, list[str]]:
-    ours = [job.output, job.folder.url, job.cache_folder.url]
     return {
-        name: find_files(location, f"data.{name}", skip=ours)
+        name: find_files(location, f"data.{name}", skip=job.own_folders)
         for name, location in job.data.locations.items()
     }
 

@@ -47,11 +47,14 @@ def plan(job: "Job", binned: StepResult, report: Report | None = None) -> Step:
         field_meta = FieldMeta.from_json(binned.folder.read(meta.FILE_NAME))
         write_parts(draft, name, field_meta, learned, parameters=asdict(params))
 
-        names = field_meta.feature_names
+        names = field_meta.inputs.names
         shares = learned.importances(len(names))
         if not shares.any():
             log.warning("train: the model is a constant. For a small table, lower model.min_rows.")
-        ranked = [(names[at], float(shares[at])) for at in np.argsort(-shares, kind="stable")]
+        order = np.argsort(-shares, kind="stable")
+        if field_meta.vector:  # most of whose features no tree uses
+            order = order[: np.count_nonzero(shares)]
+        ranked = [(names[at], float(shares[at])) for at in order]
         training = {"format": 1, "importances": dict(ranked), "history": history}
         draft.write("training.json", to_json(training))
         return {"digest": learned.digest, "importances": ranked[:_IMPORTANCES_IN_SUMMARY]}

@@ -1,0 +1,112 @@
+"""Reads an estimator's X, which is an array, a data frame or a SciPy matrix, as columns."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from scipy.sparse import csr_array, issparse
+from sklearn.utils.validation import validate_data
+
+from shardfit.data.columns import ColumnType, convert, stored_type
+from shardfit.data.frames import frame_batch
+from shardfit.data.libsvm import FEATURES
+from shardfit.data.reader import Batch
+from shardfit.data.vectors import canonical
+from shardfit.errors import InputError, suggestion
+from shardfit.fields.meta import Column, Field, as_column
+
+PREFIX = "x"  # column i of a matrix is named x<i>
+_PIECE_CELLS = 1 << 23
+
+
+def read_first(estimator: Any, X: Any) -> tuple[dict[str, ColumnType], list[Column]]:
+    """The types and columns of the X being fitted. A SciPy matrix is one vector column."""
+    X = _validated(estimator, X, reset=True)
+    types: dict[str, ColumnType]
+    if isinstance(X, Batch):
+        types = {field.name: stored_type(field.type) or "number" for field in X.cells.schema}
+    elif issparse(X):
+        if _listed(estimator.categorical):
+            raise InputError("categorical cannot be used with a sparse X. Make X dense.")
+        return {FEATURES: "vector"}, [X]
+    else:
+        types = {f"{PREFIX}{index}": "number" for index in range(X.shape[1])}
+    for name in _declared(estimator, list(types)):
+        types[name] = "category"
+    return types, _columns(X, list(types.values()))
+
+
+def read_later(estimator: Any, X: Any, features: Sequence[Field]) -> Iterator[list[Column]]:
+    """Runs of X's rows as `features` need them: a few at a time, if they turn dense or sparse."""
+    types = [field.type or "number" for field in features]
+    if "category" in types and not _is_frame(X):
+        declared = _declared(estimator, [field.name for field in features])
+        if any(field.is_categorical and field.name not in declared for field in features):
+            raise InputError("This model has categorical columns, so X must be a data frame.")
+        if issparse(X):
+            raise InputError("This model has categorical columns, so X cannot be sparse.")
+    X = _validated(estimator, X, reset=False)
+    needs_sparse = "vector" in types
+    if issparse(X) == needs_sparse:
+        yield [X] if needs_sparse else _columns(X, types)
+        return
+    if isinstance(X, Batch):
+        X = np.column_stack(_columns(X, ["number"] * X.cells.num_columns))
+    step = max(_PIECE_CELLS // X.shape[1], 1)
+    for start in range(0, X.shape[0], step):
+        piece = X[start : start + step]
+        yield [csr_array(piece)] if needs_sparse else list(piece.toarray().T)
+
+
+def _validated(estimator: Any, X: Any, reset: bool) -> Any:
+    """A batch for a frame; otherwise an array or a CSR matrix, of floats."""
+    if _is_frame(X):
+        if 0 in X.shape:
+            raise InputError(f"X is empty: its shape is {X.shape}.")
+        validate_data(estimator, X, reset=reset, skip_check_array=True)
+        return frame_batch(X, [str(name) for name in getattr(X, "column_names", None) or X.columns])
+    if issparse(X) and X.ndim == 2:
+        X = canonical(X)  # first, or a change of type may tidy the caller's matrix in place
+    options = {"dtype": [np.float64, np.float32], "ensure_all_finite": False}
+    return validate_data(estimator, X, reset=reset, accept_sparse=True, **options)
+
+
+def _columns(X: Any, types: Sequence[ColumnType]) -> list[Column]:
+    if isinstance(X, Batch):
+        names = X.cells.column_names
+        return [as_column(X.typed(name, to)) for name, to in zip(names, types, strict=True)]
+    return [
+        convert(pa.array(column), to) if to == "category" else column
+        for column, to in zip(X.T, types, strict=True)
+    ]
+
+
+def _is_frame(X: Any) -> bool:
+    return hasattr(X, "columns")
+
+
+def _declared(estimator: Any, names: list[str]) -> set[str]:
+    return {_name(column, names) for column in _listed(estimator.categorical)}
+
+
+def _listed(categorical: Any) -> list[Any]:
+    if categorical is None:
+        return []
+    is_one = isinstance(categorical, str) or not isinstance(categorical, Iterable)
+    return [categorical] if is_one else list(categorical)
+
+
+def _name(column: Any, names: list[str]) -> str:
+    """The column that an item of `categorical` stands for."""
+    if isinstance(column, str):
+        if column not in names:
+            hint = suggestion(column, names)
+            raise InputError(f"categorical lists {column!r}, but X has no such column.{hint}")
+        return column
+    if isinstance(column, bool) or not isinstance(column, Integral):
+        raise InputError(f"categorical must be a list of names or positions, not of {column!r}.")
+    if not 0 <= int(column) < len(names):
+        raise InputError(f"categorical lists {column}, but X has columns 0 to {len(names) - 1}.")
+    return names[int(column)]

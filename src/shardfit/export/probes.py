@@ -1,0 +1,66 @@
+"""The parity check's rows for a table: real ones, and ones on every bin's boundary."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardfit.data.labelled import Rows
+from shardfit.data.vectors import as_float32
+from shardfit.fields.meta import Field
+
+REAL_ROWS = 2048
+MIN_PROBE_ROWS = 8192
+
+# Here a column is float32 with NaN, an array of strings in which "" is missing, or a CSR matrix.
+Columns = Sequence[Any]
+
+
+def probe_rows(features: Sequence[Field], rows: Rows) -> Columns:
+    """Real rows; then real rows in which half of the cells are replaced by hard cases."""
+    random = np.random.default_rng(0)
+    cases = [_hard_cases(field) for field in features]
+    n_real = min(len(rows), REAL_ROWS)
+    n_probes = max(MIN_PROBE_ROWS, 2 * max(map(len, cases)))
+    picks = np.concatenate([np.arange(n_real), random.integers(len(rows), size=n_probes)])
+    columns = []
+    for field, values in zip(features, cases, strict=True):
+        real = rows.column(field.name).take(picks)
+        if field.is_categorical:
+            column = real.fill_null("").to_numpy(zero_copy_only=False)
+        else:
+            column = as_float32(real.to_numpy(zero_copy_only=False))
+        replaced = n_real + random.permutation(n_probes)[: n_probes // 2]
+        column[replaced] = np.resize(values, len(replaced))
+        columns.append(column)
+    return columns
+
+
+def _hard_cases(field: Field) -> NDArray[Any]:
+    if field.categories is not None:
+        unseen = max(field.categories, key=len, default="") + "?"
+        return np.array(["", unseen, *field.lookup.bins], object)
+    return hard_numbers(field.edge_array)
+
+
+def hard_numbers(edges: NDArray[np.float32]) -> NDArray[np.float32]:
+    infinity = np.float32(np.inf)
+    with np.errstate(over="ignore"):
+        beside = np.nextafter(edges, -infinity), np.nextafter(edges, infinity)
+    return np.concatenate([edges, *beside, np.array([np.nan, 0, infinity, -infinity], np.float32)])
+
+
+def blame_cells(
+    features: Sequence[Field], row: list[Any], differs: Callable[[Columns], bool]
+) -> str:
+    """Blanks the row's cells in turn, and names those that the difference needs."""
+    needed = []
+    for index, field in enumerate(features):
+        blank = np.array([""], object) if field.is_categorical else np.full(1, np.nan, np.float32)
+        without = [*row[:index], blank, *row[index + 1 :]]
+        if differs(without):
+            row = without
+        else:
+            needed.append(f"{field.name!r} is {row[index].item()!r}")
+    return "when " + (" and ".join(needed) or "every column is missing")
