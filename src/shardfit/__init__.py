@@ -6,10 +6,23 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from shardfit.errors import InputError
     from shardfit.model import Model, load
-    from shardfit.trees.estimators import GBTClassifier, GBTRegressor
+    from shardfit.trees.estimators import (
+        GBTClassifier,
+        GBTRegressor,
+        RandomForestClassifier,
+        RandomForestRegressor,
+    )
 
 __version__ = "0.1.0"
-__all__ = ["GBTClassifier", "GBTRegressor", "InputError", "Model", "load"]
+__all__ = [
+    "GBTClassifier",
+    "GBTRegressor",
+    "InputError",
+    "Model",
+    "RandomForestClassifier",
+    "RandomForestRegressor",
+    "load",
+]
 
 # Imported on first use, so that the command line starts without JAX or Prefect.
 _HOMES = {
@@ -17,6 +30,8 @@ _HOMES = {
     "GBTRegressor": "shardfit.trees.estimators",
     "InputError": "shardfit.errors",
     "Model": "shardfit.model",
+    "RandomForestClassifier": "shardfit.trees.estimators",
+    "RandomForestRegressor": "shardfit.trees.estimators",
     "load": "shardfit.model",
 }
 

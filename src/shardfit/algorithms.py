@@ -46,7 +46,7 @@ class Learned(Protocol):
 @dataclass(frozen=True)
 class Fit:
     learned: Learned
-    facts: dict[str, Any]  # about the run, as JSON: `parallel`, and perhaps `oob`
+    facts: dict[str, Any]  # about the run, as JSON: `parallel`, and perhaps `loss` and `oob`
     history: list[dict[str, float]] = field(default_factory=list)  # each round's metrics
 
 
@@ -63,3 +63,9 @@ def algorithm(name: str) -> Algorithm:
     if name not in MODULES:
         raise InputError(f"This shardfit has no algorithm {name!r}. Is it from a newer one?")
     return import_module(MODULES[name]).ALGORITHMS[name]
+
+
+def usual_shares(importances: dict[str, NDArray[np.float64]]) -> NDArray[np.float64]:
+    """Each feature's share of the first measure."""
+    usual = next(iter(importances.values()))
+    return usual / (usual.sum() or 1.0)

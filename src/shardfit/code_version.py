@@ -17,6 +17,7 @@ _LIBRARIES = {
     "onnx": "onnx",
     "onnxruntime": "onnxruntime",
     "pyarrow": "pyarrow",
+    "scipy": "scipy",
     "sklearn": "scikit-learn",
 }
 

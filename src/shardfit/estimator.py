@@ -1,5 +1,6 @@
 """What scikit-learn estimators share: checking y, binning X, and choosing where to train."""
 
+import os
 import tempfile
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -15,11 +16,13 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_consistent_length, check_random_state
 from sklearn.utils.validation import check_array, check_is_fitted
 
-from shardfit.algorithms import Learned, Problem, algorithm
+from shardfit import continuing
+from shardfit.algorithms import Fit, Problem, algorithm, usual_shares
+from shardfit.continuing import Earlier
 from shardfit.data.columns import ColumnType
 from shardfit.data.labelled import LARGEST
 from shardfit.data.target import Target
-from shardfit.errors import InputError
+from shardfit.errors import InputError, listing
 from shardfit.estimator_input import PREFIX, read_first, read_later
 from shardfit.fields.binned import BinnedRows, BinnedWriter
 from shardfit.fields.binning import assign_bins
@@ -28,6 +31,7 @@ from shardfit.fields.meta import Column, Field, FieldMeta
 from shardfit.fields.params import BinningParams
 from shardfit.fields.sparse import stack_bins
 from shardfit.fields.vector_fitting import fit_vector
+from shardfit.model import Model, load
 from shardfit.parallel.compute import Compute, usable_cores
 from shardfit.parameters import checked
 from shardfit.store import Draft, Folder
@@ -42,8 +46,10 @@ class TableEstimator(Compute, BaseEstimator):
     categorical: Sequence[str | int] | None = None  # columns to read as categories
     random_state: Any = 0
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, eval_set: Any = None) -> Any:
-        """`eval_set` is (X, y) or (X, y, sample_weight): the rows that early stopping watches."""
+    def _fit(
+        self, X: Any, y: Any, sample_weight: Any, eval_set: Any = None, start_from: Any = None
+    ) -> Fit:
+        earlier = None if start_from is None else self._earlier(start_from)  # which may be self
         self.__dict__.pop("_learned", None)  # or a failed fit leaves old trees with new labels
         params: Any = checked(algorithm(self._algorithm).params, self)
         compute, seed = checked(Compute, self), self._seed()
@@ -57,7 +63,11 @@ class TableEstimator(Compute, BaseEstimator):
         if target.classes and len(np.unique(encoded)) < 2:
             raise InputError("y has only one class with any weight, and a model needs two.")
 
-        features = _fit_features(types, columns, numbers, seed, params, compute)
+        if earlier:
+            features = earlier.features_for(types, target)
+            _require_same_matrix(earlier.fields, list(types), columns)
+        else:
+            features = _fit_features(types, columns, numbers, seed, params, compute)
         fields = FieldMeta(features, target, missing=[])
 
         def binned(pieces: Iterable[list[Column]], numbers: Any, *labels: Any) -> BinnedRows:
@@ -72,11 +82,22 @@ class TableEstimator(Compute, BaseEstimator):
             pieces = read_later(self, held_X, features)
             sets["valid"] = binned(pieces, *self._labelled(held_X, *held))
 
-        self._learned = _fit_anywhere(self._algorithm, Problem(fields, sets, seed), params, compute)
-        self._fields = fields
-        self.digest_ = self._learned.digest
-        self.feature_importances_ = self._learned.importances(len(fields.inputs.names))
-        return self
+        problem = Problem(fields, sets, seed, earlier.learned if earlier else None)
+        fit = _fit_anywhere(self._algorithm, problem, params, compute)
+        self._learned, self._fields = fit.learned, fields
+        self.digest_, self.parallel_ = fit.learned.digest, fit.facts["parallel"]
+        self.importances_ = fit.learned.importances(len(fields.inputs.names))
+        self.feature_importances_ = usual_shares(self.importances_)
+        return fit
+
+    def _earlier(self, given: Any) -> Earlier:
+        if isinstance(given, str | os.PathLike):
+            given = load(given)
+        if isinstance(given, TableEstimator):
+            check_is_fitted(given)
+        elif not isinstance(given, Model):
+            raise InputError("start_from must be a fitted estimator, a model or a model's folder.")
+        return Earlier.of(self._algorithm, given._algorithm, given._fields, given._learned)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_learned")
@@ -147,6 +168,16 @@ def _fit_features(
         return list(pool.map(fit_one, types, columns))
 
 
+def _require_same_matrix(earlier: FieldMeta, names: list[str], columns: list[Column]) -> None:
+    """An estimator's columns go by position."""
+    if earlier.feature_names != names:
+        raise InputError(
+            f"start_from has X's columns in the order {listing(earlier.feature_names)}."
+        )
+    if earlier.vector and not np.array_equal(earlier.vector.indices, range(columns[0].shape[1])):
+        raise InputError("start_from was not fitted on a matrix as wide as X.")
+
+
 def _one_set(eval_set: Any) -> Any:
     """Also takes [(X, y)], as LightGBM does."""
     if not isinstance(eval_set[0], tuple):
@@ -156,7 +187,7 @@ def _one_set(eval_set: Any) -> Any:
     return eval_set[0]
 
 
-def _fit_anywhere(name: str, problem: Problem, params: Any, compute: Compute) -> Learned:
+def _fit_anywhere(name: str, problem: Problem, params: Any, compute: Compute) -> Fit:
     """Trains here, unless that takes more devices than JAX started this process with."""
     chosen = algorithm(name)
     if (compute.workers or 1) <= jax.local_device_count():
@@ -167,4 +198,6 @@ def _fit_anywhere(name: str, problem: Problem, params: Any, compute: Compute) ->
         for set_name, rows in problem.sets.items():
             writer.add(set_name, rows)
         writer.close(problem.fields)
-        return chosen.load(fit_in_child(name, draft.folder, params, compute, problem.seed, None))
+        if problem.start_from:
+            draft.write(continuing.FILE_NAME, problem.start_from.to_bytes())
+        return fit_in_child(name, draft.folder, params, compute, problem.seed, None)

@@ -1,13 +1,14 @@
 """Fits an algorithm on binned shards in a child process, with as many devices as it asks for."""
 
+import json
 import os
 import tempfile
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from shardfit import native
-from shardfit.algorithms import Problem, Report, algorithm
+from shardfit import continuing, native
+from shardfit.algorithms import Fit, Problem, Report, algorithm
 from shardfit.fields.binned import read_binned
 from shardfit.parallel.child import Emit, run_in_child
 from shardfit.parallel.compute import Compute
@@ -16,21 +17,20 @@ from shardfit.store import Folder
 
 def fit_in_child(
     name: str, binned: Folder, params: Any, compute: Compute, seed: int, report: Report | None
-) -> bytes:
-    """Returns the learned parameters in their stored form."""
+) -> Fit:
     with tempfile.TemporaryDirectory(prefix="shardfit-") as scratch:
-        result = Path(scratch, "learned")
         arguments = {
             "name": name,
             "binned": binned.url,
             "params": asdict(params),
             "compute": asdict(compute),
             "seed": seed,
-            "result": str(result),
+            "scratch": scratch,
             "reports": report is not None,
         }
         run_in_child(_fit, arguments, report or (lambda *_: None), _jax_settings(compute))
-        return result.read_bytes()
+        learned = algorithm(name).load(Path(scratch, "learned").read_bytes())
+        return Fit(learned, *json.loads(Path(scratch, "notes").read_text()))
 
 
 def _fit(
@@ -40,16 +40,19 @@ def _fit(
     params: dict[str, Any],
     compute: dict[str, Any],
     seed: int,
-    result: str,
+    scratch: str,
     reports: bool,
 ) -> None:
     native.log.disabled = True  # the parent says it, if the kernels are missing
-    chosen = algorithm(name)
-    problem = Problem(*read_binned(Folder(binned)), seed)
-    learned = chosen.fit(
+    chosen, folder = algorithm(name), Folder(binned)
+    has_earlier = folder.has(continuing.FILE_NAME)
+    earlier = chosen.load(folder.read(continuing.FILE_NAME)) if has_earlier else None
+    problem = Problem(*read_binned(folder), seed, earlier)
+    fit = chosen.fit(
         problem, chosen.params(**params), Compute(**compute), emit if reports else None
     )
-    Path(result).write_bytes(learned.to_bytes())
+    Path(scratch, "learned").write_bytes(fit.learned.to_bytes())
+    Path(scratch, "notes").write_text(json.dumps([fit.facts, fit.history]))
 
 
 def _jax_settings(compute: Compute) -> dict[str, str]:

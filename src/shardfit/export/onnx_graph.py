@@ -3,6 +3,7 @@
 import json
 from typing import Any
 
+import numpy as np
 from onnx import TensorProto, checker, helper, numpy_helper
 
 import shardfit
@@ -44,15 +45,14 @@ class Graph:
         ]
         return self.add("Concat", *columns, axis=1)
 
-    def finish(self, margins: str) -> bytes:
+    def constant(self, values: Any) -> str:
+        return self.add("Constant", value=numpy_helper.from_array(np.asarray(values)))
+
+    def finish(self, predictions: str) -> bytes:
+        """Takes (rows, classes) probabilities, or (rows, 1) values."""
         target = self._fields.target
-        if target.task == "binary":
-            both = self.add("Concat", self.add("Neg", margins), margins, axis=1)
-            output = self.add("Sigmoid", both, name="probabilities")
-        elif target.task == "multiclass":
-            output = self.add("Softmax", margins, axis=1, name="probabilities")
-        else:
-            output = self.add("Identity", margins, name="score")
+        name = "probabilities" if target.classes else "score"
+        output = self.add("Identity", predictions, name=name)
 
         def tensor(name: str, is_text: bool, width: int | str) -> Any:
             element = TensorProto.STRING if is_text else TensorProto.FLOAT
@@ -80,8 +80,7 @@ class Graph:
                 f"{4 * largest // 10**6:,} MB long. Set `export: []`, or number the features "
                 f"below {_MAX_WIDTH:,}."
             )
-        indices = self.add("Constant", value=numpy_helper.from_array(vector.indices))
-        return self.add("Gather", name, indices, axis=1)
+        return self.add("Gather", name, self.constant(vector.indices), axis=1)
 
     def _category_bins(self, field: Field) -> str:
         return self.add(

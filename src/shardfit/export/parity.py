@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from shardfit.algorithms import Learned
+from shardfit.algorithms import Learned, usual_shares
 from shardfit.data.labelled import Rows
 from shardfit.errors import ShardfitError
 from shardfit.export.probes import Columns, blame_cells, probe_rows
@@ -49,7 +49,7 @@ def check_parity(
 
 def _probes(learned: Learned, fields: FieldMeta, rows: Rows) -> Columns:
     if vector := fields.vector:
-        used = np.flatnonzero(learned.importances(len(vector.indices)) > 0)
+        used = np.flatnonzero(usual_shares(learned.importances(len(vector.indices))))
         return [probe_matrix(vector, used, as_column(rows.column(fields.feature_names[0])))]
     return probe_rows(fields.features, rows)
 

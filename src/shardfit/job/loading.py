@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 from ruamel.yaml import YAML
 from ruamel.yaml.constructor import SafeConstructor
@@ -17,7 +17,7 @@ from shardfit.data.files import find_files
 from shardfit.data.libsvm import LABEL
 from shardfit.data.reader import TableFile
 from shardfit.errors import InputError, suggestion
-from shardfit.job.schema import Job
+from shardfit.job.schema import MODEL_SECTIONS, Job
 
 
 def load_job(path: str | os.PathLike[str], overrides: Sequence[str] = ()) -> Job:
@@ -49,7 +49,7 @@ def _validated(keys: Any, source: str, base: Path) -> Job:
     try:
         job = Job.model_validate(keys).anchored(base)
     except ValidationError as error:
-        problems = [_explain(problem) for problem in error.errors()]
+        problems = [_explain(problem, keys) for problem in error.errors()]
         raise InputError("\n".join(f"{source}: {problem}" for problem in problems)) from None
     for key, folder in (("output", job.folder), ("cache", job.cache_folder)):
         for place in (Path(folder.url), *Path(folder.url).parents):
@@ -71,12 +71,13 @@ def _with_libsvm_target(job: Job, source: str) -> Job:
     return job.model_copy(update={"data": job.data.model_copy(update={"target": LABEL})})
 
 
-def job_keys(section: type[BaseModel] = Job, prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
-    """Every key by its dotted name, sections included."""
-    for name, field in section.model_fields.items():
-        yield prefix + name, field
-        if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
-            yield from job_keys(field.annotation, f"{prefix}{name}.")
+def job_keys(algorithm: str) -> Iterator[tuple[str, FieldInfo]]:
+    """Every key of a job with this algorithm, by its dotted name, sections included."""
+    for name, field in Job.model_fields.items():
+        yield name, field
+        section = MODEL_SECTIONS[algorithm] if name == "model" else field.annotation
+        for key, inner in getattr(section, "model_fields", {}).items():
+            yield f"{name}.{key}", inner
 
 
 class _Constructor(SafeConstructor):
@@ -120,11 +121,11 @@ def _override(raw: dict[str, Any], override: str) -> None:
         raw[last] = text  # such as *.csv, which YAML would want in quotes
 
 
-def _explain(problem: Any) -> str:
+def _explain(problem: Any, keys: Any) -> str:
     key = ".".join(str(part) for part in problem["loc"])
     match problem["type"]:
         case "extra_forbidden":
-            return f"{key} is not a known key.{_nearest_key(key)}"
+            return f"{key} is not a known key.{_nearest_key(key, _algorithm_of(keys))}"
         case "missing":
             return f"{key} is required."
         case "string_type" if problem["input"] is None:
@@ -137,10 +138,17 @@ def _explain(problem: Any) -> str:
     return f"{key} {message}, but it is {json.dumps(problem['input'], default=str):.80}."
 
 
-def _nearest_key(key: str) -> str:
+def _algorithm_of(keys: dict[str, Any]) -> str:
+    named = keys["model"].get("algorithm") if isinstance(keys.get("model"), dict) else None
+    return named if isinstance(named, str) and named in MODEL_SECTIONS else "gbt"
+
+
+def _nearest_key(key: str, algorithm: str) -> str:
     section, _, word = key.rpartition(".")
-    known = {name: name.rpartition(".") for name, _ in job_keys()}
+    known = {name: name.rpartition(".") for name, _ in job_keys(algorithm)}
     if elsewhere := [name for name, parts in known.items() if parts[2] == word]:
         return f" Did you mean {elsewhere[0]!r}?"
+    if owners := [other for other in MODEL_SECTIONS if key in dict(job_keys(other))]:
+        return f" It belongs to the algorithm {owners[0]}, not {algorithm}."
     siblings = [parts[2] for parts in known.values() if parts[0] == section]
     return suggestion(word, siblings) or f" The keys here are {', '.join(siblings)}."

@@ -1,10 +1,13 @@
 """A job's keys. Prefect's run form and the docs' table of keys both come from these classes."""
 
+import operator
 import os
 import re
 import unicodedata
 from dataclasses import fields
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+from functools import reduce
+from types import NoneType
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, get_origin
 
 from pydantic import (
     BaseModel,
@@ -16,10 +19,11 @@ from pydantic import (
     model_validator,
 )
 
+from shardfit.algorithms import algorithm
 from shardfit.data.settings import TableSettings, Task
 from shardfit.parallel.compute import Compute
+from shardfit.parameters import Columns, alternatives, describe_range, is_allowed
 from shardfit.store import Folder, absolute
-from shardfit.trees.params import BoostingParams
 
 
 def _as_text(value: Any) -> Any:
@@ -49,13 +53,27 @@ class Section(BaseModel):
 
 
 def _keys_of(parameters: type) -> dict[str, Any]:
-    return {
-        spec.name: (
-            Annotated[spec.type, Field(**spec.metadata), BeforeValidator(_not_boolean)],
-            spec.default,
-        )
-        for spec in fields(parameters)
-    }
+    return {spec.name: (_annotation(spec), spec.default) for spec in fields(parameters)}
+
+
+def _annotation(spec: Any) -> Any:
+    kinds = set(alternatives(spec.type)) - {NoneType}
+    described = Field(description=spec.metadata["description"])
+    if spec.type == Columns:
+        return Annotated[list[Text] | None, described, BeforeValidator(_as_list)]
+    if list in map(get_origin, kinds):
+        return Annotated[spec.type, described, BeforeValidator(_as_list)]
+    if kinds == {bool}:
+        return Annotated[spec.type, described]
+    if len(kinds) == 1:
+        return Annotated[spec.type, Field(**spec.metadata), BeforeValidator(_not_boolean)]
+
+    def one_of_them(value: Any) -> Any:  # pydantic would complain once for each
+        if not is_allowed(spec.type, spec.metadata, value):
+            raise ValueError(f"must be {describe_range(spec.type, spec.metadata)}")
+        return value
+
+    return Annotated[spec.type, described, BeforeValidator(one_of_them)]
 
 
 class Data(Section):
@@ -108,15 +126,29 @@ class Data(Section):
 
 
 class ModelSection(Section):
-    algorithm: Literal["gbt"] = Field(description="`gbt` is gradient-boosted trees.")
+    algorithm: Literal["gbt", "rf"] = Field(
+        description="`gbt` is gradient-boosted trees, and `rf` a random forest."
+    )
     task: Task | None = Field(None, description="By default, read off the target.")
 
 
+def _model_section(title: str, name: str, **keys: Any) -> Any:
+    tag = Literal[name], Field(description=ModelSection.model_fields["algorithm"].description)
+    params = _keys_of(algorithm(name).params)
+    return create_model(title, __base__=ModelSection, algorithm=tag, **params, **keys)
+
+
+_START_FROM = Field(None, description="A model's folder, or a job's, to add the rounds to.")
+MODEL_SECTIONS = {
+    "gbt": _model_section("BoostedTrees", "gbt", start_from=(Location | None, _START_FROM)),
+    "rf": _model_section("RandomForest", "rf"),
+}
+
 if TYPE_CHECKING:
-    BoostedTrees = ModelSection
+    AnyModel = ModelSection
     ComputeSection = Section
 else:
-    BoostedTrees = create_model("BoostedTrees", __base__=ModelSection, **_keys_of(BoostingParams))
+    AnyModel = reduce(operator.or_, MODEL_SECTIONS.values())
     ComputeSection = create_model("Compute", __base__=Section, **_keys_of(Compute))
 
 
@@ -125,7 +157,7 @@ class Job(Section):
         "job", description="Names the job's folder and deployment. By default, the file's name."
     )
     data: Data
-    model: BoostedTrees
+    model: AnyModel
     compute: ComputeSection = ComputeSection()
     export: Annotated[list[Literal["onnx"]], BeforeValidator(_as_list)] = Field(
         ["onnx"], description="The formats to export; `[]` for none."
@@ -135,8 +167,17 @@ class Job(Section):
         None, description="The folder for steps' results. By default, `cache` in `output`."
     )
     seed: Annotated[int, BeforeValidator(_not_boolean)] = Field(
-        0, description="Decides the validation split, the binning sample and the rounding."
+        0, description="Decides the validation split, every sample, and the rounding."
     )
+
+    @field_validator("model", mode="before")
+    @classmethod
+    def _by_algorithm(cls, keys: Any) -> Any:
+        """Or a mistake would be reported once for each algorithm."""
+        if isinstance(keys, ModelSection):
+            return keys
+        named = ModelSection.model_validate(keys, extra="ignore").algorithm
+        return MODEL_SECTIONS[named].model_validate(keys)
 
     @field_validator("name")
     @classmethod
@@ -163,13 +204,19 @@ class Job(Section):
     def anchored(self, base: str | os.PathLike[str]) -> "Job":
         """The job with every path made absolute, from the folder `base`."""
         places = {name: absolute(place, base) for name, place in self.data.locations.items()}
+        earlier = {"start_from": absolute(self.start_from, base)} if self.start_from else {}
         return self.model_copy(
             update={
+                "model": self.model.model_copy(update=earlier),
                 "data": self.data.model_copy(update=places),
                 "output": absolute(self.output, base),
                 "cache": self.cache and absolute(self.cache, base),
             }
         )
+
+    @property
+    def start_from(self) -> str | None:
+        return getattr(self.model, "start_from", None)
 
     @property
     def folder(self) -> Folder:

@@ -2,9 +2,11 @@
 
 import math
 from collections import defaultdict
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import huber, kl_div
 
 from shardfit.data.settings import Task
 
@@ -12,8 +14,9 @@ Floats = NDArray[np.float64]
 
 
 class Scorecard:
-    def __init__(self, task: Task) -> None:
-        self._task = task
+    def __init__(self, task: Task, loss: dict[str, Any] | None = None) -> None:
+        """`loss` has the name of the metric that training minimised, and its settings."""
+        self._task, self._loss = task, loss or {}
         self._weight = 0.0
         self._sums: dict[str, float] = defaultdict(float)
         self._for_auc: list[tuple[Floats, Floats, Floats]] = []
@@ -23,6 +26,7 @@ class Scorecard:
         if self._task == "regression":
             errors = predicted[:, 0] - target
             by_row = {"rmse": np.square(errors), "mae": np.abs(errors)}
+            by_row |= _own_loss(predicted[:, 0], target, **self._loss)
         else:
             of_target = predicted[np.arange(len(target)), target.astype(np.int64)]
             by_row = {
@@ -47,3 +51,17 @@ class Scorecard:
             if target.min() < target.max():
                 return {"auc": float(roc_auc_score(target, score, sample_weight=weight))} | means
         return means
+
+
+def _own_loss(
+    predicted: Floats, target: Floats, metric: str = "", quantile: float = 0, delta: float = 0
+) -> dict[str, Floats]:
+    errors = predicted - target
+    match metric:
+        case "quantile":
+            return {metric: errors * ((errors > 0) - quantile)}
+        case "huber":
+            return {metric: huber(delta, errors)}
+        case "poisson":
+            return {metric: 2 * kl_div(target, predicted)}
+    return {}

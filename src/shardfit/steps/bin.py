@@ -1,5 +1,6 @@
 """bin: field meta from the training rows, and binned shards."""
 
+import hashlib
 from dataclasses import asdict, replace
 from typing import TYPE_CHECKING
 
@@ -8,8 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from shardfit import continuing
 from shardfit.cache import Step, StepResult, Summary
 from shardfit.code_version import code_version
+from shardfit.continuing import Earlier
 from shardfit.data.labelled import Rows
 from shardfit.data.shards import PreparedTable
 from shardfit.errors import InputError
@@ -21,6 +24,7 @@ from shardfit.fields.params import BinningParams
 from shardfit.fields.sparse import SparseBins
 from shardfit.fields.statistics import ColumnSummary
 from shardfit.fields.vector_fitting import fit_vector
+from shardfit.model import load
 from shardfit.parallel.compute import Compute
 from shardfit.parameters import checked
 from shardfit.store import Draft
@@ -31,19 +35,35 @@ if TYPE_CHECKING:
 
 def plan(job: "Job", prepared: StepResult) -> Step:
     params, kernels = checked(BinningParams, job.model), checked(Compute, job.compute).kernels
-    return Step(
-        "bin",
-        lambda draft: _bin(PreparedTable.open(prepared.folder), params, job.seed, kernels, draft),
-        code_version(__name__),
-        {"seed": job.seed} | {f"model.{key}": value for key, value in asdict(params).items()},
-        {"the prepared table": prepared.key},
-    )
+    settings = {"seed": job.seed} | {f"model.{key}": value for key, value in asdict(params).items()}
+    inputs = {"the prepared table": prepared.key}
+    if earlier := earlier_model(job):
+        stored_fields = hashlib.sha256(earlier.fields.to_json()).hexdigest()
+        inputs["model.start_from"] = f"{earlier.learned.digest} {stored_fields}"
+
+    def run(draft: Draft) -> Summary:
+        table = PreparedTable.open(prepared.folder)
+        if earlier:
+            # Kept here, so that training gets this very model even if another is published first.
+            draft.write(continuing.FILE_NAME, earlier.learned.to_bytes())
+            types = {name: table.types[name] for name in table.features}
+            return _bin(table, earlier.features_for(types, table.target), kernels, draft)
+        return _bin(table, _fit_features(table, params, job.seed), kernels, draft)
+
+    return Step("bin", run, code_version(__name__), settings, inputs)
 
 
-def _bin(
-    table: PreparedTable, params: BinningParams, seed: int, kernels: str, draft: Draft
-) -> Summary:
-    features = _fit_features(table, params, seed)
+def earlier_model(job: "Job") -> Earlier | None:
+    if job.start_from is None:
+        return None
+    try:
+        model = load(job.start_from)
+    except InputError as error:
+        raise InputError(f"model.start_from: {error}") from None
+    return Earlier.of(job.model.algorithm, model._algorithm, model._fields, model._learned)
+
+
+def _bin(table: PreparedTable, features: list[Field], kernels: str, draft: Draft) -> Summary:
     summaries = {name: ColumnSummary() for name in table.types}
     writer = BinnedWriter(draft)
     for set_name in ("train", "valid"):
@@ -63,7 +83,9 @@ def _bin(
     fields[table.target.name] = Field(table.target.name, "target", table.target.type)
     if table.weight is not None:
         fields[table.weight] = Field(table.weight, "weight", "number")
-    described = [replace(fields[name], statistics=summaries[name].result()) for name in table.types]
+    in_order = iter(features)  # which an earlier model's may not be
+    names = [next(in_order).name if fields[n].role == "feature" else n for n in table.types]
+    described = [replace(fields[name], statistics=summaries[name].result()) for name in names]
     ignored = [Field(name, "ignored") for name in table.ignored]
     meta = FieldMeta(described + ignored, table.target, table.missing)
     writer.close(meta)

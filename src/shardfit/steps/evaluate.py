@@ -19,13 +19,15 @@ def plan(prepared: StepResult, trained: StepResult) -> Step:
         metrics = {}
         unseen: dict[str, Counter[str]] = {name: Counter() for name in table.shards}
         for set_name in table.shards:
-            scorecard = Scorecard(fields.target.task)
+            scorecard = Scorecard(fields.target.task, trained.summary.get("loss"))
             for rows in table.read(set_name):
                 columns = [as_column(rows.column(name)) for name in fields.feature_names]
                 unseen[set_name] += count_unseen(fields.features, columns)
                 target = fields.target.encode(rows.column(fields.target.name))
                 scorecard.add(learned.predict(fields, columns), target, table.weights(rows))
             metrics[set_name] = scorecard.result()
+        if "oob" in trained.summary:
+            metrics["oob"] = trained.summary["oob"]
         draft.write("metrics.json", to_json({"format": 1, "metrics": metrics}))
         return {"metrics": metrics, "unseen": unseen}
 

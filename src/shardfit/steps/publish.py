@@ -55,6 +55,7 @@ def record_run(job: "Job", steps: list[StepResult]) -> dict[str, Any]:
         "model": model.url,
         "digest": by_name["train"].summary["digest"],
         "metrics": by_name["evaluate"].summary["metrics"],
+        "parallel": by_name["train"].summary["parallel"],
         "exports": {name: model.path(export["file"]) for name, export in exports.items()},
         "steps": [{"name": s.name, "cached": s.cached, "seconds": s.seconds} for s in steps],
         "rows": by_name["prepare"].summary["rows"],

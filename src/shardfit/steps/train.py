@@ -5,8 +5,9 @@ from dataclasses import asdict, fields
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from shardfit.algorithms import MODULES, Report, algorithm
+from shardfit.algorithms import MODULES, Learned, Report, algorithm, usual_shares
 from shardfit.cache import Step, StepResult, Summary
 from shardfit.code_version import code_version
 from shardfit.fields import meta
@@ -32,37 +33,41 @@ def plan(job: "Job", binned: StepResult, report: Report | None = None) -> Step:
     settings = {"algorithm": name} | asdict(params)
     for spec in fields(BinningParams):  # they are in the key of the binned table
         del settings[spec.name]
+    compute = checked(Compute, job.compute)
+    settings = {"seed": job.seed} | {f"model.{key}": value for key, value in settings.items()}
+    if settings.get("model.parallel") == "voting":  # the one mode whose trees depend on it
+        settings["compute.workers"] = compute.workers
 
     def train(draft: Draft) -> Summary:
-        history = []
-
-        def record(number: int, total: int, metrics: dict[str, float]) -> None:
-            history.append({"round": number, **metrics})
-            if report:
-                report(number, total, metrics)
-
-        compute = checked(Compute, job.compute)
-        stored = fit_in_child(name, binned.folder, params, compute, job.seed, record)
-        learned = algorithm(name).load(stored)
+        fit = fit_in_child(name, binned.folder, params, compute, job.seed, report or _ignore)
         field_meta = FieldMeta.from_json(binned.folder.read(meta.FILE_NAME))
-        write_parts(draft, name, field_meta, learned, parameters=asdict(params))
-
-        names = field_meta.inputs.names
-        shares = learned.importances(len(names))
-        if not shares.any():
+        write_parts(draft, name, field_meta, fit.learned, parameters=asdict(params))
+        shares, measures = _importances(fit.learned, field_meta)
+        if not any(shares.values()):
             log.warning("train: the model is a constant. For a small table, lower model.min_rows.")
-        order = np.argsort(-shares, kind="stable")
-        if field_meta.vector:  # most of whose features no tree uses
-            order = order[: np.count_nonzero(shares)]
-        ranked = [(names[at], float(shares[at])) for at in order]
-        training = {"format": 1, "importances": dict(ranked), "history": history}
-        draft.write("training.json", to_json(training))
-        return {"digest": learned.digest, "importances": ranked[:_IMPORTANCES_IN_SUMMARY]}
+        training = {"importances": shares, "importance_by": measures, "history": fit.history}
+        draft.write("training.json", to_json({"format": 1, **training}))
+        ranked = list(shares.items())[:_IMPORTANCES_IN_SUMMARY]
+        return {"digest": fit.learned.digest, "importances": ranked, **fit.facts}
 
-    return Step(
-        "train",
-        train,
-        code_version(__name__, MODULES[name]),
-        {"seed": job.seed} | {f"model.{key}": value for key, value in settings.items()},
-        {"the binned table": binned.key},
-    )
+    code = code_version(__name__, MODULES[name])
+    return Step("train", train, code, settings, {"the binned table": binned.key})
+
+
+def _ignore(number: int, total: int, metrics: dict[str, float]) -> None:
+    """A report all the same, so that the history is the same with no one listening."""
+
+
+def _importances(learned: Learned, field_meta: FieldMeta) -> tuple[dict[str, float], Summary]:
+    """The usual shares, and every measure; by name, and the most important first."""
+    names = field_meta.inputs.names
+    measures = learned.importances(len(names))
+    shares = usual_shares(measures)
+    order = np.argsort(-shares, kind="stable")
+    if field_meta.vector:  # most of whose features no tree uses
+        order = order[: np.count_nonzero(shares)]
+
+    def by_name(values: NDArray[np.float64]) -> dict[str, float]:
+        return {names[at]: float(values[at]) for at in order}
+
+    return by_name(shares), {measure: by_name(values) for measure, values in measures.items()}

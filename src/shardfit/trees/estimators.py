@@ -1,71 +1,75 @@
-"""Boosted trees as scikit-learn estimators."""
+"""Boosted trees and random forests as scikit-learn estimators."""
 
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-import numpy as np
-from numpy.typing import NDArray
-from sklearn.base import ClassifierMixin, RegressorMixin
-from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import assert_all_finite, column_or_1d
+from sklearn.utils.validation import check_is_fitted
 
-from shardfit.data.target import Target
-from shardfit.errors import InputError, listing
 from shardfit.estimator import TableEstimator
-from shardfit.trees.params import BoostingParams
+from shardfit.estimator_kinds import TableClassifier, TableRegressor
+from shardfit.trees.params import BoostingParams, ForestParams
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class _Boosted(TableEstimator, BoostingParams):
     _algorithm: ClassVar[str] = "gbt"
 
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        eval_set: Any = None,
+        start_from: Any = None,
+    ) -> Any:
+        """`eval_set` is (X, y) or (X, y, sample_weight): the rows that judge each round.
+
+        `start_from` is a fitted estimator, a model or a model's folder, to add rounds to.
+        """
+        self.history_ = self._fit(X, y, sample_weight, eval_set, start_from).history
+        return self
+
     @property
     def n_iter_(self) -> int:
         """The number of rounds that were kept."""
         forest: Any = self._learned
-        return len(forest.spans) // len(forest.base)
+        return forest.n_rounds
 
 
-class GBTClassifier(ClassifierMixin, _Boosted):
+@dataclass(kw_only=True, eq=False, repr=False)
+class _Forest(TableEstimator, ForestParams):
+    _algorithm: ClassVar[str] = "rf"
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Any:
+        self.oob_metrics_ = self._fit(X, y, sample_weight).facts.get("oob", {})
+        return self
+
+    @property
+    def oob_score_(self) -> float:
+        """What `score` gives, but with each row scored by the trees that did not draw it."""
+        check_is_fitted(self)
+        for name in ("accuracy", "r2"):
+            if name in self.oob_metrics_:
+                return self.oob_metrics_[name]
+        raise AttributeError("There is no oob_score_: no row was left out, or y is constant.")
+
+
+class GBTClassifier(TableClassifier, _Boosted):
     """Gradient-boosted trees for two or more classes.
 
-    The arguments are the keys of a job's `model:` and `compute:`, and `random_state`. X is an
-    array, a SciPy sparse matrix, or a data frame, whose text and category columns are categorical.
+    The arguments are the keys of a job's `model:` and `compute:`, `categorical` and
+    `random_state`. X is an array, a SciPy sparse matrix, or a data frame, whose text and category
+    columns are categorical.
     """
 
-    def predict_proba(self, X: Any) -> NDArray[np.float64]:
-        return self._predict(X)
 
-    def predict(self, X: Any) -> NDArray[Any]:
-        likeliest = self._predict(X).argmax(axis=1)
-        return self.classes_[likeliest]
-
-    def _fit_target(self, y: Any) -> Target:
-        y = column_or_1d(y)
-        assert_all_finite(y, input_name="y")
-        check_classification_targets(y)
-        self.classes_ = np.unique(y)
-        names = [str(label) for label in self.classes_]
-        return Target("y", "category", "multiclass" if len(names) > 2 else "binary", names)
-
-    def _encode_target(self, y: Any) -> NDArray[np.float64]:
-        y = column_or_1d(y, warn=True)
-        numbers = np.searchsorted(self.classes_, y).clip(max=len(self.classes_) - 1)
-        if len(unknown := np.unique(y[self.classes_[numbers] != y])):
-            raise InputError(f"eval_set has labels that y lacks: {listing(unknown.tolist())}.")
-        return numbers.astype(np.float64)
+class GBTRegressor(TableRegressor, _Boosted):
+    """Gradient-boosted trees for a number. It takes what `GBTClassifier` takes."""
 
 
-class GBTRegressor(RegressorMixin, _Boosted):
-    """Gradient-boosted trees for squared error. It takes what `GBTClassifier` takes."""
+class RandomForestClassifier(TableClassifier, _Forest):
+    """A random forest for two or more classes. Its arguments and X follow `GBTClassifier`'s rules."""
 
-    def predict(self, X: Any) -> NDArray[np.float64]:
-        return self._predict(X)[:, 0]
 
-    def _fit_target(self, y: Any) -> Target:
-        return Target("y", "number", "regression")
-
-    def _encode_target(self, y: Any) -> NDArray[np.float64]:
-        y = column_or_1d(y, dtype=np.float64, warn=True)
-        assert_all_finite(y, input_name="y")
-        return y
+class RandomForestRegressor(TableRegressor, _Forest):
+    """A random forest for a number. It takes what `RandomForestClassifier` takes."""

@@ -5,17 +5,52 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, numpy_helper
 
+from shardfit.data.settings import Task
+from shardfit.errors import InputError
 from shardfit.export.onnx_graph import Graph
 from shardfit.fields.meta import FieldMeta
 from shardfit.trees.forest import Forest
+from shardfit.trees.links import Link
 from shardfit.trees.records import FEATURE, LEFT, MISSING_LEFT, SET_SIZE, SET_START, THRESHOLD
+
+_MAX_BYTES = 2**31  # of a protocol buffer
+_NODE_BYTES, _VALUE_BYTES = 40, 20
 
 
 def export(forest: Forest, fields: FieldMeta) -> bytes:
+    n_nodes = np.maximum(forest.nodes[:, SET_SIZE], 1).sum()
+    if n_nodes * _NODE_BYTES + forest.values.size // 2 * _VALUE_BYTES > _MAX_BYTES:
+        raise InputError(
+            f"The model's {len(forest.nodes):,} nodes would pass ONNX's limit of 2 GB. "
+            "Limit model.max_depth or model.min_rows, or set `export: []`."
+        )
     graph = Graph(fields)
     features = graph.add("Cast", graph.feature_matrix(), to=TensorProto.DOUBLE)
     attributes = _ensemble_attributes(forest, fields)
-    return graph.finish(graph.add("ai.onnx.ml.TreeEnsembleRegressor", features, **attributes))
+    margins = graph.add("ai.onnx.ml.TreeEnsembleRegressor", features, **attributes)
+    task, link = fields.target.task, forest.link_for(fields.target.task)
+    if forest.n_bags == 1:
+        return graph.finish(_predictions(graph, margins, link, task))
+    shape = graph.constant([-1, forest.n_bags, len(forest.base) // forest.n_bags])
+    by_bag = _predictions(graph, graph.add("Reshape", margins, shape), link, task)
+    return graph.finish(graph.add("ReduceMean", by_bag, axes=[1], keepdims=0))
+
+
+def _predictions(graph: Graph, margins: str, link: Link, task: Task) -> str:
+    """As `shardfit.trees.links.predictions`."""
+    if link == "logistic":
+        return graph.add(
+            "Sigmoid", graph.add("Concat", graph.add("Neg", margins), margins, axis=-1)
+        )
+    if link == "softmax":
+        return graph.add("Softmax", margins, axis=-1)
+    if task == "regression":
+        return graph.add("Exp", margins) if link == "exp" else margins
+    zero, one = graph.constant(np.float32(0)), graph.constant(np.float32(1))
+    shares = graph.add("Clip", margins, zero, one)
+    if task == "multiclass":
+        return shares
+    return graph.add("Concat", graph.add("Sub", one, shares), shares, axis=-1)
 
 
 def _ensemble_attributes(forest: Forest, fields: FieldMeta) -> dict[str, Any]:
@@ -35,6 +70,9 @@ def _ensemble_attributes(forest: Forest, fields: FieldMeta) -> dict[str, Any]:
     if_false = np.where(link + 1 < lengths[origin], ids + 1, first_id[left + ~is_leaf])
     tested = _thresholds(nodes, fields)
     tested[is_set] = forest.sets[(nodes[:, SET_START] + link)[is_set]]
+    # onnxruntime merges equality tests whose true branches look alike, and of a leaf it compares
+    # only this and the first output. So no two leaves may have the same.
+    tested[is_leaf] = ids[is_leaf]
 
     leaves, width = origin[is_leaf], forest.values.shape[1]
     outputs = forest.spans[tree_of[leaves], 2, None] + np.arange(width)
@@ -60,6 +98,7 @@ def _ensemble_attributes(forest: Forest, fields: FieldMeta) -> dict[str, Any]:
 
 def _thresholds(nodes: Any, fields: FieldMeta) -> Any:
     """The largest value that goes left: the upper edge of the threshold's bin."""
-    upper_edges = [np.concatenate([[0], field.edge_array, [np.inf]]) for field in fields.features]
-    starts = np.cumsum([0, *map(len, upper_edges)])
-    return np.concatenate(upper_edges)[starts[nodes[:, FEATURE]] + nodes[:, THRESHOLD]]
+    inputs, feature, threshold = fields.inputs, nodes[:, FEATURE], nodes[:, THRESHOLD]
+    at = inputs.edge_starts[feature] + threshold - 1
+    has_edge = (threshold > 0) & (at < inputs.edge_starts[feature + 1])
+    return np.append(inputs.edges, np.inf)[np.where(has_edge, at, -1)].astype(np.float64)

@@ -38,7 +38,7 @@ def boost(
         trainer = _Trainer(problem, params, compute, report)
         forests = [trainer.train(*bag) for bag in enumerate(bags_of(problem, params))]
     parallel = traffic(trainer.planned, trainer.bytes_sent, trainer.n_trees)
-    return Fit(as_bags(forests), {"parallel": parallel}, trainer.history)
+    return Fit(as_bags(forests), {"parallel": parallel, "loss": trainer.loss}, trainer.history)
 
 
 class _Trainer:
@@ -63,6 +63,11 @@ class _Trainer:
         self.planned = make_plan(problem, params, compute, self._wish)
         self.history: list[dict[str, float]] = []
         self.bytes_sent = self.n_trees = 0
+
+    @property
+    def loss(self) -> dict[str, Any]:
+        settings = vars(self._objective) if self._objective.link == "identity" else {}
+        return {"metric": self._objective.metric, **settings}
 
     def train(self, bag: int, problem: Problem) -> Forest:
         params, earlier = self._params, self._earlier or self._constant(problem)
