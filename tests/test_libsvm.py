@@ -127,7 +127,7 @@ def test_entries_may_be_unsorted_zero_missing_or_infinite_and_labels_absent(tmp_
         "9:00\t9:30\ty\n1\t2\t3\n",
         "1,12:30\n0,13:45\n",
         "1\t12:30:00\n0\t13:45:10\n",
-        "#id\tnote\n1\tok\n2\t12:30\n",
+        "#id\ttime\n1\t11:15\n2\t12:30\n",
         "1\n2\n3\n",
     ],
 )

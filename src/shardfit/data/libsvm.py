@@ -20,19 +20,23 @@ LABEL, FEATURES = "label", "features"
 
 _BLOCK_CHARACTERS = 4 << 20
 _INDEX_DIGITS = 18  # so that any index fits in 64 bits
-_LINES_JUDGED = 100
+_LINES_JUDGED = 1000
 _COMMENT = re.compile(r"#.*")
 # Only how a line starts, so that a file with a bad entry gets this reader's message about it.
-_LABEL = r"[-+]?(?:\d*\.?\d+\.?(?:e[-+]?\d+)?|nan|inf)|\d+(?:,\d+)+"
+_NUMBER = r"[-+]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?|nan|inf)"
+_LABELS = rf"(?:{_NUMBER}|\d+(?:,\d+)+)"
 _START = re.compile(
-    rf"(?:{_LABEL})$|(?:(?:{_LABEL})\s+)?(?P<entry>qid|-?\d+):[^\s,;|:]*(?:\s|$)", re.IGNORECASE
+    rf"{_LABELS}$|(?:{_LABELS}\s+)?(?P<entry>qid|-?\d+):[^\s,;|:]*(?:\s|$)", re.IGNORECASE
 )
 
 
 def looks_like_libsvm(head: str) -> bool:
     """Whether the first line and most others do. A table fails by its header or its delimiters."""
-    lines = (line.partition("#")[0].strip() for line in io.StringIO(head, newline=None))
-    starts = [_START.match(line) for line in islice(filter(None, lines), _LINES_JUDGED)]
+    lines = list(islice(io.StringIO(head, newline=None), _LINES_JUDGED))
+    tabs = [line.count("\t") for line in lines[:2]]
+    if head.startswith("#") and tabs[0] == tabs[-1] > 0:  # no comment, but a header such as #id
+        return False
+    starts = [_START.match(text) for line in lines if (text := line.partition("#")[0].strip())]
     matches = [start for start in starts if start]
     if not any(match["entry"] for match in matches) or not starts[0]:
         return False
