@@ -55,7 +55,8 @@ def test_score_writes_a_row_for_each_in_order(model, tmp_path, caplog, suffix):
     out = tmp_path / "new" / f"scores.{suffix}"
     assert main(["score", str(STORED), str(tmp_path / "part-*"), "--out", str(out)]) == 0
     pd.testing.assert_frame_equal(getattr(pd, f"read_{suffix}")(out), model.score(rows))
-    assert caplog.text.count("scored as missing: 7 in 'city'") == 2
+    records = set(caplog.records)  # once the tasks are imported, each is captured twice
+    assert sum("scored as missing: 7 in 'city'" in record.message for record in records) == 2
 
 
 @pytest.mark.parametrize(
