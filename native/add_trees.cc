@@ -100,11 +100,11 @@ ffi::Error AddTrees(ffi::ThreadPool pool, int64_t threads, Doubles, Int32s spans
   }
 
   const int64_t n_tasks = (n_rows + kTaskRows - 1) / kTaskRows;
-  ParallelFor(pool, ThreadsFor(8 * n_rows * n_trees, threads), n_tasks, [&](int64_t task) {
+  auto add_to_rows = [&](auto bins, int64_t task) {
     const int64_t start = task * kTaskRows, size = std::min(kTaskRows, n_rows - start);
     uint32_t leaves[kTaskRows];
     for (int64_t tree = 0; tree < n_trees; ++tree) {
-      WithMatrix(matrix, [&](auto bins) { walks[tree].FindLeaves(bins, start, size, leaves); });
+      walks[tree].FindLeaves(bins, start, size, leaves);
       for (int64_t output = 0; output < leaf_width; ++output) {
         const double* value = values.typed_data() + span[tree].first_node * leaf_width + output;
         const int64_t first_margin = (span[tree].first_output + output) * n_rows + start;
@@ -112,6 +112,10 @@ ffi::Error AddTrees(ffi::ThreadPool pool, int64_t threads, Doubles, Int32s spans
         for (int64_t row = 0; row < size; ++row) margin[row] += value[leaves[row] * leaf_width];
       }
     }
+  };
+  threads = ThreadsFor(8 * n_rows * n_trees, threads);
+  WithMatrix(matrix, [&](auto bins) {
+    ParallelFor(pool, threads, n_tasks, [&](int64_t task) { add_to_rows(bins, task); });
   });
   return ffi::Error::Success();
 }

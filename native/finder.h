@@ -6,6 +6,7 @@
 
 #include "criteria.h"
 #include "draws.h"
+#include "kernel.h"
 
 namespace shardfit {
 
@@ -30,6 +31,7 @@ class SplitFinder {
  public:
   using Sums = typename Criterion::Sums;
 
+  SHARDFIT_APART
   SplitFinder(Criterion criterion, const Rules& rules, const Query& query, const int64_t* total,
               int64_t set_width, bool among_drawn, Split& best)
       : criterion_(criterion),
@@ -53,13 +55,14 @@ class SplitFinder {
     return among_drawn_ ? tier == 0 : tier > 0 && (best_.gain == 0 || tier < best_.tier);
   }
 
-  void Search(int32_t feature, Kind kind, FeatureSums sums) {
+  SHARDFIT_APART void Search(int32_t feature, Kind kind, FeatureSums sums) {
     feature_ = feature;
     kind_ = kind;
     const bool wins_ties = best_.gain > 0 && Rank(feature) < best_.rank;
     const double to_beat = wins_ties ? FromBits(BitsOf(best_.gain) - 1) : best_.gain;
     SetBar(among_drawn_ ? std::max(to_beat, least_gain_) : least_gain_);
-    kind == kCategory ? SearchCategories(sums) : SearchNumbers(sums);
+    if (kind == kCategory) return SearchCategories(sums);
+    RunVectorised([&] { SearchNumbers(sums); });
   }
 
  private:
@@ -76,18 +79,24 @@ class SplitFinder {
     const bool lists_missing = feature.size > 0 && feature.Bin(0) == kMissingBin;
     const bool has_missing = lists_missing && feature.sums[width - 1] > 0;
     Sums below = criterion_.Zero(), with_missing = below, right = below;
+    auto is_filled = [&](int64_t at) { return feature.sums[(at + 1) * width - 1] > 0; };
+    // Midway to the next filled bin, so that rows between the two go to the nearer.
+    auto threshold_after = [&](int64_t at) {
+      int64_t next = at + 1;
+      while (next < feature.size && !is_filled(next)) ++next;
+      return next < feature.size ? (feature.Bin(at) + feature.Bin(next) - 1) / 2 : feature.Bin(at);
+    };
     for (int64_t at = lists_missing; at < feature.size; ++at) {
-      const int64_t* sums = feature.sums + at * width;
-      if (sums[width - 1] == 0) continue;
-      AddTo(below, sums);
+      if (!is_filled(at)) continue;
+      AddTo(below, feature.sums + at * width);
       if (Improves(below, right, rules_.l2)) {
         // With no missing rows to learn from, they will follow the majority.
-        Choose(feature.Bin(at), !has_missing && 2 * below.back() > total_.back(), 0);
+        Choose(threshold_after(at), !has_missing && 2 * below.back() > total_.back(), 0);
       }
       if (!has_missing) continue;
       with_missing = below;
       AddTo(with_missing, feature.sums);
-      if (Improves(with_missing, right, rules_.l2)) Choose(feature.Bin(at), true, 0);
+      if (Improves(with_missing, right, rules_.l2)) Choose(threshold_after(at), true, 0);
     }
   }
 
@@ -95,7 +104,7 @@ class SplitFinder {
   void SearchCategories(FeatureSums feature) {
     const int64_t width = total_.size();
     const double l2 = rules_.l2 + rules_.category_smoothing;
-    thread_local std::vector<std::pair<double, int32_t>> order;
+    auto& order = OwnScratch<std::vector<std::pair<double, int32_t>>>();
     Sums right = criterion_.Zero();
     for (int output = 0; output < criterion_.n_outputs(); ++output) {
       order.clear();

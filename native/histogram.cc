@@ -37,8 +37,8 @@ class Tile {
  public:
   Tile(const int32_t* first_bin, int64_t n_features)
       : first_bin_(first_bin), n_features_(n_features) {
-    thread_local std::vector<Cell> buffer;
-    buffer.resize(std::max<size_t>(buffer.size(), FirstCell(n_features)));
+    auto& buffer = OwnScratch<std::vector<Cell>>();
+    Widen(buffer, FirstCell(n_features));
     cells_ = buffer.data();
   }
 

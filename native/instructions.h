@@ -4,6 +4,8 @@
 #include <cstdlib>
 
 #define SHARDFIT_EXPORT extern "C" __attribute__((visibility("default")))
+// Keeps a large or rare function out of the loops that inline all they call, and the build quick.
+#define SHARDFIT_APART __attribute__((noinline))
 
 namespace shardfit {
 

@@ -41,6 +41,18 @@ void WithBins(const ffi::AnyBuffer& bins, const Use& use) {
   }
 }
 
+// This thread's own scratch. It is looked up once, where a `thread_local` would be at every use.
+template <class Scratch>
+SHARDFIT_APART Scratch& OwnScratch() {
+  thread_local Scratch scratch;
+  return scratch;
+}
+
+template <class Value>
+SHARDFIT_APART void Widen(std::vector<Value>& values, size_t size) {
+  if (values.size() < size) values.resize(size);
+}
+
 // Every kernel's first two parameters are the thread pool and the most threads it may use.
 inline auto BindKernel() {
   return ffi::Ffi::Bind().Ctx<ffi::ThreadPool>().Attr<int64_t>("threads");

@@ -8,7 +8,7 @@ constexpr int64_t kBlockRows = 16384;
 
 // One look-up serves numbers, categories and missing values alike.
 const uint8_t* GoesLeftByBin(const Split& split, int32_t n_bins) {
-  thread_local std::vector<uint8_t> goes_left;
+  auto& goes_left = OwnScratch<std::vector<uint8_t>>();
   goes_left.assign(n_bins, 0);
   if (split.set_size > 0) {
     for (int64_t i = 0; i < split.set_size; ++i) goes_left[split.set()[i]] = 1;

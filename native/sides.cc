@@ -40,7 +40,8 @@ ffi::Error SidesOfNodes(ffi::ThreadPool pool, int64_t threads, Int32s reached, I
   const int64_t n_rows = reached.element_count(), n_tasks = (n_rows + kBlockRows - 1) / kBlockRows;
   WithMatrix(matrix, [&](auto bins) {
     ParallelFor(pool, ThreadsFor(4 * n_rows, threads), n_tasks, [&](int64_t task) {
-      for (int64_t row = task * kBlockRows; row < std::min((task + 1) * kBlockRows, n_rows); ++row) {
+      const int64_t end = std::min((task + 1) * kBlockRows, n_rows);
+      for (int64_t row = task * kBlockRows; row < end; ++row) {
         const Node& node = View<Node>(nodes)[reached.typed_data()[row]];
         sides->typed_data()[row] =
             node.left > 0 &&

@@ -50,7 +50,7 @@ class NodeSearch:
         has_missing = self._histogram[first, ROWS] > 0
         missing_left = jnp.where(has_missing, variant == 1, 2 * left[ROWS] > self._total[ROWS])
         set_size = jnp.where(is_set, self._bin[at] + 1, 0)
-        test = [self._feature[at], self._bin[at] * ~is_set, missing_left & ~is_set, set_size]
+        test = [self._feature[at], self._midway(at) * ~is_set, missing_left & ~is_set, set_size]
         merit = [as_bits(gains[output, at, variant]), self._tier[at], self._rank[at]]
         members = nth = jnp.arange(self._criterion.set_width)
         if len(nth):
@@ -59,6 +59,13 @@ class NodeSearch:
         head = jnp.concatenate([jnp.stack(test + merit), jnp.where(nth < set_size, members, 0)])
         left = jnp.where(is_best.any(), left, self._total)
         return jnp.concatenate([head * is_best.any(), left, self._total - left])
+
+    def _midway(self, at: Array) -> Array:
+        """To the next filled bin, so that rows between the two go to the nearer."""
+        is_later = (self._place == self._place[at]) & (self._bin > self._bin[at])
+        is_later &= self._histogram[:, ROWS] > 0
+        following = jnp.where(is_later.any(), self._bin[is_later.argmax()], self._bin[at] + 1)
+        return (self._bin[at] + following - 1) // 2
 
     def _all_gains(self) -> Array:
         """(orderings, bins, 2), with 0 for a candidate that is not allowed."""
