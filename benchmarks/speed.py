@@ -73,7 +73,11 @@ def save(folder: Path, X: Any, y: np.ndarray, test_rows: int) -> None:
 
 def load(folder: Path, name: str) -> tuple[Any, np.ndarray]:
     sparse_file = folder / f"{name}.npz"
-    X = scipy.sparse.load_npz(sparse_file) if sparse_file.exists() else np.load(folder / f"{name}.npy")
+    X = (
+        scipy.sparse.load_npz(sparse_file)
+        if sparse_file.exists()
+        else np.load(folder / f"{name}.npy")
+    )
     return X, np.load(folder / f"{name}-y.npy")
 
 
@@ -101,7 +105,9 @@ def main() -> None:
     for name in names:
         auc, peak = turns[0][name]["auc"], max(turn[name]["peak_mb"] for turn in turns)
         print(f"| {name} | {seconds_of(name, turns)} | {auc:.5f} | {peak:,.0f} MB |")
-    print(f"\nAgainst the fastest peer, shardfit's speed is {speed_of(names[0], case.peers, turns)}.")
+    print(
+        f"\nAgainst the fastest peer, shardfit's speed is {speed_of(names[0], case.peers, turns)}."
+    )
 
 
 if __name__ == "__main__":

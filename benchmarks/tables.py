@@ -18,7 +18,9 @@ def dense(n_rows: int, n_features: int = 28) -> tuple[np.ndarray, np.ndarray]:
     return X, (margin + random.logistic(size=n_rows) > 0).astype(np.int8)
 
 
-def sparse(n_rows: int, n_features: int = 100_000, per_row: int = 50) -> tuple[csr_matrix, np.ndarray]:
+def sparse(
+    n_rows: int, n_features: int = 100_000, per_row: int = 50
+) -> tuple[csr_matrix, np.ndarray]:
     """Real values. Nine in ten fall evenly on all columns; the rest favour a few, as words do."""
     random = np.random.default_rng(0)
     columns = random.integers(n_features, size=(n_rows, per_row))

@@ -6,7 +6,8 @@ import pandas as pd
 import pytest
 from helpers import TASKS, features_and_target
 
-from shardfit import GBTClassifier, GBTRegressor
+from shardfit import GBTClassifier, GBTRegressor, RandomForestClassifier
+from shardfit.trees.forest import Forest
 from shardfit.trees.onnx_export import export
 
 
@@ -79,3 +80,22 @@ def test_a_model_with_no_split_and_no_category():
     X = pd.DataFrame({"x": [1.0, 2.0, 3.0], "c": pd.array([None] * 3, "string")})
     model = GBTRegressor(rounds=2).fit(X, [1.0, 2.0, 6.0])
     np.testing.assert_allclose(onnx_scores(model, X), [[3.0]] * 3, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("task", "model"),
+    [
+        ("binary", RandomForestClassifier(trees=5)),
+        ("multiclass", RandomForestClassifier(trees=5)),  # many leaves share their first value
+        ("multiclass", GBTClassifier(rounds=5, multiclass="vector", bags=2)),
+        ("binary", GBTClassifier(rounds=5, bags=2)),
+        ("regression", GBTRegressor(rounds=5, loss="poisson")),
+    ],
+)
+def test_forests_bags_and_links_are_exported_and_stored(task, model):
+    X, y = features_and_target(task)
+    model.fit(X, y.clip(0) if task == "regression" else y)
+    fitted = model._predict(X)
+    model._learned = Forest.from_bytes(model._learned.to_bytes())
+    np.testing.assert_array_equal(model._predict(X), fitted)
+    assert_parity(model, features_and_target(task, seed=1)[0])

@@ -17,6 +17,7 @@ from helpers import (
     last_flow_run,
     make_table,
     recomputed,
+    run_steps,
     task_runs,
     wait_for,
     write_job,
@@ -25,7 +26,8 @@ from sklearn import metrics
 
 import shardfit
 from shardfit.errors import ShardfitError
-from shardfit.steps import prepare
+from shardfit.job.loading import load_job
+from shardfit.steps import prepare, train
 from shardfit.store import Folder
 from shardfit.trees import onnx_export
 
@@ -257,3 +259,36 @@ def test_an_export_that_differs_is_not_published(run, job, monkeypatch):
     with pytest.raises(ShardfitError, match=r"onnx export differs .* when '\w+' is"):
         run(job, "model.rounds=5")
     assert shardfit.load(job.parent / "runs/job").digest == first["digest"]
+
+
+def test_a_forest_is_published_with_its_out_of_bag_metrics_and_traffic(run, server, job):
+    forest = "model={algorithm: rf, trees: 20, increasing: amount}"
+    result = run(job, forest, "compute.workers=2", "data.valid=0")
+    table = make_table()
+    model = shardfit.RandomForestClassifier(trees=20, increasing=["amount"])
+    assert model.fit(table.drop(columns="y"), table.y).digest_ == result["digest"]
+    assert result["metrics"]["oob"] == model.oob_metrics_
+    scores = shardfit.load(result["model"]).score(table).score
+    np.testing.assert_array_equal(scores, model.predict_proba(table.drop(columns="y"))[:, 1])
+    sent = result["parallel"]["bytes_per_tree"]
+    log = run_log(server, f"Each worker sent {sent:,} bytes for each tree.")
+    assert f"Chose the {result['parallel']['mode']}-parallel mode" in log
+    assert sent > 0
+
+
+def test_a_job_continues_from_a_model_whatever_its_column_order(run, job):
+    settings = "model.early_stopping=0", "export=[]"
+    first = run(job, *settings, "model.rounds=4")
+    table = make_table()
+    table[table.columns[::-1]].to_csv(job.parent / "reversed.csv", index=False)
+    more = "model.start_from=runs/job", "model.rounds=6", "data.train=reversed.csv", "name=more"
+    assert run(job, *settings, *more)["digest"] == run(job, *settings)["digest"] != first["digest"]
+    with pytest.raises(shardfit.InputError, match=r"model\.start_from: There is no model at"):
+        run(job, "model.start_from=nowhere")
+
+
+def test_only_voting_puts_the_worker_count_in_the_cache_key(job):
+    binned = run_steps(job)
+    for mode, n_keys in (("feature", 1), ("voting", 2)):
+        ways = [[f"model.parallel={mode}", f"compute.workers={count}"] for count in (2, 3)]
+        assert len({train.plan(load_job(job, way), binned).key for way in ways}) == n_keys

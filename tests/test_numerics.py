@@ -10,7 +10,9 @@ from hypothesis import strategies as st
 from scipy.special import expit, log_softmax, softmax
 
 from shardfit.trees import numerics
-from shardfit.trees.objectives import OBJECTIVES, exact_sum
+from shardfit.trees.criteria import Criterion
+from shardfit.trees.numerics import exact_sum
+from shardfit.trees.objectives import Logistic, Softmax
 from shardfit.trees.quantise import quantise
 
 
@@ -23,7 +25,7 @@ def _x64():
 def test_exp_and_log_are_accurate():
     x = np.linspace(-60, 60, 100_001)
     np.testing.assert_allclose(jax.jit(numerics.exp)(x), np.exp(x), rtol=1e-11)
-    x = np.geomspace(1, 1e6, 100_001)
+    x = np.geomspace(1e-30, 1e19, 100_001)
     np.testing.assert_allclose(jax.jit(numerics.log)(x), np.log(x), atol=1e-12, rtol=0)
 
 
@@ -32,7 +34,7 @@ def test_objectives_match_scipy_with_the_same_bits_at_any_length(task, n_outputs
     random = np.random.default_rng(0)
     margins = random.normal(scale=5, size=(n_outputs, 4099))
     target = random.integers(max(n_outputs, 2), size=4099).astype(float)
-    objective = OBJECTIVES[task]
+    objective = Logistic() if task == "binary" else Softmax()
 
     def everything(margins, target):
         return *objective.derivatives(margins, target), objective.losses(margins, target)
@@ -58,11 +60,11 @@ def test_gradients_far_below_one_step_still_count_on_average():
     gradient = np.full(200_000, 1e-10)
     gradient[0] = 1.0
     keys = np.random.default_rng(0).integers(2**32, size=len(gradient), dtype=np.uint32)
-    run = jax.pmap(quantise, "workers")
-    packed, units = run(gradient[None], np.abs(gradient)[None], keys[None], np.zeros(1, np.int32))
-    step = 2.0 ** int(units.gradient_exponent[0])
+    run = jax.pmap(quantise, "workers", static_broadcasted_argnums=3)
+    integers, units = run(gradient[None, None], gradient[None, None], keys[None], Criterion())
+    step = float(units.gradient[0])
     assert step > 10 * gradient[1]
-    assert (np.asarray(packed)[0, 1:] >> 32).mean() * step == pytest.approx(1e-10, rel=0.03, abs=0)
+    assert np.asarray(integers)[0, 1:, 0].mean() * step == pytest.approx(1e-10, rel=0.03, abs=0)
 
 
 @given(st.lists(st.floats(-1e12, 1e12), min_size=1, max_size=50), st.randoms(use_true_random=False))

@@ -10,7 +10,7 @@ import pytest
 from helpers import TASKS, features_and_target, make_table, write_job
 
 from shardfit import GBTClassifier, GBTRegressor
-from shardfit.trees import grower, trainer
+from shardfit.trees import plan, session
 
 
 def estimator(task, **options):
@@ -72,8 +72,9 @@ def test_more_workers_than_devices_train_in_a_child_process():
 def test_batch_size_and_rounds_per_call_do_not_matter(monkeypatch):
     X, y = features_and_target("multiclass")
     usual = estimator("multiclass", min_rows=2).fit(X, y).digest_
-    monkeypatch.setattr(grower, "_MAX_BATCH", 3)
-    monkeypatch.setattr(trainer, "_MAX_ROUNDS_PER_CALL", 2)
+    monkeypatch.setattr(plan, "_MAX_BATCH", 3)
+    session._compiled.cache_clear()  # whose key does not hold the batch size
+    monkeypatch.setattr(session, "_MAX_ROUNDS_PER_CALL", 2)
     assert estimator("multiclass", min_rows=2).fit(X, y).digest_ == usual
 
 

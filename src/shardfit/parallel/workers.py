@@ -28,6 +28,12 @@ def engine_settings() -> Iterator[None]:
         yield
 
 
+def compiler_options(platform: str) -> dict[str, Any]:
+    """XLA's older CPU code generator compiles in far less time. Later releases have dropped it."""
+    has_older = platform == "cpu" and jax.__version_info__ < (0, 11)
+    return {"xla_cpu_use_fusion_emitters": False} if has_older else {}
+
+
 def padded_size(size: int) -> int:
     """Rounds up by at most a sixteenth, so that similar tables share a compiled program."""
     step = max(64, 1 << max(size.bit_length() - 5, 0))
@@ -89,7 +95,8 @@ class Workers:
 
         `state` and `data` come from `place`, and `shared` is the same for all.
         """
-        return jax.pmap(per_worker, AXIS, in_axes=(0, 0, None), devices=self.devices)
+        mapped = jax.pmap(per_worker, AXIS, in_axes=(0, 0, None), devices=self.devices)
+        return jax.jit(mapped, compiler_options=compiler_options(self.platform))
 
 
 def first_copy(replicated: T) -> T:

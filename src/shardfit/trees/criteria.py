@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from shardfit.trees.numerics import log, ordered_sum, sealed
+from shardfit.trees.numerics import divided, log, ordered_sum, sealed
 from shardfit.trees.records import SET
 
 
@@ -76,7 +76,7 @@ class Criterion:
         step = self.steps(sums, penalties)
         linear = sealed(gradient * step) + sealed(l1 * jnp.abs(step))
         bounded = -(2 * linear + sealed(sealed(weight * step) * step))
-        free = jnp.square(_shrunk(gradient, l1)) / weight
+        free = divided(jnp.square(_shrunk(gradient, l1)), weight)
         return _sum_outputs(jnp.where((step > lowest) & (step < highest), free, bounded))
 
     def steps(self, sums: Array, penalties: Penalties) -> Array:
@@ -85,7 +85,7 @@ class Criterion:
         if self.form == Form.FULL:
             steps = -self._solved(sums, penalties.l2)
         else:
-            steps = -_shrunk(self._gradient(sums), l1) / (self.diagonal(sums) + l2)
+            steps = -divided(_shrunk(self._gradient(sums), l1), self.diagonal(sums) + l2)
         return jnp.clip(steps, lowest, highest)
 
     def _gradient(self, sums: Array) -> Array:
@@ -103,7 +103,7 @@ class Criterion:
             gradient, matrix = carry
             column, is_later = matrix[..., j], jnp.arange(size) > j
             # Rounding may leave H not quite positive, but no true pivot is below l2.
-            factors = sealed(column / jnp.maximum(column[..., j, None], l2))
+            factors = sealed(divided(column, jnp.maximum(column[..., j, None], l2)))
             reduced = matrix - sealed(factors[..., :, None] * column[..., None, :])
             return (
                 jnp.where(is_later, gradient - sealed(factors * gradient[..., j, None]), gradient),
@@ -112,7 +112,7 @@ class Criterion:
 
         gradient, matrix = lax.fori_loop(0, size, eliminate, (self._gradient(sums), hessian))
         pivots = jnp.maximum(jnp.diagonal(matrix, axis1=-2, axis2=-1), l2)
-        return gradient, pivots, jnp.tril(sealed(matrix / pivots[..., None, :]), -1)
+        return gradient, pivots, jnp.tril(sealed(divided(matrix, pivots[..., None, :])), -1)
 
     def _solved(self, sums: Array, l2: Array) -> Array:
         gradient, pivots, lower = self._eliminated(sums, l2)

@@ -25,6 +25,11 @@ def sealed(product: Array) -> Array:
     return as_float(as_bits(product) & ~1)
 
 
+def divided(dividends: Array, divisor: Array) -> Array:
+    """XLA would multiply by the reciprocal of a divisor that several dividends share."""
+    return dividends / jnp.where(jnp.isnan(dividends), dividends, divisor)
+
+
 def as_bits(x: Array) -> Array:
     return lax.bitcast_convert_type(x, jnp.int64)
 

@@ -12,7 +12,7 @@ from jax.tree_util import register_dataclass
 from numpy.typing import NDArray
 
 from shardfit.trees.links import Link
-from shardfit.trees.numerics import exact_sum, exp, log, ordered_sum, sealed
+from shardfit.trees.numerics import divided, exact_sum, exp, log, ordered_sum, sealed
 
 Floats = NDArray[np.float64]
 
@@ -154,7 +154,7 @@ class Softmax(Objective):
 
     def derivatives(self, margins: Array, target: Array) -> tuple[Array, Array]:
         odds = exp(margins - margins.max(axis=0))
-        probability = sealed(odds / ordered_sum(odds))
+        probability = sealed(divided(odds, ordered_sum(odds)))
         n_classes = len(margins)
         gradients = probability - (jnp.arange(n_classes)[:, None] == target)
         diagonal = sealed(probability * (1 - probability))

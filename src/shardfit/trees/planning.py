@@ -136,7 +136,7 @@ class _Planner:
         if mode != "voting":
             return plan
         top_k = min(params.top_k, n_features)
-        largest_first = np.sort(np.diff(shares.layout(0).offsets))[::-1]
+        largest_first = np.sort(self._n_bins)[::-1]
         seats = -(-top_k // len(self._workers))
         return replace(
             plan, top_k=top_k, elected_bins=padded_size(int(largest_first[:seats].sum()))

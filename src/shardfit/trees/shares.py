@@ -48,18 +48,18 @@ class FeatureShares:
         return np.pad(own, (0, self.most_features - len(own)), constant_values=filler)
 
     def layout(self, rank: int) -> Layout:
-        """Of one share. Its last feature gets the spare, empty bins."""
-        starts = np.cumsum(self.padded(self.n_bins, rank, 1))[:-1]
+        """Of one share. A histogram's bins past the last offset stay empty."""
+        offsets = np.append(0, np.cumsum(self.padded(self.n_bins, rank, 1)))
         features = self.padded(np.arange(len(self.n_bins)), rank, -1)
         kinds = self.padded(self.kinds, rank, NUMBER)
-        return _layout(np.concatenate([[0], starts, [self.share_bins]]), features, kinds)
+        return _layout(offsets, features, kinds)
 
     def joined_layout(self) -> Layout:
         """Of all shares side by side, so that equal cuts of a histogram are the shares."""
         owner = np.repeat(np.arange(len(self)), np.diff(self.cuts))
         starts = np.cumsum(self.n_bins) - self.n_bins
         starts += owner * self.share_bins - starts[self.cuts[owner]]
-        offsets = np.append(starts, len(self) * self.share_bins)
+        offsets = np.append(starts, starts[-1] + self.n_bins[-1])
         return _layout(offsets, np.arange(len(self.n_bins)), self.kinds)
 
 
