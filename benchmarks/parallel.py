@@ -38,9 +38,7 @@ def main() -> None:
         return
 
     turns = take_turns(MODES, options.repeats, JAX_NUM_CPU_DEVICES=str(WORKERS))
-    print(
-        "| mode | fit, median (range) | bytes a worker a tree | AUC | digest |\n|---|---|---|---|---|"
-    )
+    print("| mode | fit, median (range) | bytes a tree | AUC | digest |\n|---|---|---|---|---|")
     for mode in MODES:
         first = turns[0][mode]
         figures = f"{first['bytes_per_tree']:,} | {first['auc']:.5f} | {first['digest'][:8]}"
@@ -48,9 +46,7 @@ def main() -> None:
     (turn,) = take_turns(["auto"], 1, JAX_NUM_CPU_DEVICES=str(WORKERS))
     chosen = turn["auto"]["mode"]
     others = [mode for mode in ("data", "feature") if mode != chosen]
-    print(
-        f"\nauto chose {chosen}, whose speed against {others[0]} is {speed_of(chosen, others, turns)}."
-    )
+    print(f"\nauto chose {chosen}. Against {others[0]}, that is {speed_of(chosen, others, turns)}.")
 
 
 if __name__ == "__main__":

@@ -18,6 +18,8 @@ os.environ.update(
     PREFECT_HOME=os.path.join(_HOME, "prefect"),
     PREFECT_SERVER_ANALYTICS_ENABLED="false",
     XDG_CACHE_HOME=os.path.join(_HOME, "cache"),
+    # Compiling takes far longer than these small fits. Tests of arithmetic turn it back up.
+    XLA_FLAGS="--xla_backend_optimization_level=0",
 )
 
 from pathlib import Path  # noqa: E402

@@ -14,6 +14,8 @@ import numpy as np
 import pandas as pd
 import psutil
 
+# What the optimiser does to floats is under test too, wherever this is passed to `jax.jit`.
+OPTIMISED = {"xla_backend_optimization_level": 3}
 TASKS = ["binary", "multiclass", "regression"]
 STEPS = ["prepare", "bin", "train", "evaluate", "export", "publish"]
 

@@ -4,6 +4,7 @@ from functools import cache
 
 import jax
 import numpy as np
+from helpers import OPTIMISED
 from hypothesis import strategies as st
 from scipy.sparse import csr_array
 
@@ -28,9 +29,8 @@ NATIVE = NativeKernels(threads=3)
 
 @cache
 def _compiled(kernels, name, static):
-    return jax.jit(
-        getattr(kernels, name), static_argnums=static, compiler_options=compiler_options("cpu")
-    )
+    options = compiler_options("cpu") | (OPTIMISED if name in ("search", "feature_gains") else {})
+    return jax.jit(getattr(kernels, name), static_argnums=static, compiler_options=options)
 
 
 def call(kernels, name, *arguments):

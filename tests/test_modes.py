@@ -19,7 +19,7 @@ SAMPLED = {"rounds": 6, "max_depth": 4, "min_rows": 3, "row_sample": 0.7, "featu
 def table(layout):
     """Three features, so four workers are more. Rows are sorted by label, and do not divide evenly.
 
-    The first feature nearly settles the label, so the first split's leaves are empty on some workers.
+    The first feature nearly settles the label, so the root's children are empty on some workers.
     """
     random = np.random.default_rng(0)
     X = random.normal(size=(1003, 3)) * (random.random((1003, 3)) < [0.9, 0.3, 0.1])

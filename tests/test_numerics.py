@@ -1,10 +1,12 @@
 """The fixed recipes: accurate, and the same bits at any array length."""
 
 import math
+from functools import partial
 
 import jax
 import numpy as np
 import pytest
+from helpers import OPTIMISED
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import expit, log_softmax, softmax
@@ -15,6 +17,8 @@ from shardfit.trees.numerics import exact_sum
 from shardfit.trees.objectives import Logistic, Softmax
 from shardfit.trees.quantise import quantise
 
+jit = partial(jax.jit, compiler_options=OPTIMISED)
+
 
 @pytest.fixture(autouse=True)
 def _x64():
@@ -24,9 +28,9 @@ def _x64():
 
 def test_exp_and_log_are_accurate():
     x = np.linspace(-60, 60, 100_001)
-    np.testing.assert_allclose(jax.jit(numerics.exp)(x), np.exp(x), rtol=1e-11)
+    np.testing.assert_allclose(jit(numerics.exp)(x), np.exp(x), rtol=1e-11)
     x = np.geomspace(1e-30, 1e19, 100_001)
-    np.testing.assert_allclose(jax.jit(numerics.log)(x), np.log(x), atol=1e-12, rtol=0)
+    np.testing.assert_allclose(jit(numerics.log)(x), np.log(x), atol=1e-12, rtol=0)
 
 
 @pytest.mark.parametrize(("task", "n_outputs"), [("binary", 1), ("multiclass", 7)])
@@ -39,7 +43,7 @@ def test_objectives_match_scipy_with_the_same_bits_at_any_length(task, n_outputs
     def everything(margins, target):
         return *objective.derivatives(margins, target), objective.losses(margins, target)
 
-    whole = jax.jit(everything)(margins, target)
+    whole = jit(everything)(margins, target)
     if task == "binary":
         p, is_class, factor = expit(margins), target, 1
         losses = np.logaddexp(0, margins[0]) - target * margins[0]
@@ -50,7 +54,7 @@ def test_objectives_match_scipy_with_the_same_bits_at_any_length(task, n_outputs
         np.testing.assert_allclose(found, expected, atol=1e-10, rtol=0)
 
     # Without jit each operation runs alone, so nothing can have been fused.
-    for length, run in [(n, jax.jit(everything)) for n in (1, 7, 333)] + [(4099, everything)]:
+    for length, run in [(n, jit(everything)) for n in (1, 7, 333)] + [(4099, everything)]:
         part = run(jax.numpy.asarray(margins[:, -length:]), jax.numpy.asarray(target[-length:]))
         for found, expected in zip(part, whole, strict=True):
             np.testing.assert_array_equal(found, np.asarray(expected)[..., -length:])

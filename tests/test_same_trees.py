@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import TASKS, features_and_target, make_table, write_job
+from helpers import features_and_target, make_table, write_job
 
 from shardfit import GBTClassifier, GBTRegressor
 from shardfit.trees import plan, session
@@ -17,18 +17,35 @@ def estimator(task, **options):
     return (GBTRegressor if task == "regression" else GBTClassifier)(**{"rounds": 10} | options)
 
 
-@pytest.mark.parametrize("task", TASKS)
-def test_flow_gives_one_digest_for_any_workers_kernels_and_files(task, run, native, tmp_path):
+def sorted_table(task):
     table = make_table(task).sort_values("y", kind="stable")  # so that shards differ widely
-    table["w"] = np.random.default_rng(0).lognormal(size=len(table)).round(3) + 0.001
+    return table.assign(w=np.random.default_rng(0).lognormal(size=len(table)).round(3) + 0.001)
+
+
+@pytest.mark.parametrize("task", ["binary", "regression"])  # the flow's test has the third
+def test_one_digest_and_history_for_any_workers_and_kernels(task, native):
+    table = sorted_table(task)
+    rows = table.drop(columns=["y", "w"]), table.y, table.w
+    ways = {}, {"workers": 2}, {"workers": 3, "kernels": "plain"}
+    models = [estimator(task, parallel="data", metrics=[], **way) for way in ways]
+    results = [(model.fit(*rows, eval_set=rows).digest_, model.history_) for model in models]
+    assert results[0] == results[1] == results[2]
+
+
+def test_flow_gives_one_digest_for_any_workers_kernels_and_files(run, native, tmp_path):
+    table = sorted_table("multiclass")
     job = write_job(tmp_path, table, data={"weight": "w"}, export=[])
     (tmp_path / "parts").mkdir()
     for number, rows in enumerate(np.split(np.arange(len(table)), [1, 300, 301, 900])):
         table.iloc[rows].to_csv(tmp_path / f"parts/{number}.csv", index=False)
 
-    ways = "compute.workers=1", "compute.workers=2", "compute.workers=3"
-    ways += "compute.kernels=plain", "data.train=parts"
-    results = [run(job, way, f"output=runs{number}") for number, way in enumerate(ways)]
+    ways = [
+        ["compute.workers=1"],
+        ["compute.workers=2", "model.parallel=feature"],
+        ["compute.workers=3", "model.parallel=data", "data.train=parts"],
+        ["compute.kernels=plain"],
+    ]
+    results = [run(job, *way, f"output=runs{number}") for number, way in enumerate(ways)]
     assert not any(step["cached"] for result in results for step in result["steps"])
     for result in results[1:]:
         assert result["digest"] == results[0]["digest"]
@@ -78,12 +95,31 @@ def test_batch_size_and_rounds_per_call_do_not_matter(monkeypatch):
     assert estimator("multiclass", min_rows=2).fit(X, y).digest_ == usual
 
 
-def test_baseline_instructions_give_the_same_digest(native):
-    code = (
-        "from helpers import features_and_target; from shardfit import GBTClassifier;"
-        "print(GBTClassifier(rounds=10).fit(*features_and_target('binary')).digest_)"
+def digests_of_every_recipe():
+    tasks_and_options = [
+        ("binary", {"l1": 0.5, "increasing": ["age"], "row_sample": 0.8}),
+        ("multiclass", {"multiclass": "full_hessian"}),
+        ("regression", {"loss": "poisson"}),
+    ]
+    digests = []
+    for task, options in tasks_and_options:
+        X, y = features_and_target(task)
+        y = y.abs() if task == "regression" else y
+        digests.append(estimator(task, **options).fit(X, y, X.amount + 0.1).digest_)
+    return digests
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"XLA_FLAGS": ""}, {"XLA_FLAGS": "--xla_cpu_max_isa=SSE4_2", "SHARDFIT_NO_AVX2": "1"}],
+    ids=["best", "baseline"],
+)
+def test_optimised_code_gives_the_same_digests_with_any_instructions(native, settings):
+    code = "from test_same_trees import *; print(*digests_of_every_recipe())"
+    found = subprocess.check_output(
+        [sys.executable, "-c", code],
+        env=os.environ | settings,
+        cwd=Path(__file__).parent,
+        text=True,
     )
-    env = os.environ | {"SHARDFIT_NO_AVX2": "1", "XLA_FLAGS": "--xla_cpu_max_isa=SSE4_2"}
-    command = [sys.executable, "-c", code]
-    found = subprocess.check_output(command, env=env, cwd=Path(__file__).parent, text=True)
-    assert found.strip() == estimator("binary").fit(*features_and_target("binary")).digest_
+    assert found.split() == digests_of_every_recipe()

@@ -1,4 +1,4 @@
-"""Estimates the seconds that one tree takes a worker, to choose between ways that give the same tree.
+"""Estimates the seconds that a tree takes a worker, to choose among ways to the same tree.
 
 The constants are rough figures for one CPU core, with workers that share memory. Only their
 ratios matter, and a wrong choice costs time alone.

@@ -68,7 +68,7 @@ class GBTRegressor(TableRegressor, _Boosted):
 
 
 class RandomForestClassifier(TableClassifier, _Forest):
-    """A random forest for two or more classes. Its arguments and X follow `GBTClassifier`'s rules."""
+    """A random forest for two or more classes. It reads X as `GBTClassifier` does."""
 
 
 class RandomForestRegressor(TableRegressor, _Forest):

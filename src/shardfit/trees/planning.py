@@ -57,7 +57,8 @@ def make_plan(problem: Problem, params: TreeParams, compute: Compute, wish: Wish
     costs = {mode: planner.best(mode) for mode in ("data", "feature")}
     chosen = min(costs, key=lambda mode: costs[mode][0])
     log.info(
-        "Chose the %s-parallel mode: a tree should take %.3g s by data and %.3g s by feature, for %s.",
+        "Chose the %s-parallel mode: a tree should take %.3g s by data "
+        "and %.3g s by feature, for %s.",
         chosen,
         costs["data"][0],
         costs["feature"][0],

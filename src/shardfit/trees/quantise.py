@@ -33,7 +33,7 @@ class Units(NamedTuple):
 def quantise(
     gradients: Array, hessians: Array, noise: Array, criterion: Criterion
 ) -> tuple[Array, Units]:
-    """Takes (entries, rows) floats, and gives (rows, entries) integers on one scale for all workers.
+    """From (entries, rows) floats to (rows, entries) integers, on one scale for all workers.
 
     With random `noise`, gradients far below the largest still count on average.
     """

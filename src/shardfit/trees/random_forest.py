@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from shardfit.algorithms import Fit, Problem, Report
 from shardfit.errors import InputError
@@ -37,7 +38,7 @@ def grow_forest(
     train, target = _weighted(problem.sets["train"]), problem.fields.target
     problem = replace(problem, sets={"train": train})
     wish = _wish(problem, params)
-    centre: Any = np.float64(0 if target.classes else weighted_mean(train.target, train.weights))
+    centre: Any = np.float64(0 if target.classes else _round_centre(train.target))
     recipe = recipes.make_recipe(
         wish, problem.seed, _rules(problem, params), math.inf, params.row_sample, params.bootstrap
     )
@@ -68,6 +69,15 @@ def _weighted(rows: BinnedRows) -> BinnedRows:
     if rows.weight is None:
         return rows
     return replace(rows, weight=rows.weight.clip(rows.weight.max() * _LEAST_WEIGHT))
+
+
+def _round_centre(target: NDArray[np.float64]) -> float:
+    """Amid the targets, but with few bits, so that taking it off leaves whole numbers exact."""
+    lowest, highest = float(target.min()), float(target.max())
+    if lowest == highest:
+        return lowest
+    step = math.ldexp(1, math.frexp(highest - lowest)[1] - 2)
+    return round(float(np.median(target)) / step) * step
 
 
 def _wish(problem: Problem, params: ForestParams) -> Wish:
@@ -101,7 +111,7 @@ def features_per_node(params: ForestParams, n_features: int, has_classes: bool) 
 
 
 def _rules(problem: Problem, params: ForestParams) -> dict[str, Any]:
-    """The search's gain is in nats, or in the variance of one class's indicator, times the weight."""
+    """The search's gain is in nats, or in the variance of a class's indicator, times weight."""
     scale = math.log(2) if params.impurity == "entropy" else 1.0
     if problem.fields.target.task == "binary" and params.impurity in (None, "gini"):
         scale = 0.5

@@ -45,7 +45,7 @@ DECREASING, NUMBER, INCREASING, CATEGORY = range(-1, 3)
 
 
 class Sparse(NamedTuple):
-    """The cells outside their feature's zero bin. A row's are in order of feature; a column's, bin."""
+    """The cells outside their feature's zero bin: a row's by feature, and a column's by bin."""
 
     bins: Array  # (cells,)
     indices: Array  # (cells,) int32: the feature of a row's cell, or the row of a column's

@@ -35,8 +35,9 @@ class Harvest(NamedTuple):
 
 
 class Session:
-    """`program(plan, max_rounds)` makes what a worker runs: (state, data, request) to (state, harvest).
+    """`program(plan, max_rounds)` makes what a worker runs.
 
+    That takes (state, data, request), and gives (state, harvest).
     A request has the fields `first_round` and `n_rounds`.
     """
 

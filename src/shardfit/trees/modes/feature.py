@@ -20,7 +20,7 @@ class FeatureParallel(Mode):
         return self.partition_by_sides(rows, segments, _from_owners(sides))
 
     def add_tree(self, margins: Array, tree: Trees) -> Array:
-        """Walks all rows a level at a time, since sampling and the last level leave some unplaced."""
+        """Walks all rows level by level, as sampling and the last level leave some unplaced."""
         left = tree.nodes[:, LEFT]
         nodes, is_own = self._localised(tree.nodes)
         nodes = nodes.at[:, LEFT].multiply(is_own)

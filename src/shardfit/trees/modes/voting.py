@@ -47,7 +47,7 @@ class VotingParallel(DataParallel):
         return _highest(totals, plan.top_k)[1]
 
     def _share_out(self, elected: Array) -> tuple[Layout, Array]:
-        """Each worker's layout of its elected features, and where all those bins lie in the pool."""
+        """Each worker's layout of its elected features, and where their bins lie in the pool."""
         whole, size = self.held.built, self.plan.elected_bins
         seats = -(-len(elected) // n_workers()) * n_workers()
         features = jnp.pad(elected, (0, seats - len(elected)), constant_values=-1)
