@@ -61,7 +61,7 @@ def _annotation(spec: Any) -> Any:
     described = Field(description=spec.metadata["description"])
     if spec.type == Columns:
         return Annotated[list[Text] | None, described, BeforeValidator(_as_list)]
-    if list in map(get_origin, kinds):
+    if any(get_origin(kind) is list for kind in kinds):
         return Annotated[spec.type, described, BeforeValidator(_as_list)]
     if kinds == {bool}:
         return Annotated[spec.type, described]
@@ -133,7 +133,7 @@ class ModelSection(Section):
 
 
 def _model_section(title: str, name: str, **keys: Any) -> Any:
-    tag = Literal[name], Field(description=ModelSection.model_fields["algorithm"].description)
+    tag: Any = Literal[name], Field(description=ModelSection.model_fields["algorithm"].description)
     params = _keys_of(algorithm(name).params)
     return create_model(title, __base__=ModelSection, algorithm=tag, **params, **keys)
 

@@ -93,8 +93,11 @@ class Forest:
         """Over each feature's splits: their gain, their count, and their nodes' sum of Hessians."""
         features, is_split = self.nodes[:, FEATURE], self.nodes[:, LEFT] > 0
         gain, hessian, _ = self.statistics.T
-        measures = {"gain": gain, "count": is_split, "cover": hessian * is_split}
-        return {name: np.bincount(features, value, n_features) for name, value in measures.items()}
+        measures: dict[str, Any] = {"gain": gain, "count": is_split, "cover": hessian * is_split}
+        return {
+            name: np.bincount(features, value, n_features).astype(np.float64)
+            for name, value in measures.items()
+        }
 
     def first_rounds(self, count: int) -> "Forest":
         spans = self.spans[: count * len(self.base) // self.values.shape[1]]

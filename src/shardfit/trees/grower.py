@@ -185,8 +185,8 @@ class Grower:
             slots = jnp.where(queries[:, SLOT] >= 0, jnp.arange(len(queries)), -1)
             built = self._histograms(rows, queries)
             return self.mode.search(built, queries.at[:, SLOT].set(slots), self.rules), pool
-        slots = smaller[:, SLOT].astype(jnp.int32), parent_slots.astype(jnp.int32)
-        pool = plan.kernels.subtract(pool, self._histograms(rows, smaller), *slots)
+        both_slots = smaller[:, SLOT].astype(jnp.int32), parent_slots.astype(jnp.int32)
+        pool = plan.kernels.subtract(pool, self._histograms(rows, smaller), *both_slots)
         return self.mode.search(pool, queries, self.rules), pool
 
     def _search_rows(self, rows: Array, queries: Array) -> Array:

@@ -11,7 +11,8 @@ from jax import Array
 from shardfit.trees.criteria import Penalties
 from shardfit.trees.dealing import WorkerData
 from shardfit.trees.grower import Grower, Growth
-from shardfit.trees.modes import MODES, Mode
+from shardfit.trees.modes import MODES
+from shardfit.trees.modes.mode import Mode
 from shardfit.trees.monotone import child_bounds
 from shardfit.trees.numerics import as_float, sealed
 from shardfit.trees.plan import Plan
