@@ -11,11 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from lightgbm import LGBMClassifier, LGBMRegressor
+from sklearn import ensemble
 from sklearn.metrics import accuracy_score, roc_auc_score, root_mean_squared_error
 from sklearn.model_selection import StratifiedKFold
 from xgboost import XGBClassifier, XGBRegressor
 
-from shardfit import GBTClassifier, GBTRegressor
+from shardfit import GBTClassifier, GBTRegressor, RandomForestClassifier
 
 TRAINERS = "shardfit", "lightgbm", "xgboost"
 
@@ -92,6 +93,23 @@ def score(trainer: str, data: DataSet) -> float:
     return float(np.mean(scores))
 
 
+def forest_aucs(data: DataSet) -> tuple[float, float]:
+    """Ours, then scikit-learn's, at their defaults. Both get the categories as codes."""
+    texts = data.X.select_dtypes("category").columns
+    X, (is_test,) = (
+        data.X.assign(**{name: data.X[name].cat.codes for name in texts}),
+        data.test_masks,
+    )
+    ours, theirs = (
+        roc_auc_score(
+            data.y[is_test],
+            model.fit(X[~is_test], data.y[~is_test]).predict_proba(X[is_test])[:, 1],
+        )
+        for model in (RandomForestClassifier(), ensemble.RandomForestClassifier(random_state=0))
+    )
+    return ours, theirs
+
+
 def main(folder: Path) -> None:
     print(f"| data | metric | {' | '.join(TRAINERS)} |\n|---|---|---|---|---|")
     for name, load in DATA_SETS.items():
@@ -99,6 +117,11 @@ def main(folder: Path) -> None:
         form = ",.0f" if data.metric == "RMSE" else ".4f"
         cells = [format(score(trainer, data), form) for trainer in TRAINERS]
         print(f"| {name} | {data.metric} | {' | '.join(cells)} |", flush=True)
+    print(
+        "\nForests on adult, AUC: shardfit {:.4f}, scikit-learn {:.4f}.".format(
+            *forest_aucs(adult(folder))
+        )
+    )
 
 
 if __name__ == "__main__":

@@ -54,9 +54,7 @@ def make_trainer(name: str, case: Case, rounds: int) -> Any:
     if name == "lightgbm":
         from lightgbm import LGBMClassifier
 
-        # On the sparse table, its default bundling of features had not ended after nine minutes.
-        bundles = case.table is not tables.sparse
-        return LGBMClassifier(num_leaves=2**depth, enable_bundle=bundles, verbose=-1, **shared)
+        return LGBMClassifier(num_leaves=2**depth, verbose=-1, **shared)
     from xgboost import XGBClassifier
 
     return XGBClassifier(tree_method="hist", **shared)
@@ -87,6 +85,7 @@ def main() -> None:
     parser.add_argument("--rows", type=int)
     parser.add_argument("--rounds", type=int)
     parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--limit", type=float, help="seconds after which a fit is stopped")
     parser.add_argument("--fit", nargs=2, help=argparse.SUPPRESS)
     options = parser.parse_args()
     case = CASES[options.case]
@@ -100,9 +99,12 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         n_rows = (options.rows or case.rows) + case.test_rows
         save(Path(scratch), *case.table(n_rows), case.test_rows)
-        turns = take_turns(names, options.repeats, scratch)
+        turns = take_turns(names, options.repeats, scratch, limit=options.limit)
     print("| trainer | fit, median (range) | AUC | peak memory |\n|---|---|---|---|")
     for name in names:
+        if any("auc" not in turn[name] for turn in turns):
+            print(f"| {name} | stopped after {options.limit:.0f} s | | |")
+            continue
         auc, peak = turns[0][name]["auc"], max(turn[name]["peak_mb"] for turn in turns)
         print(f"| {name} | {seconds_of(name, turns)} | {auc:.5f} | {peak:,.0f} MB |")
     print(

@@ -36,13 +36,21 @@ def peak_megabytes() -> float:
     return int(status.split("VmHWM:")[1].split()[0]) * 1024 / 1e6
 
 
-def take_turns(names: Sequence[str], repeats: int, *arguments: str, **env: str) -> list[Turn]:
-    """Runs this script again, with `--fit NAME` and the arguments, and reads the JSON it prints."""
+def take_turns(
+    names: Sequence[str], repeats: int, *arguments: str, limit: float | None = None, **env: str
+) -> list[Turn]:
+    """Runs this script again, with `--fit NAME` and the arguments, and reads the JSON it prints.
+
+    A process that is stopped at the limit counts as taking just that long.
+    """
     env = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"} | env
 
     def fit(name: str) -> dict[str, Any]:
         command = [sys.executable, *sys.argv, "--fit", name, *arguments]
-        result = json.loads(subprocess.check_output(command, env=env))
+        try:
+            result = json.loads(subprocess.check_output(command, env=env, timeout=limit))
+        except subprocess.TimeoutExpired:
+            result = {"seconds": limit}
         print(f"{name}: {result['seconds']:.2f} s", file=sys.stderr)
         return result
 
