@@ -72,6 +72,20 @@ def test_check_does_not_take_a_sorted_head_for_one_class(tmp_path):
     assert main(["check", str(write_job(tmp_path))]) == 0
 
 
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("model.increasing=amont", "not a feature. Did you mean 'amount'?"),
+        ("model.loss=poisson", "the task is binary"),
+        ("model.start_from=nowhere", "model.start_from: There is no model"),
+        (f"model.start_from={ROOT}/tests/stored/rf-format-2", "of the algorithm rf, not gbt"),
+    ],
+)
+def test_check_holds_the_model_keys_against_the_table(tmp_path, capsys, override, message):
+    assert main(["check", str(write_job(tmp_path, make_table())), "--set", override]) == 2
+    assert message in capsys.readouterr().err
+
+
 @pytest.fixture(scope="module")
 def published(server, tmp_path_factory):
     folder = tmp_path_factory.mktemp("published")

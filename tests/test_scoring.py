@@ -28,6 +28,21 @@ def test_a_stored_model_scores_as_it_did_when_it_was_written(model):
     assert model.digest == json.loads((STORED / "model.json").read_text())["digest"]
 
 
+@pytest.mark.parametrize(("name", "rows"), [("rf-format-2", ".csv"), ("bags-format-2", ".svm")])
+def test_a_stored_forest_and_stored_sparse_bags_score_as_they_did(name, rows):
+    folder = STORED.with_name(name)
+    expected = pd.read_csv(folder.with_name(f"{name}-scores.csv"))
+    scores = shardfit.load(folder).score(folder.with_suffix(rows))
+    pd.testing.assert_frame_equal(scores, expected, check_dtype=False, rtol=1e-12)
+
+
+def test_a_stored_model_can_be_continued(model):
+    rows = make_table()
+    X = rows.drop(columns="y")
+    more = shardfit.GBTClassifier(rounds=1, learning_rate=1e-12).fit(X, rows.y, start_from=STORED)
+    np.testing.assert_allclose(more.predict_proba(X)[:, 1], model.score(rows).score, atol=1e-9)
+
+
 def test_columns_match_by_name_and_the_index_is_kept(model):
     rows = make_table(n_rows=50)
     shuffled = rows.iloc[::-1, ::-1].assign(extra="x")

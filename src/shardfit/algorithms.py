@@ -8,9 +8,10 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from shardfit.data.target import Target
 from shardfit.errors import InputError
 from shardfit.fields.binned import BinnedRows
-from shardfit.fields.meta import Column, FieldMeta
+from shardfit.fields.meta import Column, FieldMeta, Inputs
 from shardfit.parallel.compute import Compute
 
 # Each module has ALGORITHMS. They go by name, so that one's code is not in another's cache keys.
@@ -54,6 +55,7 @@ class Fit:
 class Algorithm:
     params: type  # a dataclass of `parameter` fields: the keys of `model:`
     file_name: str  # of the learned parameters, in a model folder
+    check: Callable[[Any, Inputs | None, Target | None], None]  # the params, by what is known
     fit: Callable[[Problem, Any, Compute, Report | None], Fit]
     load: Callable[[bytes], Learned]
     exporters: Mapping[str, str]  # for each format, a module with export(learned, fields) -> bytes

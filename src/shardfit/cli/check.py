@@ -2,10 +2,14 @@
 
 from collections.abc import Sequence
 
+from shardfit.algorithms import algorithm
 from shardfit.data.labelled import describe_left_out
 from shardfit.data.table import Reading, read_table
+from shardfit.fields.meta import Field, FieldMeta
 from shardfit.job.loading import load_job
 from shardfit.job.schema import Job
+from shardfit.parameters import checked
+from shardfit.steps.bin import earlier_model
 from shardfit.steps.prepare import input_files
 
 
@@ -24,4 +28,23 @@ def check(job_file: str, overrides: Sequence[str]) -> None:
 
 
 def read_head(job: Job) -> Reading:
-    return read_table(input_files(job), job.table_settings(), lambda *_: None, head_only=True)
+    """Also refuses the keys of `model` that cannot suit the table."""
+    reading = read_table(input_files(job), job.table_settings(), lambda *_: None, head_only=True)
+    types = {
+        name: column_type
+        for name, column_type in reading.columns.types.items()
+        if name not in (job.data.target, job.data.weight)
+    }
+    features = [
+        Field(name, "feature", column_type, categories=[] if column_type == "category" else None)
+        for name, column_type in types.items()
+    ]
+    inputs = None if "vector" in types.values() else FieldMeta(features, reading.target, []).inputs
+    knows_task = reading.is_complete or job.model.task or reading.target.task == "regression"
+    chosen = algorithm(job.model.algorithm)
+    chosen.check(checked(chosen.params, job.model), inputs, reading.target if knows_task else None)
+    if earlier := earlier_model(job):
+        earlier.features_for(
+            types, reading.target if reading.is_complete else earlier.fields.target
+        )
+    return reading

@@ -17,6 +17,7 @@ class Reading:
     columns: Survey
     target: Target
     left_out: dict[str, dict[str, int]]  # for each input, the count for each reason
+    is_complete: bool  # or it is of the training data's head alone
 
 
 def read_table(
@@ -59,7 +60,7 @@ def read_table(
         if name in files:
             known = target if is_complete else census.declared
             stream(name, known, lambda rows, name=name: keep(name, rows))  # type: ignore[misc]
-    return Reading(columns, target, left_out)
+    return Reading(columns, target, left_out, is_complete)
 
 
 def _open_files(

@@ -2,6 +2,7 @@
 
 from shardfit.algorithms import Algorithm, Fit, Learned, Problem, Report
 from shardfit.parallel.compute import Compute
+from shardfit.trees.checks import check_boosting, check_forest
 from shardfit.trees.params import BoostingParams, ForestParams
 
 
@@ -28,6 +29,6 @@ def _load(stored: bytes) -> Learned:
 _EXPORTERS = {"onnx": "shardfit.trees.onnx_export"}
 
 ALGORITHMS = {
-    "gbt": Algorithm(BoostingParams, "trees.npz", _boost, _load, _EXPORTERS),
-    "rf": Algorithm(ForestParams, "trees.npz", _grow, _load, _EXPORTERS),
+    "gbt": Algorithm(BoostingParams, "trees.npz", check_boosting, _boost, _load, _EXPORTERS),
+    "rf": Algorithm(ForestParams, "trees.npz", check_forest, _grow, _load, _EXPORTERS),
 }

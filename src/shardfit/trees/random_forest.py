@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardfit.algorithms import Fit, Problem, Report
-from shardfit.errors import InputError
 from shardfit.fields.binned import BinnedRows
 from shardfit.parallel.compute import Compute
 from shardfit.parallel.workers import engine_settings, every_copy
@@ -17,6 +16,7 @@ from shardfit.report.metrics import Scorecard
 from shardfit.trees import recipes
 from shardfit.trees.averaging import Averager, OutOfBag, Request
 from shardfit.trees.builder import ForestBuilder
+from shardfit.trees.checks import check_forest
 from shardfit.trees.criteria import Criterion, Form
 from shardfit.trees.forest import Forest
 from shardfit.trees.links import predictions
@@ -35,6 +35,7 @@ def grow_forest(
     problem: Problem, params: ForestParams, compute: Compute, report: Report | None = None
 ) -> Fit:
     """Trains a random forest on this process's devices."""
+    check_forest(params, problem.fields.inputs, problem.fields.target)
     train, target = _weighted(problem.sets["train"]), problem.fields.target
     problem = replace(problem, sets={"train": train})
     wish = _wish(problem, params)
@@ -82,15 +83,13 @@ def _round_centre(target: NDArray[np.float64]) -> float:
 
 def _wish(problem: Problem, params: ForestParams) -> Wish:
     inputs, target = problem.fields.inputs, problem.fields.target
-    if params.impurity in ("gini", "entropy") and not target.classes:
-        raise InputError(f"impurity is {params.impurity!r}, which needs classes, not regression.")
     # Friedman's gain, and the fall in Gini impurity, are the fall in the variance of the targets.
     form = Form.ENTROPY if params.impurity == "entropy" else Form.SHARED
     is_vector = form == Form.ENTROPY or target.task == "multiclass"
     n_outputs = len(target.classes) if is_vector else 1
     return Wish(
         Criterion(form, n_outputs, recipes.set_width(inputs, params)),
-        recipes.feature_kinds(inputs, params, n_outputs),
+        recipes.feature_kinds(inputs, params),
         n_drawn=features_per_node(params, len(inputs.n_bins), bool(target.classes)),
         drawn_by="node",
     )

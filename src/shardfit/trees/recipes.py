@@ -1,4 +1,4 @@
-"""Checks parameters against a table, and turns them into what trees are made from."""
+"""Turns parameters into what trees are made from."""
 
 import math
 from typing import Any
@@ -7,27 +7,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardfit.bagging import draw_limits
-from shardfit.errors import InputError, suggestion
 from shardfit.fields.meta import Inputs
 from shardfit.hashing import row_hashes
+from shardfit.trees.checks import monotone_signs
 from shardfit.trees.making import Recipe
 from shardfit.trees.params import TreeParams
 from shardfit.trees.planning import Wish
 from shardfit.trees.records import CATEGORY, DECREASING, INCREASING, NUMBER, Rules
 
 
-def feature_kinds(inputs: Inputs, params: TreeParams, n_outputs: int) -> NDArray[np.int32]:
+def feature_kinds(inputs: Inputs, params: TreeParams) -> NDArray[np.int32]:
     kinds = np.where(inputs.is_categorical, CATEGORY, NUMBER).astype(np.int32)
-    for key, kind in (("increasing", INCREASING), ("decreasing", DECREASING)):
-        for column in getattr(params, key) or ():
-            if n_outputs > 1:
-                raise InputError(f"{key} needs one score, so no multiclass task and no entropy.")
-            index = _position(inputs, column, key)
-            if kinds[index] == CATEGORY:
-                raise InputError(f"{key} lists {column!r}, but categories have no order.")
-            if kinds[index] == -kind:
-                raise InputError(f"{column!r} cannot be both increasing and decreasing.")
-            kinds[index] = kind
+    for index, sign in monotone_signs(params, inputs).items():
+        kinds[index] = INCREASING if sign > 0 else DECREASING
     return kinds
 
 
@@ -56,13 +48,3 @@ def make_recipe(
         draw_limits(rate, replacement) if replacement or rate < 1 else None,
     )
     return Recipe(*parts)
-
-
-def _position(inputs: Inputs, column: str | int, key: str) -> int:
-    names = list(inputs.names)
-    if str(column) in names:
-        return names.index(str(column))
-    if isinstance(column, int) and 0 <= column < len(names):
-        return column
-    hint = suggestion(str(column), names[:10_000])
-    raise InputError(f"{key} lists {column!r}, which is not a feature.{hint}")

@@ -16,9 +16,10 @@ from shardfit.parallel.workers import engine_settings
 from shardfit.trees import recipes
 from shardfit.trees.boosting import Booster, Request
 from shardfit.trees.builder import ForestBuilder
+from shardfit.trees.checks import check_boosting
 from shardfit.trees.criteria import Criterion, Form
 from shardfit.trees.forest import Forest, as_bags
-from shardfit.trees.losses import choose_metrics, choose_objective
+from shardfit.trees.losses import choose_objective
 from shardfit.trees.params import BoostingParams
 from shardfit.trees.planning import Wish, make_plan
 from shardfit.trees.schedule import Schedule
@@ -32,6 +33,7 @@ def boost(
     problem: Problem, params: BoostingParams, compute: Compute, report: Report | None = None
 ) -> Fit:
     """Trains boosted trees on this process's devices."""
+    check_boosting(params, problem.fields.inputs, problem.fields.target)
     sets = {name: with_weights_scaled(rows) for name, rows in problem.sets.items()}
     problem = replace(problem, sets=sets)
     with engine_settings():
@@ -49,7 +51,8 @@ class _Trainer:
     ) -> None:
         self._params, self._report = params, report
         self._objective = choose_objective(problem, params)
-        self._metrics = choose_metrics(problem, params, self._objective)
+        # The first judges the rounds.
+        self._metrics = list(dict.fromkeys([*(params.metrics or ()), self._objective.metric]))
         self._can_judge = _can_judge(problem)
         watches_train = report is not None or params.metrics is not None
         self._watched = tuple(
@@ -136,7 +139,7 @@ def _wish(problem: Problem, params: BoostingParams) -> Wish:
     form = Form.FULL if n_outputs > 1 and params.multiclass == "full_hessian" else Form.DIAGONAL
     return Wish(
         Criterion(form, n_outputs, recipes.set_width(inputs, params)),
-        recipes.feature_kinds(inputs, params, n_margins),
+        recipes.feature_kinds(inputs, params),
         n_drawn=recipes.share_of(len(inputs.n_bins), params.feature_sample),
         drawn_by=params.feature_sample_by,
     )
