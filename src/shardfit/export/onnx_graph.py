@@ -30,9 +30,11 @@ class Graph:
             output += "_"
         self._taken.add(output)
         domain, _, operator = operator.rpartition(".")
-        self._nodes.append(
-            helper.make_node(operator, inputs, [output], domain=domain, **attributes)
-        )
+        node = helper.make_node(operator, inputs, [output], domain=domain)
+        for key, value in sorted(attributes.items()):  # one at a time, as a list may be huge
+            plain = value.tolist() if isinstance(value, np.ndarray) else value
+            node.attribute.append(helper.make_attribute(key, plain))
+        self._nodes.append(node)
         return output
 
     def feature_matrix(self) -> str:

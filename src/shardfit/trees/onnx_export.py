@@ -13,6 +13,7 @@ from shardfit.trees.forest import Forest
 from shardfit.trees.links import Link
 from shardfit.trees.records import FEATURE, LEFT, MISSING_LEFT, SET_SIZE, SET_START, THRESHOLD
 
+_MODES = np.array(["BRANCH_LEQ", "BRANCH_EQ", "LEAF"], object)
 _MAX_BYTES = 2**31  # of a protocol buffer
 _NODE_BYTES, _VALUE_BYTES = 40, 20
 
@@ -76,19 +77,17 @@ def _ensemble_attributes(forest: Forest, fields: FieldMeta) -> dict[str, Any]:
 
     leaves, width = origin[is_leaf], forest.values.shape[1]
     outputs = forest.spans[tree_of[leaves], 2, None] + np.arange(width)
-    lists = {
+    return {
         "nodes_treeids": tree_of[origin],
         "nodes_nodeids": ids,
         "nodes_featureids": nodes[:, FEATURE],
-        "nodes_modes": np.select([is_leaf, is_set], ["LEAF", "BRANCH_EQ"], "BRANCH_LEQ"),
+        "nodes_modes": _MODES[is_set + 2 * is_leaf],
         "nodes_truenodeids": first_id[left] * ~is_leaf,
         "nodes_falsenodeids": if_false * ~is_leaf,
         "nodes_missing_value_tracks_true": nodes[:, MISSING_LEFT],
         "target_treeids": np.repeat(tree_of[leaves], width),
         "target_nodeids": np.repeat(ids[is_leaf], width),
         "target_ids": outputs.ravel(),
-    }
-    return {name: values.tolist() for name, values in lists.items()} | {
         "n_targets": len(forest.base),
         "base_values_as_tensor": numpy_helper.from_array(forest.base),
         "nodes_values_as_tensor": numpy_helper.from_array(tested),
