@@ -84,6 +84,18 @@ def test_a_constrained_model_is_monotone_everywhere(loss):
         assert rises.max() > 0.1
 
 
+def test_a_constrained_quantile_does_not_depend_on_the_targets_unit():
+    model = GBTRegressor(rounds=40, max_depth=4, loss="absolute", increasing=[0], decreasing=[2])
+    usual, tiny = (model.fit(X, Y * unit, WEIGHT).predict(X) / unit for unit in (1, 2.0**-17))
+    np.testing.assert_allclose(tiny, usual, rtol=1e-12)
+    assert np.abs(usual - Y).mean() < 1  # the noise alone gives 0.8
+
+
+def test_a_quantile_moves_off_a_cap_that_many_targets_share():
+    model = GBTRegressor(loss="quantile", quantile=0.9, rounds=80, max_depth=4)
+    assert model.fit(X, Y.clip(max=2), WEIGHT).predict(X).min() < 0
+
+
 @pytest.mark.parametrize(
     ("multiclass", "options"),
     [("vector", {}), ("vector", {"l1": 5.0, "max_leaf_weight": 1.0}), ("full_hessian", {})],
@@ -113,7 +125,9 @@ def quantile_of(values, share, rows=slice(None)):
 @pytest.mark.parametrize(("loss", "share"), [("absolute", 0.5), ("quantile", 0.9)])
 def test_a_quantile_leaf_is_the_quantile_of_its_rows(loss, share):
     base = quantile_of(Y, share)
-    tree = brute_force(np.sign(base - Y) if loss == "absolute" else (base >= Y) - share)
+    tree = brute_force(
+        np.sign(base - Y) if loss == "absolute" else ((base > Y) - share) * (base != Y)
+    )
     model = GBTRegressor(loss=loss, quantile=share, **ONE_TREE).fit(X, Y, WEIGHT)
     for leaf in tree.leaves:
         expected = quantile_of(Y, share, leaf.rows)

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from helpers import features_and_target
+from scipy.sparse import csr_array
 from scipy.special import huber
 from scipy.stats import poisson
 from sklearn import metrics
@@ -134,6 +135,7 @@ def test_a_model_that_cannot_be_continued_is_refused():
         (X[X.columns[::-1]], y, first, "in the order 'amount'"),
         (X, y == "yes", first, "predicts the classes 'no', 'yes', but"),
         (X, y, forest, "of the algorithm rf"),
+        (csr_array(np.ones((len(y), 5))), y, first, "on dense rows, but these are sparse"),
         (X, y, 7, "must be a fitted estimator"),
     ]
     for rows, target, earlier, message in cases:

@@ -31,6 +31,11 @@ class BaggingParams:
     bag_replacement: bool = parameter(True, "Whether a bag may draw a row more than once.")
 
 
+def check_bagging(params: BaggingParams) -> None:
+    if params.bags == 1 and params.bag_sample < 1:
+        raise InputError("bag_sample needs bags to be 2 or more.")
+
+
 def draw_limits(rate: float, replacement: bool) -> NDArray[np.uint32]:
     """A row is drawn once for each of these limits that its 32-bit hash does not exceed.
 
@@ -46,8 +51,6 @@ def draw_limits(rate: float, replacement: bool) -> NDArray[np.uint32]:
 def bags_of(problem: Problem, params: BaggingParams) -> Iterator[Problem]:
     """A problem for each bag, with its own seed. A row's draws multiply its weight."""
     if params.bags == 1:
-        if params.bag_sample < 1:
-            raise InputError("bag_sample needs bags to be 2 or more.")
         yield problem
         return
     train = problem.sets["train"]

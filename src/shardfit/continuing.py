@@ -28,6 +28,9 @@ class Earlier:
         before, features = self.fields.target, self.fields.features
         if (before.task, before.classes) != (target.task, target.classes):
             raise InputError(f"start_from predicts {_aim(before)}, but this is {_aim(target)}.")
+        if bool(self.fields.vector) != ("vector" in types.values()):
+            kinds = ("sparse", "dense") if self.fields.vector else ("dense", "sparse")
+            raise InputError("start_from was trained on {} rows, but these are {}.".format(*kinds))
         if lost := [field.name for field in features if field.name not in types]:
             raise InputError(f"start_from has the feature {listing(lost)}, which this table lacks.")
         if new := sorted(types.keys() - set(self.fields.feature_names)):

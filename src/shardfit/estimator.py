@@ -180,11 +180,12 @@ def _require_same_matrix(earlier: FieldMeta, names: list[str], columns: list[Col
 
 def _one_set(eval_set: Any) -> Any:
     """Also takes [(X, y)], as LightGBM does."""
-    if not isinstance(eval_set[0], tuple):
-        return eval_set
-    if len(eval_set) > 1:
+    if isinstance(eval_set, list | tuple) and len(eval_set) == 1:
+        (eval_set,) = eval_set
+    is_listed = isinstance(eval_set, list | tuple)
+    if not is_listed or len(eval_set) not in (2, 3) or isinstance(eval_set[0], tuple):
         raise InputError("eval_set takes one set of rows: (X, y) or (X, y, sample_weight).")
-    return eval_set[0]
+    return eval_set
 
 
 def _fit_anywhere(name: str, problem: Problem, params: Any, compute: Compute) -> Fit:

@@ -12,6 +12,7 @@ from shardfit.trees.dealing import WorkerData
 from shardfit.trees.grower import empty_pool
 from shardfit.trees.leaf_quantiles import leaf_quantiles
 from shardfit.trees.making import GrownTree, Made, Recipe, TreeMaker
+from shardfit.trees.monotone import kept_in_order
 from shardfit.trees.numerics import sealed
 from shardfit.trees.objectives import Objective, Quantile
 from shardfit.trees.plan import Plan
@@ -105,4 +106,6 @@ def _quantile_steps(maker: TreeMaker, made: Made, margins: Array, objective: Qua
     quantiles = leaf_quantiles(
         residuals, made.weights, leaves, n_nodes, objective.quantile, maker.mode.sum_rows
     )
-    return jnp.clip(quantiles, *made.bounds.T)[:, None]
+    if maker.plan.is_monotone:
+        quantiles = kept_in_order(quantiles, made.tree.nodes, maker.recipe.kinds)
+    return jnp.clip(quantiles, -maker.recipe.max_step, maker.recipe.max_step)[:, None]

@@ -1,5 +1,6 @@
 """Refuses parameters that do not suit a table. It needs no rows and no JAX, so `check` can ask."""
 
+from shardfit.bagging import check_bagging
 from shardfit.data.target import Target
 from shardfit.errors import InputError, listing, suggestion
 from shardfit.fields.meta import Inputs
@@ -16,6 +17,7 @@ _METRICS = {
 def check_boosting(params: BoostingParams, inputs: Inputs | None, target: Target | None) -> None:
     """Skips what it cannot know: the head of a file may not settle the features or the task."""
     _check_monotone(params, inputs, target)
+    check_bagging(params)
     if params.quantile != BoostingParams.quantile and params.loss != "quantile":
         raise InputError("quantile is set, so loss must be 'quantile'.")
     if params.huber_delta is not None and params.loss != "huber":

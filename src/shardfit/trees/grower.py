@@ -34,8 +34,8 @@ from shardfit.trees.records import (
 )
 from shardfit.trees.sampling import ALL_TICKETS, child_keys
 
-# An entry of the stack is a query, with two more columns.
-_DEPTH, _SPLIT = 7, 8
+# An entry of the stack is a query, with three more columns: the last is its split's gain.
+_DEPTH, _SPLIT, _GAIN = range(7, 10)
 
 
 class Growth(NamedTuple):
@@ -86,7 +86,7 @@ class Grower:
     def _plant(self, rows: Array, n_rows: Array, key: Array, bounds: Array, pool: Array) -> _State:
         plan = self.plan
         cutoff = ALL_TICKETS if plan.feature_draws == "none" else self._cutoffs(key[None])[0]
-        root = jnp.array([0, 0, n_rows, key, cutoff, *as_bits(bounds), 0, 0], jnp.int64)
+        root = jnp.array([0, 0, n_rows, key, cutoff, *as_bits(bounds), 0, 0, 0], jnp.int64)
         (split,), pool = self._search(rows, pool, root[None], root[None], jnp.full(1, -1))
         growth = Growth(
             splits=jnp.broadcast_to(split, (plan.max_splits, len(split))),
@@ -135,7 +135,7 @@ class Grower:
         waits = gains & self._waits(children[:, _DEPTH])
         # A stable sort, which leaves slots that the pool does not have at the end.
         order = jnp.argsort(jnp.where(waits, children[:, _DEPTH], NO_DEPTH_LIMIT), stable=True)
-        window = children.at[:, _SPLIT].set(split_numbers)[order]
+        window = jnp.column_stack([children[:, :_SPLIT], split_numbers, found[:, GAIN]])[order]
         stack = lax.dynamic_update_slice_in_dim(stack, window, bottom, 0)
         top = bottom + waits.sum(dtype=jnp.int32)
         return _State(growth, rows, pool, stack, top, state.n_steps + 1)
@@ -147,8 +147,10 @@ class Grower:
         if self.plan.growth == "level":
             depths = jnp.where(is_candidate, stack[:, _DEPTH], NO_DEPTH_LIMIT)
             is_candidate &= depths == depths.min()
-        best = jnp.argmax(jnp.where(is_candidate, state.growth.splits[stack[:, _SPLIT], GAIN], 0))
-        return stack.at[best].set(stack[last]).at[last].set(stack[best])
+        gains = jnp.where(is_candidate, stack[:, _GAIN], -1)
+        best = jnp.where(gains == gains.max(), jnp.arange(len(stack)), last).min()
+        swapped = jnp.stack([best, last])
+        return stack.at[swapped].set(stack[swapped[::-1]])
 
     def _children(
         self, parents: Array, splits: Array, left_counts: Array, count: Array

@@ -69,7 +69,6 @@ class GrownTree(NamedTuple):
 
 class Made(NamedTuple):
     tree: GrownTree  # its values are whole Newton steps
-    bounds: Array  # (max nodes or 1, 2) the lowest and highest value of each node
     weights: Array  # (capacity,) int32: each row's first Hessian, or 0 if it was not drawn
     pool: Array
 
@@ -113,7 +112,7 @@ class TreeMaker:
             below = child_bounds(growth.splits, growth.split_bounds, recipe.kinds, rules, criterion)
             bounds = jnp.concatenate([bounds, below.reshape(-1, 2)])
         tree = self._finish(growth, units, Penalties(rules.l1, rules.l2, *bounds.T))
-        return Made(tree, bounds * units.step, integers[:, criterion.n_outputs] * is_drawn, pool)
+        return Made(tree, integers[:, criterion.n_outputs] * is_drawn, pool)
 
     def _finish(self, growth: Growth, units: Units, penalties: Penalties) -> GrownTree:
         """Turns a list of splits into nodes, and integer sums into leaf values."""

@@ -66,9 +66,8 @@ class Quantile(Objective):
         return [weighted_quantile(target, weight, self.quantile)]
 
     def derivatives(self, margins: Array, target: Array) -> tuple[Array, Array]:
-        return jnp.where(margins >= target, 1 - self.quantile, -self.quantile), jnp.ones_like(
-            margins
-        )
+        slopes = jnp.where(margins > target, 1 - self.quantile, -self.quantile)
+        return jnp.where(margins == target, 0.0, slopes), jnp.ones_like(margins)
 
     def losses(self, margins: Array, target: Array) -> Array:
         return self.derivatives(margins, target)[0][0] * (margins[0] - target)
