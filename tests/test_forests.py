@@ -8,6 +8,9 @@ import pytest
 from scipy.stats import poisson
 from sklearn import ensemble
 from sklearn.metrics import r2_score, roc_auc_score
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from sklearn.utils.estimator_checks import (
     check_sample_weight_equivalence_on_dense_data,
@@ -177,6 +180,12 @@ def test_one_split_separates_a_class_by_its_categories():
     y = table.c.map(dict(zip("abcdefgh", [0, 2, 1, 2, 0, 2, 1, 2], strict=True)))
     model = RandomForestClassifier(trees=1, bootstrap=False, max_depth=1).fit(table, y)
     np.testing.assert_allclose(model.predict_proba(table)[:, 2], y == 2, atol=1e-9)
+
+
+def test_works_in_a_pipeline_and_a_grid_search():
+    pipeline = make_pipeline(StandardScaler(), RandomForestRegressor())
+    search = GridSearchCV(pipeline, {"randomforestregressor__trees": [1, 30]}, cv=2)
+    assert search.fit(X, Y).best_params_ == {"randomforestregressor__trees": 30}
 
 
 def test_an_impurity_that_cannot_apply_is_refused():
