@@ -49,7 +49,7 @@ def metered_loop(goes_on: Callable[[T], Array], step: Callable[[T], T], start: T
     return end
 
 
-def metered_range(count: Array, step: Callable[[Array, T], T], start: T) -> T:
+def metered_range(count: Array | int, step: Callable[[Array, T], T], start: T) -> T:
     """A `metered_loop` over 0 to `count` - 1."""
 
     def counted(carry: tuple[Array, T]) -> tuple[Array, T]:

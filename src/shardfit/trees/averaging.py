@@ -17,8 +17,8 @@ from shardfit.trees.session import Harvest
 class Request(NamedTuple):
     recipe: Recipe
     centre: Array  # taken off a regression's target, so that rounding spends no bits on it
-    first_round: Array  # a round is one tree
-    n_rounds: Array
+    first_round: Array | int = 0  # the session sets these two; a round is one tree
+    n_rounds: Array | int = 0
 
 
 class OutOfBag(NamedTuple):

@@ -28,8 +28,8 @@ class Request(NamedTuple):
     recipe: Recipe
     objective: Objective
     learning_rate: Array
-    first_round: Array
-    n_rounds: Array
+    first_round: Array | int = 0  # the session sets these two
+    n_rounds: Array | int = 0
 
 
 class _Carry(NamedTuple):

@@ -112,7 +112,7 @@ class Forest:
         )
 
     def to_bytes(self) -> bytes:
-        """An npz file. NumPy's own compression would take longer than a forest's training."""
+        """An npz file, at a quicker level of compression than NumPy's, as a forest is large."""
         parts = {"format": FORMAT} | {spec.name: getattr(self, spec.name) for spec in fields(self)}
         buffer = io.BytesIO()
         with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:

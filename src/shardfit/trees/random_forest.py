@@ -52,9 +52,8 @@ def grow_forest(
         session = Session(problem, planned, Averager)
         sums: Any = np.zeros((wish.criterion.n_outputs, session.runs["train"].capacity))
         session.start([OutOfBag(sums, sums[0].astype(np.int32))] * len(planned.workers))
-        unset: Any = None
+        request = Request(recipe, centre)
         while (done := session.n_trees) < params.trees:
-            request = Request(recipe, centre, unset, unset)
             trees = session.advance(request, done, params.trees - done).trees
             builder.add(trees._replace(values=trees.values[..., -n_outputs:] / params.trees))
             if report:
@@ -135,7 +134,8 @@ def _out_of_bag_metrics(
     scorecard = Scorecard(task)
     scorecard.add(predicted, target, weight)
     metrics = scorecard.result()
-    variance = weighted_mean(np.square(target - weighted_mean(target, weight)), weight)
-    if task == "regression" and variance:
+    if task != "regression":
+        return metrics
+    if variance := weighted_mean(np.square(target - weighted_mean(target, weight)), weight):
         metrics["r2"] = 1 - metrics["rmse"] ** 2 / variance
     return metrics

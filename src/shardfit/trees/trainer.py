@@ -86,9 +86,8 @@ class _Trainer:
         schedule = Schedule(params, self._can_judge, self._metrics[0] in HIGHER_IS_BETTER)
         builder = ForestBuilder(earlier)
         while schedule.sure_rounds > 0:
-            unset: Any = None
             rate: Any = np.float64(schedule.learning_rate)
-            request = Request(recipe, self._objective, rate, unset, unset)
+            request = Request(recipe, self._objective, rate)
             first_round = earlier.n_rounds + schedule.rounds_done
             harvest = session.advance(request, first_round, schedule.sure_rounds)
             builder.add(harvest.trees)

@@ -4,7 +4,7 @@ from jax import Array
 
 from shardfit.parallel.collectives import all_sum, reduce_scatter
 from shardfit.trees.modes.mode import Mode
-from shardfit.trees.records import Sparse, Trees
+from shardfit.trees.records import Trees
 
 
 class DataParallel(Mode):
@@ -15,11 +15,11 @@ class DataParallel(Mode):
         return reduce_scatter(histograms, axis=1)
 
     def partition(self, rows: Array, segments: Array, tests: Array) -> tuple[Array, Array]:
-        kernels, (by_row, by_column, layout, _) = self.plan.kernels, self.held
-        if by_column is None or isinstance(by_column, Sparse):
-            sides = kernels.sides_of_splits(rows, by_row, segments, tests)
+        kernels, held = self.plan.kernels, self.held
+        if held.dense_columns is None:
+            sides = kernels.sides_of_splits(rows, held.by_row, segments, tests)
             return self.partition_by_sides(rows, segments, sides)
-        return kernels.partition(rows, by_column, layout.offsets, segments, tests)
+        return kernels.partition(rows, held.dense_columns, held.built.offsets, segments, tests)
 
     def add_tree(self, margins: Array, tree: Trees) -> Array:
         set_width = self.plan.criterion.set_width

@@ -5,7 +5,7 @@ from jax import Array, lax
 
 from shardfit.parallel.collectives import all_sum, metered_loop
 from shardfit.trees.modes.mode import Mode
-from shardfit.trees.records import FEATURE, LEFT, Sparse, Trees
+from shardfit.trees.records import FEATURE, LEFT, Trees
 
 
 class FeatureParallel(Mode):
@@ -13,8 +13,7 @@ class FeatureParallel(Mode):
         return local
 
     def partition(self, rows: Array, segments: Array, tests: Array) -> tuple[Array, Array]:
-        by_row, by_column, *_ = self.held
-        bins = by_row if by_column is None or isinstance(by_column, Sparse) else by_column
+        bins = self.held.by_row if self.held.dense_columns is None else self.held.dense_columns
         own_tests, is_own = self._localised(tests)
         sides = self.plan.kernels.sides_of_splits(rows, bins, segments * is_own[:, None], own_tests)
         return self.partition_by_sides(rows, segments, _from_owners(sides))

@@ -9,7 +9,18 @@ from jax import Array
 
 from shardfit.parallel.collectives import all_gather, n_workers
 from shardfit.trees.plan import Plan
-from shardfit.trees.records import GAIN, MISSING_LEFT, RANK, SET, TIER, Layout, Matrix, Rules, Trees
+from shardfit.trees.records import (
+    GAIN,
+    MISSING_LEFT,
+    RANK,
+    SET,
+    TIER,
+    Layout,
+    Matrix,
+    Rules,
+    Sparse,
+    Trees,
+)
 
 
 class Holding(NamedTuple):
@@ -19,6 +30,10 @@ class Holding(NamedTuple):
     by_column: Matrix | None  # sparse bins need it only to search straight from rows
     built: Layout  # of the features that it holds
     searched: Layout  # of those in which it looks for splits
+
+    @property
+    def dense_columns(self) -> Array | None:
+        return None if isinstance(self.by_column, Sparse) else self.by_column
 
 
 @dataclass(frozen=True)
