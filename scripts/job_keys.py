@@ -6,7 +6,7 @@ from typing import Any, Literal, get_args, get_origin
 from pydantic.fields import FieldInfo
 
 from shardfit.job.loading import job_keys
-from shardfit.job.schema import MODEL_SECTIONS, ModelSection
+from shardfit.job.model_section import MODEL_SECTIONS, ModelSection
 
 HEAD = """\
 # Job keys

@@ -9,9 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardfit.data.target import Target
+from shardfit.data.values import Column
 from shardfit.errors import InputError
 from shardfit.fields.binned import BinnedRows
-from shardfit.fields.meta import Column, FieldMeta, Inputs
+from shardfit.fields.meta import FieldMeta, Inputs
 from shardfit.parallel.compute import Compute
 
 # Each module has ALGORITHMS. They go by name, so that one's code is not in another's cache keys.

@@ -19,12 +19,13 @@ from shardfit.continuing import Earlier
 from shardfit.data.columns import ColumnType
 from shardfit.data.labelled import LARGEST
 from shardfit.data.target import Target
+from shardfit.data.values import Column
 from shardfit.errors import InputError, listing
 from shardfit.estimator_input import PREFIX, read_first, read_later
 from shardfit.fields.binned import BinnedRows, BinnedWriter
 from shardfit.fields.binning import assign_bins
 from shardfit.fields.fitting import fit_features, sample_of
-from shardfit.fields.meta import Column, Field, FieldMeta
+from shardfit.fields.meta import Field, FieldMeta
 from shardfit.fields.params import BinningParams
 from shardfit.fields.sparse import stack_bins
 from shardfit.fields.vector_fitting import fit_vector

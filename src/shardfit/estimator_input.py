@@ -13,9 +13,10 @@ from shardfit.data.columns import ColumnType, encoded_categories, stored_type
 from shardfit.data.frames import frame_batch
 from shardfit.data.libsvm import FEATURES
 from shardfit.data.reader import Batch
+from shardfit.data.values import Column, read_column
 from shardfit.data.vectors import canonical
 from shardfit.errors import InputError, suggestion
-from shardfit.fields.meta import Column, Field, read_column
+from shardfit.fields.meta import Field
 
 PREFIX = "x"  # column i of a matrix is named x<i>
 _PIECE_CELLS = 1 << 23

@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from shardfit.data.columns import ColumnType
+from shardfit.data.conventions import Conventions
 from shardfit.data.labelled import Rows
 from shardfit.data.target import Target
 from shardfit.data.vectors import VECTOR
@@ -69,6 +70,7 @@ class PreparedTable:
     weight: str | None
     missing: list[str]
     shards: dict[str, list[str]]  # for "train", and perhaps "valid" and "test"
+    conventions: Conventions
 
     @property
     def features(self) -> list[str]:
@@ -95,4 +97,5 @@ class PreparedTable:
         stored: dict[str, Any] = folder.read_json("table.json")
         check_format(stored, FORMAT, folder.path("table.json"))
         del stored["format"]
+        stored["conventions"] = Conventions(**stored["conventions"])
         return cls(folder, target=Target(**stored.pop("target")), **stored)

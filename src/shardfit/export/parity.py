@@ -9,10 +9,11 @@ from numpy.typing import NDArray
 
 from shardfit.algorithms import Learned, usual_shares
 from shardfit.data.labelled import Rows
+from shardfit.data.values import Column, as_column
 from shardfit.errors import ShardfitError
 from shardfit.export.probes import Columns, blame_cells, probe_rows
 from shardfit.export.vector_probes import blame_entries, dense_chunks, probe_matrix
-from shardfit.fields.meta import Column, FieldMeta, as_column
+from shardfit.fields.meta import FieldMeta
 
 TOLERANCE = 1e-5
 

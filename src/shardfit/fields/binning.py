@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardfit.arrays import roomy_zeros
+from shardfit.data.values import Column
 from shardfit.data.vectors import as_float32
-from shardfit.fields.meta import MISSING_BIN, Column, Field
+from shardfit.fields.meta import MISSING_BIN, Field
 from shardfit.fields.number_columns import column_records
 from shardfit.fields.sparse import Bins
 from shardfit.fields.vector_binning import assign_sparse_bins

@@ -9,8 +9,9 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from shardfit.data.columns import ColumnType
+from shardfit.data.values import Column
 from shardfit.data.vectors import as_float32
-from shardfit.fields.meta import Column, Field
+from shardfit.fields.meta import Field
 from shardfit.fields.native_fitting import dense_edges
 from shardfit.fields.params import BinningParams
 from shardfit.hashing import HASHED_ROWS, row_hashes

@@ -2,20 +2,18 @@
 
 import json
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import asdict, dataclass, fields
 from functools import cached_property
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
-from scipy.sparse import csr_array
 
-from shardfit.data.columns import BadCell, ColumnType, encoded_categories
+from shardfit.data.columns import ColumnType
+from shardfit.data.conventions import Conventions
 from shardfit.data.reader import Batch
 from shardfit.data.target import Target
-from shardfit.data.vectors import VECTOR, as_matrix
+from shardfit.data.values import Column, read_column
 from shardfit.fields.categories import CategoryLookup
 from shardfit.fields.vector import VectorEdges
 from shardfit.store import check_format, to_json
@@ -24,10 +22,6 @@ FILE_NAME = "fields.json"
 FORMAT = 2
 _FORMAT_WITHOUT_VECTOR = 1  # which older releases can still open
 MISSING_BIN = 0
-
-# Floats with NaN for missing; strings, perhaps dictionary-encoded, with null for missing; or the
-# matrix of a vector column.
-Column: TypeAlias = NDArray[np.floating[Any]] | pa.Array | csr_array
 
 
 @dataclass(frozen=True)
@@ -91,6 +85,7 @@ class FieldMeta:
     fields: list[Field]
     target: Target
     missing: list[str]  # the job's `data.missing`, which scoring applies too
+    conventions: Conventions | None = None
 
     @cached_property
     def features(self) -> list[Field]:
@@ -124,7 +119,7 @@ class FieldMeta:
     def columns_of(self, batch: Batch) -> list[Column]:
         """The features of raw rows, matched by name and read as they were in training."""
         return [
-            read_column(batch, field.name, field.type or "number", self.missing)
+            read_column(batch, field.name, field.type or "number", self.missing, self.conventions)
             for field in self.features
         ]
 
@@ -134,6 +129,7 @@ class FieldMeta:
             "fields": [field.to_stored() for field in self.fields],
             "target": asdict(self.target),
             "missing": self.missing,
+            "conventions": self.conventions and asdict(self.conventions),
         }
         return to_json(stored)
 
@@ -142,23 +138,5 @@ class FieldMeta:
         stored = json.loads(text)
         check_format(stored, FORMAT, FILE_NAME)
         fields = [Field.from_stored(field) for field in stored["fields"]]
-        return cls(fields, Target(**stored["target"]), stored["missing"])
-
-
-def read_column(batch: Batch, name: str, to: ColumnType, missing: Sequence[str] = ()) -> Column:
-    """The values of `batch.typed`, by a shorter way where there is one."""
-    raw = batch.cells[name]
-    if to == "category":
-        with suppress(BadCell, pa.ArrowNotImplementedError):  # the long way explains, or can
-            return encoded_categories(raw, missing)
-    elif not missing and to != "vector" and raw.type in (pa.float32(), pa.float64()):
-        return raw.to_numpy(zero_copy_only=False)
-    return as_column(batch.typed(name, to, missing))
-
-
-def as_column(typed: pa.Array) -> Column:
-    if typed.type == VECTOR:
-        return as_matrix(typed)
-    if pa.types.is_string(typed.type):
-        return typed.dictionary_encode()  # so that later look-ups read each value only once
-    return typed.to_numpy(zero_copy_only=False)
+        conventions = Conventions(**stored["conventions"]) if stored.get("conventions") else None
+        return cls(fields, Target(**stored["target"]), stored["missing"], conventions)

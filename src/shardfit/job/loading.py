@@ -17,7 +17,8 @@ from shardfit.data.files import find_files
 from shardfit.data.libsvm import LABEL
 from shardfit.data.reader import TableFile
 from shardfit.errors import InputError, suggestion
-from shardfit.job.schema import MODEL_SECTIONS, Job
+from shardfit.job.model_section import MODEL_SECTIONS
+from shardfit.job.schema import Job
 
 
 def load_job(path: str | os.PathLike[str], overrides: Sequence[str] = ()) -> Job:

@@ -15,11 +15,12 @@ from shardfit.code_version import code_version
 from shardfit.continuing import Earlier
 from shardfit.data.labelled import Rows
 from shardfit.data.shards import PreparedTable
+from shardfit.data.values import as_column
 from shardfit.errors import InputError
 from shardfit.fields.binned import BinnedRows, BinnedWriter
 from shardfit.fields.binning import assign_bins
 from shardfit.fields.fitting import Sampler, fit_features
-from shardfit.fields.meta import Field, FieldMeta, as_column
+from shardfit.fields.meta import Field, FieldMeta
 from shardfit.fields.params import BinningParams
 from shardfit.fields.sparse import SparseBins
 from shardfit.fields.statistics import ColumnSummary
@@ -87,7 +88,7 @@ def _bin(table: PreparedTable, features: list[Field], compute: Compute, draft: D
     names = [next(in_order).name if fields[n].role == "feature" else n for n in table.types]
     described = [replace(fields[name], statistics=summaries[name].result()) for name in names]
     ignored = [Field(name, "ignored") for name in table.ignored]
-    meta = FieldMeta(described + ignored, table.target, table.missing)
+    meta = FieldMeta(described + ignored, table.target, table.missing, table.conventions)
     writer.close(meta)
     return {
         "no_categories": [field.name for field in features if field.categories == []],

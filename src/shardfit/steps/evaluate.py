@@ -5,7 +5,7 @@ from collections import Counter
 from shardfit.cache import Step, StepResult, Summary
 from shardfit.code_version import code_version
 from shardfit.data.shards import PreparedTable
-from shardfit.fields.meta import as_column
+from shardfit.data.values import as_column
 from shardfit.fields.unseen import count_unseen
 from shardfit.model import read_parts
 from shardfit.report.metrics import Scorecard

@@ -8,6 +8,7 @@ import numpy as np
 
 from shardfit.cache import Step, Summary
 from shardfit.code_version import code_version
+from shardfit.data.conventions import Conventions
 from shardfit.data.files import find_files, fingerprint
 from shardfit.data.labelled import Rows
 from shardfit.data.settings import TableSettings
@@ -71,6 +72,7 @@ def _prepare(inputs: dict[str, dict[str, str]], settings: TableSettings, draft: 
         settings.weight,
         settings.missing,
         shards={name: writer.names for name, writer in writers.items()},
+        conventions=Conventions(),
     )
     table.save(draft)
     return {

@@ -13,8 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardfit.data.settings import Task
+from shardfit.data.values import Column
 from shardfit.fields.binning import assign_bins
-from shardfit.fields.meta import Column, FieldMeta
+from shardfit.fields.meta import FieldMeta
 from shardfit.fields.sparse import Bins
 from shardfit.native import use_native
 from shardfit.store import check_format

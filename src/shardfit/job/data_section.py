@@ -1,0 +1,76 @@
+"""The keys of `data:`."""
+
+import os
+import re
+from typing import Any, Self
+
+from pydantic import (
+    Field,
+    field_validator,
+    model_validator,
+)
+
+from shardfit.data.settings import TableSettings, Task
+from shardfit.job.sections import Location, Section, Text, Texts
+from shardfit.store import absolute
+
+
+class Data(Section):
+    train: Location = Field(
+        description="A CSV, TSV, libsvm or Parquet file, or a folder or glob of them."
+    )
+    valid: float | str = Field(
+        0.2, description="The share of `train` to validate on, or a path; 0 for none."
+    )
+    test: Location | None = Field(None, description="Rows that are only evaluated.")
+    target: Text | None = Field(
+        None, description="The column to predict. Required, except for libsvm, where it is `label`."
+    )
+    positive: Texts = Field(
+        [], description="The labels of the positive class. By default, the last of two in order."
+    )
+    negative: Texts = Field(
+        [], description="The labels of the negative class. Given both, other rows are left out."
+    )
+    weight: Text | None = Field(None, description="A column of row weights.")
+    ignore: Texts = Field([], description="Columns not to learn from.")
+    categorical: Texts = Field([], description="Columns to read as categories, whatever they hold.")
+    missing: Texts = Field([], description="More values that mean missing, in any column.")
+    columns: Texts | None = Field(None, description="Names for text files with no header row.")
+
+    @field_validator("valid", mode="before")
+    @classmethod
+    def _share_or_path(cls, value: Any) -> Any:
+        if isinstance(value, str) and re.fullmatch(r"0|\d*\.\d+", value):
+            value = float(value)
+        elif isinstance(value, str | os.PathLike) and not re.fullmatch(r"([\d. ]+%)?", str(value)):
+            return os.fspath(value)
+        if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < 1:
+            raise ValueError("must be a path, or a share that is at least 0 and below 1")
+        return value
+
+    @model_validator(mode="after")
+    def _roles_are_distinct(self) -> Self:
+        if self.target is not None and self.target == self.weight:
+            raise ValueError(f"{self.target!r} cannot be both the target and the weight")
+        for role, name in (("target", self.target), ("weight", self.weight)):
+            if name in self.ignore:
+                raise ValueError(f"{name!r} is the {role}, so it cannot be in data.ignore")
+        return self
+
+    @property
+    def locations(self) -> dict[str, str]:
+        given = {"train": self.train, "valid": self.valid, "test": self.test}
+        return {name: place for name, place in given.items() if isinstance(place, str)}
+
+    def table_settings(self, task: Task | None, seed: int) -> TableSettings:
+        return TableSettings(
+            **self.model_dump(exclude={"train", "valid", "test"}),
+            task=task,
+            valid_share=0.0 if isinstance(self.valid, str) else self.valid,
+            seed=seed,
+        )
+
+    def anchored(self, base: str | os.PathLike[str]) -> Self:
+        places = {name: absolute(place, base) for name, place in self.locations.items()}
+        return self.model_copy(update=places)

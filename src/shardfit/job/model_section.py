@@ -1,0 +1,39 @@
+"""The keys of `model:`, for each algorithm."""
+
+import operator
+from functools import reduce
+from typing import TYPE_CHECKING, Any, Literal
+
+from pydantic import (
+    Field,
+    create_model,
+)
+
+from shardfit.algorithms import algorithm
+from shardfit.data.settings import Task
+from shardfit.job.sections import Location, Section, keys_of
+
+
+class ModelSection(Section):
+    algorithm: Literal["gbt", "rf"] = Field(
+        description="`gbt` is gradient-boosted trees, and `rf` a random forest."
+    )
+    task: Task | None = Field(None, description="By default, read off the target.")
+
+
+def _model_section(title: str, name: str, **keys: Any) -> Any:
+    tag: Any = Literal[name], Field(description=ModelSection.model_fields["algorithm"].description)
+    params = keys_of(algorithm(name).params)
+    return create_model(title, __base__=ModelSection, algorithm=tag, **params, **keys)
+
+
+_START_FROM = Field(None, description="A model's folder, or a job's, to add the rounds to.")
+MODEL_SECTIONS = {
+    "gbt": _model_section("BoostedTrees", "gbt", start_from=(Location | None, _START_FROM)),
+    "rf": _model_section("RandomForest", "rf"),
+}
+
+if TYPE_CHECKING:
+    AnyModel = ModelSection
+else:
+    AnyModel = reduce(operator.or_, MODEL_SECTIONS.values())
