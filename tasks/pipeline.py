@@ -45,14 +45,10 @@ def prepare(job: Job) -> StepResult:
 @step_task("bin")
 def bin_fields(job: Job, prepared: StepResult) -> StepResult:
     result = _run(job, bin_step.plan(job, prepared))
-    if n_indices := result.summary["indices"]:
-        log.info("bin: the features are the %s indices in the training rows.", f"{n_indices:,}")
-    if unusable := result.summary["no_categories"]:
-        log.warning(
-            "bin: the model cannot use %s, in which no value repeats. "
-            "Turn a date into a number, and list an identifier in data.ignore.",
-            listing(unusable),
-        )
+    bin_step.log_findings(result.summary)
+    if dropped := result.summary["dropped"]:
+        table = [{"column": name, "reason": reason} for name, reason in dropped.items()]
+        show_table(job, "dropped", "Columns that selection dropped", table)
     return result
 
 

@@ -81,6 +81,14 @@ def run_steps(job_file, *overrides, until="bin"):
     return run_cached(bin_step.plan(job, prepared), job.cache_folder, job.name)
 
 
+def field_meta(folder, table, data=None, **keys):
+    """The fields of a job, by name. Unless `data` says otherwise, all rows train."""
+    from shardfit.fields.meta import FieldMeta
+
+    binned = run_steps(write_job(folder, table, {"valid": 0, **(data or {})}, **keys))
+    return {f.name: f for f in FieldMeta.from_json(binned.folder.read("fields.json")).fields}
+
+
 def recomputed(result):
     """The steps that ran, apart from publish, which always does."""
     assert [step["name"] for step in result["steps"]] == STEPS

@@ -119,10 +119,14 @@ def test_field_meta_describes_the_training_rows_alone(tmp_path, monkeypatch):
     assert fields["city"].categories == list(counts.index)
     assert fields["city"].statistics["bin_rows"] == [train.city.isna().sum(), *counts]
 
-    # Whatever the validation rows hold, the field meta stays as it is.
+    # Whatever the validation rows hold, only their drift changes.
     table.loc[sets["valid"].numbers, ["amount", "city"]] = 1e6, "elsewhere"
     table.to_csv(tmp_path / "train.csv", index=False)
-    assert read_binned(run_steps(job).folder)[0] == meta
+    shifted = read_binned(run_steps(job).folder)[0]
+    pairs = zip(meta.features, shifted.features, strict=True)
+    drifted = [a.name for a, b in pairs if a.statistics.pop("psi") != b.statistics.pop("psi")]
+    assert drifted == ["amount", "city"]
+    assert shifted == meta
 
 
 def test_sampled_edges_do_not_depend_on_shards(tmp_path, monkeypatch):

@@ -33,7 +33,7 @@ class Earlier:
             raise InputError("start_from was trained on {} rows, but these are {}.".format(*kinds))
         if lost := [field.name for field in features if field.name not in types]:
             raise InputError(f"start_from has the feature {listing(lost)}, which this table lacks.")
-        if new := sorted(types.keys() - set(self.fields.feature_names)):
+        if new := sorted(types.keys() - {*self.fields.feature_names, *self.fields.reasons}):
             raise InputError(f"start_from lacks the feature {listing(new)}. Leave it out.")
         for field in features:
             if field.type != types[field.name]:

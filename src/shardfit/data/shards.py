@@ -71,6 +71,9 @@ class PreparedTable:
     missing: list[str]
     shards: dict[str, list[str]]  # for "train", and perhaps "valid" and "test"
     conventions: Conventions
+    time: str | None = None
+    group: str | None = None
+    negative_sample: float = 1.0
 
     @property
     def features(self) -> list[str]:

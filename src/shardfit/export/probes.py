@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from shardfit.data.labelled import Rows
 from shardfit.data.vectors import as_float32
+from shardfit.fields.coarse import CategoryBins, NumberBins
 from shardfit.fields.meta import Field
 
 REAL_ROWS = 2048
@@ -40,8 +41,12 @@ def probe_rows(features: Sequence[Field], rows: Rows) -> Columns:
 def _hard_cases(field: Field) -> NDArray[Any]:
     if field.categories is not None:
         unseen = max(field.categories, key=len, default="") + "?"
-        return np.array(["", unseen, *field.lookup.bins], object)
-    return hard_numbers(field.edge_array)
+        grouped = field.coarse.lookup.bins if isinstance(field.coarse, CategoryBins) else {}
+        return np.array(["", unseen, *field.lookup.bins | grouped], object)
+    coarse = (
+        field.coarse.edges + field.coarse.special if isinstance(field.coarse, NumberBins) else []
+    )
+    return hard_numbers(np.concatenate([field.edge_array, np.array(coarse, np.float32)]))
 
 
 def hard_numbers(edges: NDArray[np.float32]) -> NDArray[np.float32]:

@@ -85,6 +85,8 @@ def fit_features(
     compute: Compute,
 ) -> list[Field]:
     """What `fit_feature` gives for these rows of each column."""
+    if not types:
+        return []
     named = dict(zip(types, columns, strict=True))
     is_native, threads = use_native(compute.kernels), compute.threads or usable_cores()
     numbers = [name for name in types if is_native and types[name] == "number"]
@@ -134,6 +136,18 @@ def quantile_edges(
     are_few = len(values) <= max_bins
     last_in_bin = np.arange(len(values) - 1) if are_few else equal_count_cuts(counts, max_bins)
     return np.unique(edges_between(values[last_in_bin], values[last_in_bin + 1]))
+
+
+def isolating_edges(
+    sample: NDArray[np.floating], special: list[float], max_bins: int
+) -> list[float]:
+    """Quantile edges that also give each special value a bin to itself."""
+    own = np.array(special, np.float32)
+    others = sample[~np.isin(as_float32(sample), own)]
+    tiny = np.finfo(np.float32).smallest_normal  # as in `sign_edges`
+    below = np.minimum(np.nextafter(own, np.float32(-np.inf)), own - tiny)
+    edges = np.concatenate([quantile_edges(others, max(max_bins - 2 * len(own), 2)), below, own])
+    return np.unique(edges[np.isfinite(edges)]).tolist()
 
 
 def sign_edges(max_bins: int) -> NDArray[np.float32]:

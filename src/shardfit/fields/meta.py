@@ -1,8 +1,8 @@
 """Field meta, and its stored form `fields.json`."""
 
 import json
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, fields
+from collections.abc import Collection, Sequence
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any, Literal
 
@@ -15,18 +15,24 @@ from shardfit.data.reader import Batch
 from shardfit.data.target import Target
 from shardfit.data.values import Column, read_column
 from shardfit.fields.categories import CategoryLookup
+from shardfit.fields.coarse import CoarseBins, coarse_from_stored
+from shardfit.fields.evidence import WOE_SIGN
+from shardfit.fields.transform import Transform
 from shardfit.fields.vector import VectorEdges
-from shardfit.store import check_format, to_json
+from shardfit.store import check_format
 
 FILE_NAME = "fields.json"
-FORMAT = 2
-_FORMAT_WITHOUT_VECTOR = 1  # which older releases can still open
+FORMAT = 3
+_FORMAT_WITH_VECTOR = 2  # it has no coarse bins, so older releases can still open it
 MISSING_BIN = 0
+
+# The columns of the time and the group only serve to split rows, and to measure drift.
+Role = Literal["feature", "dropped", "target", "weight", "time", "group", "ignored"]
 
 
 @dataclass(frozen=True)
 class Field:
-    """A column. Only features have bins, and bin 0 is always for missing values.
+    """A column. `edges` or `categories` give the fine bins, of which 0 is for missing values.
 
     A number, rounded to float32, is in bin i + 1 if edges[i - 1] < number <= edges[i].
     The category categories[i] is in bin i + 1, and any other counts as missing.
@@ -34,12 +40,18 @@ class Field:
     """
 
     name: str
-    role: Literal["feature", "target", "weight", "ignored"]
+    role: Role
     type: ColumnType | None = None
     statistics: dict[str, Any] | None = None  # of the training rows
     edges: list[float] | None = None
     categories: list[str] | None = None
     vector: VectorEdges | None = None
+    coarse: CoarseBins | None = None
+    bins: list[dict[str, Any]] | None = None  # a row of figures for each coarse bin
+    woe: dict[str, float] | None = None  # the user's, in place of the measured, by label
+    transform: Transform | None = None
+    reason: str | None = None  # why it is dropped
+    warnings: dict[str, str] | None = None  # by kind
 
     @property
     def is_categorical(self) -> bool:
@@ -58,15 +70,32 @@ class Field:
         return CategoryLookup(self.categories or [])
 
     def to_stored(self) -> dict[str, Any]:
-        stored = {spec.name: getattr(self, spec.name) for spec in fields(self)}
-        stored["vector"] = self.vector and self.vector.to_stored()
+        """With what people edit first."""
+        stored = {
+            "name": self.name,
+            "role": self.role,
+            "type": self.type,
+            "reason": self.reason,
+            "warnings": self.warnings,
+            "coarse": self.coarse and asdict(self.coarse),
+            "woe": self.woe,
+            "transform": self.transform and self.transform.to_stored(),
+            "statistics": self.statistics,
+            "bins": self.bins,
+            "edges": self.edges,
+            "categories": self.categories,
+            "vector": self.vector and self.vector.to_stored(),
+        }
         return {key: value for key, value in stored.items() if value is not None}
 
     @classmethod
     def from_stored(cls, stored: dict[str, Any]) -> "Field":
-        if "vector" in stored:
-            stored = stored | {"vector": VectorEdges.from_stored(stored["vector"])}
-        return cls(**stored)
+        readers: dict[str, Any] = {
+            "vector": VectorEdges.from_stored,
+            "coarse": coarse_from_stored,
+            "transform": lambda keys: Transform(**keys),
+        }
+        return cls(**stored | {key: readers[key](stored[key]) for key in readers if key in stored})
 
 
 @dataclass(frozen=True)
@@ -78,6 +107,7 @@ class Inputs:
     is_categorical: NDArray[np.bool_]
     edges: NDArray[np.float32]  # feature f has those from edge_starts[f] up to edge_starts[f + 1]
     edge_starts: NDArray[np.int64]
+    dropped: Collection[str] = ()  # columns that selection left out, and that a job may still name
 
 
 @dataclass(frozen=True)
@@ -86,6 +116,7 @@ class FieldMeta:
     target: Target
     missing: list[str]  # the job's `data.missing`, which scoring applies too
     conventions: Conventions | None = None
+    periods: dict[str, int] | None = None  # the rows of all sets in each period of `data.time`
 
     @cached_property
     def features(self) -> list[Field]:
@@ -114,7 +145,18 @@ class FieldMeta:
             is_categorical=np.array([field.is_categorical for field in features]),
             edges=np.concatenate(edges),
             edge_starts=np.cumsum([0, *map(len, edges)]),
+            dropped=list(self.reasons),
         )
+
+    @property
+    def reasons(self) -> dict[str, str]:
+        """Why each dropped column is."""
+        return {field.name: field.reason or "" for field in self.fields if field.role == "dropped"}
+
+    def missing_words(self, name: str) -> list[str]:
+        """The texts that count as missing in a column of categories."""
+        own = self.conventions.missing_words.get(name, []) if self.conventions else []
+        return [*self.missing, *own]
 
     def columns_of(self, batch: Batch) -> list[Column]:
         """The features of raw rows, matched by name and read as they were in training."""
@@ -125,13 +167,15 @@ class FieldMeta:
 
     def to_json(self) -> bytes:
         stored = {
-            "format": FORMAT if self.vector else _FORMAT_WITHOUT_VECTOR,
-            "fields": [field.to_stored() for field in self.fields],
+            "format": _FORMAT_WITH_VECTOR if self.vector else FORMAT,
+            "woe": WOE_SIGN,
             "target": asdict(self.target),
             "missing": self.missing,
             "conventions": self.conventions and asdict(self.conventions),
+            "periods": self.periods,
+            "fields": [field.to_stored() for field in self.fields],
         }
-        return to_json(stored)
+        return f"{_editable_json(stored)}\n".encode()
 
     @classmethod
     def from_json(cls, text: bytes) -> "FieldMeta":
@@ -139,4 +183,20 @@ class FieldMeta:
         check_format(stored, FORMAT, FILE_NAME)
         fields = [Field.from_stored(field) for field in stored["fields"]]
         conventions = Conventions(**stored["conventions"]) if stored.get("conventions") else None
-        return cls(fields, Target(**stored["target"]), stored["missing"], conventions)
+        target, periods = Target(**stored["target"]), stored.get("periods")
+        return cls(fields, target, stored["missing"], conventions, periods)
+
+
+def _editable_json(value: Any, depth: int = 0) -> str:
+    """A line for each key of a field and each of its bins, rather than for every number."""
+    if isinstance(value, list) and value and isinstance(value[0], dict):
+        lines, brackets = [_editable_json(row, depth + 1) for row in value], "[]"
+    elif isinstance(value, dict) and depth in (0, 2):
+        lines = [
+            f"{json.dumps(key)}: {_editable_json(inner, depth + 1)}" for key, inner in value.items()
+        ]
+        brackets = "{}"
+    else:
+        return json.dumps(value, ensure_ascii=False, allow_nan=False)
+    inside = ",\n".join(" " * (depth + 1) + line for line in lines)
+    return f"{brackets[0]}\n{inside}\n{' ' * depth}{brackets[1]}"

@@ -13,7 +13,9 @@ from pydantic import (
 )
 
 from shardfit.data.settings import TableSettings
+from shardfit.fields.rules import FieldRules
 from shardfit.job.data_section import Data
+from shardfit.job.fields_section import FieldsSection, SelectSection
 from shardfit.job.model_section import MODEL_SECTIONS, AnyModel, ModelSection
 from shardfit.job.sections import Location, Section, Text, as_list, keys_of, not_boolean
 from shardfit.parallel.compute import Compute
@@ -30,6 +32,8 @@ class Job(Section):
         "job", description="Names the job's folder and deployment. By default, the file's name."
     )
     data: Data
+    fields: FieldsSection = FieldsSection.model_validate({})
+    select: SelectSection = SelectSection()
     model: AnyModel
     compute: ComputeSection = ComputeSection()
     export: Annotated[list[Literal["onnx"]], BeforeValidator(as_list)] = Field(
@@ -81,6 +85,7 @@ class Job(Section):
             update={
                 "model": self.model.model_copy(update=earlier),
                 "data": self.data.anchored(base),
+                "fields": self.fields.anchored(base),
                 "output": absolute(self.output, base),
                 "cache": self.cache and absolute(self.cache, base),
             }
@@ -102,6 +107,9 @@ class Job(Section):
     def own_folders(self) -> list[str]:
         """Where runs write, so that nothing there is taken for data."""
         return [self.output, self.folder.url, self.cache_folder.url]
+
+    def field_rules(self) -> FieldRules:
+        return self.fields.rules(self.select)
 
     def table_settings(self) -> TableSettings:
         return self.data.table_settings(self.model.task, self.seed)

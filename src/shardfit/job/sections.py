@@ -48,7 +48,7 @@ def keys_of(parameters: type) -> dict[str, Any]:
 def _annotation(spec: Any) -> Any:
     kinds = set(alternatives(spec.type)) - {NoneType}
     described = Field(description=spec.metadata["description"])
-    if spec.type == Columns:
+    if spec.type in (Columns, list[str] | None):
         return Annotated[list[Text] | None, described, BeforeValidator(as_list)]
     if any(get_origin(kind) is list for kind in kinds):
         return Annotated[spec.type, described, BeforeValidator(as_list)]

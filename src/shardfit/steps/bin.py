@@ -1,42 +1,46 @@
 """bin: field meta from the training rows, and binned shards."""
 
 import hashlib
+import logging
 from dataclasses import asdict, replace
-from typing import TYPE_CHECKING, Any
+from itertools import islice
+from typing import TYPE_CHECKING
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from shardfit import continuing
 from shardfit.cache import Step, StepResult, Summary
 from shardfit.code_version import code_version
 from shardfit.continuing import Earlier
-from shardfit.data.labelled import Rows
 from shardfit.data.shards import PreparedTable
 from shardfit.data.values import as_column
-from shardfit.errors import InputError
+from shardfit.errors import InputError, listing
 from shardfit.fields.binned import BinnedRows, BinnedWriter
 from shardfit.fields.binning import assign_bins
-from shardfit.fields.fitting import Sampler, fit_features
 from shardfit.fields.meta import Field, FieldMeta
 from shardfit.fields.params import BinningParams
+from shardfit.fields.periods import MOST_PERIODS
 from shardfit.fields.sparse import SparseBins
-from shardfit.fields.statistics import ColumnSummary
-from shardfit.fields.vector_fitting import fit_vector
 from shardfit.model import load
 from shardfit.parallel.compute import Compute
 from shardfit.parameters import checked
+from shardfit.steps.field_meta import MetaMaker
 from shardfit.store import Draft
 
 if TYPE_CHECKING:
     from shardfit.job.schema import Job
 
 
+log = logging.getLogger(__name__)
+
+_MOST_LOGGED = 20
+
+
 def plan(job: "Job", prepared: StepResult) -> Step:
     params, compute = checked(BinningParams, job.model), checked(Compute, job.compute)
     settings = {"seed": job.seed} | {f"model.{key}": value for key, value in asdict(params).items()}
+    rules = job.field_rules()
+    settings |= rules.settings | {"fields.period": job.fields.period}
     inputs = {"the prepared table": prepared.key}
     if earlier := earlier_model(job):
         stored_fields = hashlib.sha256(earlier.fields.to_json()).hexdigest()
@@ -47,9 +51,9 @@ def plan(job: "Job", prepared: StepResult) -> Step:
         if earlier:
             # Kept here, so that training gets this very model even if another is published first.
             draft.write(continuing.FILE_NAME, earlier.learned.to_bytes())
-            types = {name: table.types[name] for name in table.features}
-            return _bin(table, earlier.features_for(types, table.target), compute, draft)
-        return _bin(table, _fit_features(table, params, job.seed, compute), compute, draft)
+        meta = MetaMaker(table, params, rules, job.fields.period, earlier, job.seed, compute).make()
+        _write_bins(table, meta, compute, draft)
+        return _summary(meta, table)
 
     return Step("bin", run, code_version(__name__), settings, inputs)
 
@@ -64,70 +68,55 @@ def earlier_model(job: "Job") -> Earlier | None:
     return Earlier.of(job.model.algorithm, model._algorithm, model._fields, model._learned)
 
 
-def _bin(table: PreparedTable, features: list[Field], compute: Compute, draft: Draft) -> Summary:
-    summaries = {name: ColumnSummary() for name in table.types}
-    writer = BinnedWriter(draft)
+def log_findings(summary: Summary) -> None:
+    if n_indices := summary["indices"]:
+        log.info("bin: the features are the %s indices in the training rows.", f"{n_indices:,}")
+    for name, reason in islice(summary["dropped"].items(), _MOST_LOGGED):
+        log.info("bin: dropped %r: %s.", name, reason)
+    warnings = [(name, text) for name, own in summary["warnings"].items() for text in own.values()]
+    for name, text in warnings[:_MOST_LOGGED]:
+        log.warning("bin: %r %s.", name, text)
+    if max(len(summary["dropped"]), len(warnings)) > _MOST_LOGGED:
+        log.warning("bin: `shardfit profile` shows the other warnings and dropped columns.")
+    if unusable := summary["no_categories"]:
+        log.warning(
+            "bin: the model cannot use %s, in which no value repeats. "
+            "List an identifier in data.ignore.",
+            listing(unusable),
+        )
+    if summary["lacks_periods"]:
+        log.warning(
+            "bin: there is no PSI by period, as data.time has none or more than %d.", MOST_PERIODS
+        )
+
+
+def _write_bins(table: PreparedTable, meta: FieldMeta, compute: Compute, draft: Draft) -> None:
+    features, writer = meta.features, BinnedWriter(draft)
+    bin_rows = {} if meta.vector else {f.name: np.zeros(f.n_bins, np.int64) for f in features}
     for set_name in ("train", "valid"):
         for rows in table.read(set_name):
             columns = [as_column(rows.column(field.name)) for field in features]
             bins = assign_bins(features, columns, compute.kernels, compute.threads)
             target = table.target.encode(rows.column(table.target.name))
             writer.add(set_name, BinnedRows(rows.numbers, bins, target, table.weights(rows)))
-            if set_name == "train":
-                for name, summary in summaries.items():
-                    summary.add(rows.column(name))
-                if not isinstance(bins, SparseBins):
-                    for field, column in zip(features, bins.T, strict=True):
-                        summaries[field.name].add_bins(column, field.n_bins)
+            if set_name == "train" and not isinstance(bins, SparseBins):
+                for counts, column in zip(bin_rows.values(), bins.T, strict=True):
+                    counts += np.bincount(column, minlength=len(counts))
 
-    fields = {field.name: field for field in features}
-    fields[table.target.name] = Field(table.target.name, "target", table.target.type)
-    if table.weight is not None:
-        fields[table.weight] = Field(table.weight, "weight", "number")
-    in_order = iter(features)  # which an earlier model's may not be
-    names = [next(in_order).name if fields[n].role == "feature" else n for n in table.types]
-    described = [replace(fields[name], statistics=summaries[name].result()) for name in names]
-    ignored = [Field(name, "ignored") for name in table.ignored]
-    meta = FieldMeta(described + ignored, table.target, table.missing, table.conventions)
-    writer.close(meta)
+    def counted(field: Field) -> Field:
+        if field.name not in bin_rows:
+            return field
+        statistics = (field.statistics or {}) | {"bin_rows": bin_rows[field.name].tolist()}
+        return replace(field, statistics=statistics)
+
+    writer.close(replace(meta, fields=list(map(counted, meta.fields))))
+
+
+def _summary(meta: FieldMeta, table: PreparedTable) -> Summary:
     return {
-        "no_categories": [field.name for field in features if field.categories == []],
+        "no_categories": [field.name for field in meta.features if field.categories == []],
         "indices": meta.vector and len(meta.vector.indices),
+        "dropped": meta.reasons,
+        "warnings": {field.name: field.warnings for field in meta.features if field.warnings},
+        "lacks_periods": table.time is not None and not meta.periods,
     }
-
-
-def _fit_features(
-    table: PreparedTable, params: BinningParams, seed: int, compute: Compute
-) -> list[Field]:
-    first = table.features[0]
-    if table.types[first] == "vector":
-        indices = _indices_in_use(table, first)
-        sample, is_partial = _sample(table, seed, len(indices))
-        matrix = as_column(sample.column(first))
-        how: Any = {"kernels": compute.kernels, "threads": compute.threads}
-        return [fit_vector(first, matrix, indices, params.max_bins, is_partial, **how)]
-    sample, is_partial = _sample(table, seed, len(table.features))
-    types = {name: table.types[name] for name in table.features}
-    columns = [as_column(sample.column(name)) for name in types]
-    return fit_features(types, columns, np.arange(len(sample)), params, is_partial, compute)
-
-
-def _sample(table: PreparedTable, seed: int, n_features: int) -> tuple[Rows, bool]:
-    """The rows to fit bins on, and whether training has others."""
-    sampler = Sampler(seed, n_features, (rows.numbers for rows in table.read("train", [])))
-    parts = [
-        rows.where(sampler.picks(rows.numbers)) for rows in table.read("train", table.features)
-    ]
-    numbers = np.concatenate([rows.numbers for rows in parts])
-    return Rows(numbers, pa.concat_tables(rows.table for rows in parts)), sampler.is_partial
-
-
-def _indices_in_use(table: PreparedTable, name: str) -> NDArray[np.int64]:
-    found = pa.array([], pa.int64())
-    for rows in table.read("train", [name]):
-        found = pc.unique(pa.chunked_array([found, rows.column(name).flatten().field("index")]))
-    if not len(found):
-        raise InputError(
-            "data.train: the training rows hold only zeros, so nothing can be learned."
-        )
-    return np.sort(found.to_numpy())

@@ -54,6 +54,8 @@ def monotone_signs(params: TreeParams, inputs: Inputs) -> dict[int, int]:
     signs: dict[int, int] = {}
     for key, sign in (("increasing", 1), ("decreasing", -1)):
         for column in getattr(params, key) or ():
+            if column in inputs.dropped:
+                continue
             index = _position(inputs, column, key)
             if inputs.is_categorical[index]:
                 raise InputError(f"{key} lists {column!r}, but categories have no order.")

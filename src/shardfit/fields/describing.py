@@ -1,0 +1,113 @@
+"""Describes features: their statistics, coarse bins, strength, drift and transforms."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardfit.data.target import Target
+from shardfit.data.values import Column
+from shardfit.errors import InputError, listing
+from shardfit.fields.bin_table import bin_table, drift, strength
+from shardfit.fields.coarse_fitting import draft_bins, settle_bins, special_numbers
+from shardfit.fields.fitting import sample_of
+from shardfit.fields.meta import Field
+from shardfit.fields.params import ColumnParams, FieldsParams
+from shardfit.fields.rules import FieldRules
+from shardfit.fields.statistics import ColumnSummary
+from shardfit.fields.tally import Piece, Tally
+from shardfit.fields.transforms import fit_transform
+from shardfit.threads import in_threads, runs_of
+
+_PIECE_ROWS = 1 << 16
+
+
+class Describer:
+    """Drafts bins from a sample of the training rows, and is then given every row of every set."""
+
+    def __init__(
+        self,
+        features: Sequence[Field],
+        sample: Piece,
+        target: Target,
+        params: Mapping[str, ColumnParams],
+        periods: Sequence[str] = (),
+        threads: int | None = None,
+    ) -> None:
+        def start(field: Field) -> _Column:
+            return _Column(field, sample, target, params[field.name], periods, len(features))
+
+        self._columns, self._threads = in_threads(start, features, threads), threads
+
+    def add(self, set_name: str, piece: Piece) -> None:
+        in_threads(lambda column: column.add(set_name, piece), self._columns, self._threads)
+
+    def result(self) -> list[Field]:
+        return in_threads(_Column.result, self._columns, self._threads)
+
+
+class _Column:
+    def __init__(
+        self,
+        field: Field,
+        sample: Piece,
+        target: Target,
+        params: ColumnParams,
+        periods: Sequence[str],
+        n_columns: int,
+    ) -> None:
+        self._field, self._params, self._periods = field, params, periods
+        self._sample = sample.columns[field.name]
+        self._draft = draft_bins(field, sample, params)
+        self._summary = ColumnSummary(n_columns, special_numbers(field, params))
+        self._tally = Tally.empty(len(self._draft), target, len(periods))
+
+    def add(self, set_name: str, piece: Piece) -> None:
+        column = piece.columns[self._field.name]
+        self._tally.add(set_name, self._draft.assign(column), piece)
+        if set_name == "train":
+            self._summary.add(column)
+
+    def result(self) -> Field:
+        field, params = self._field, self._params
+        coarse, tally = settle_bins(self._draft, self._tally, params)
+        labels = coarse.labels(field.type)
+        if unknown := [label for label in params.woe if label not in labels]:
+            raise InputError(
+                f"A WOE is set for the bin {listing(unknown)} of {field.name!r}, "
+                f"but its bins are {listing(labels, most=30)}."
+            )
+        statistics = self._summary.result(self._sample)
+        statistics |= strength(tally, params, is_ordered=not field.is_categorical)
+        statistics |= drift(tally, self._periods)
+        table = bin_table(labels, tally, params)
+        field = replace(field, statistics=statistics, coarse=coarse, bins=table)
+        return replace(field, transform=fit_transform(field, tally, params), woe=params.woe or None)
+
+
+def describe_columns(
+    features: Sequence[Field],
+    columns: Sequence[Column],
+    numbers: NDArray[np.int64],
+    target: Target,
+    encoded: NDArray[np.float64],
+    weight: NDArray[np.float64] | None,
+    params: FieldsParams,
+    seed: int,
+    threads: int | None = None,
+) -> list[Field]:
+    """For columns in memory, whose rows `numbers` train, with these targets and weights."""
+    rules = FieldRules(params)
+    rules.check({field.name: field.type or "number" for field in features}, target)
+
+    def piece(at: slice | NDArray[np.int64]) -> Piece:
+        cells = {f.name: c.take(numbers[at]) for f, c in zip(features, columns, strict=True)}
+        return Piece(cells, encoded[at], None if weight is None else weight[at])
+
+    sample = piece(np.searchsorted(numbers, sample_of(numbers, seed, len(features), threads)))
+    by_name = {field.name: rules.params_of(field.name) for field in features}
+    describer = Describer(features, sample, target, by_name, threads=threads)
+    for run in runs_of(len(numbers), _PIECE_ROWS):
+        describer.add("train", piece(run))
+    return describer.result()

@@ -1,0 +1,116 @@
+"""All that a job asks of its field meta, and whether that suits a table."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, fields
+from typing import Any
+
+from shardfit.data.columns import ColumnType, numeric_codes
+from shardfit.data.target import Target
+from shardfit.errors import InputError, listing, suggestion
+from shardfit.fields.params import ColumnParams, FieldsParams, SelectParams
+
+_BINARY_METHODS = "equal_positives", "equal_negatives", "monotone"
+
+
+@dataclass(frozen=True)
+class Edits:
+    """The decisions in a field meta that a user passed back in, each by column."""
+
+    source: str = ""
+    types: dict[str, str] = field(default_factory=dict)
+    roles: dict[str, str] = field(default_factory=dict)
+    reasons: dict[str, str] = field(default_factory=dict)  # of those that are dropped
+    params: dict[str, dict[str, Any]] = field(default_factory=dict)  # keys of ColumnParams
+    fine_bins: dict[str, dict[str, list[Any]]] = field(default_factory=dict)  # keys of Field
+
+
+@dataclass(frozen=True)
+class FieldRules:
+    """A column's own keys come first, then the edited field meta, then the keys for all columns."""
+
+    params: FieldsParams = field(default_factory=FieldsParams)
+    select: SelectParams = field(default_factory=SelectParams)
+    columns: dict[str, dict[str, Any]] = field(default_factory=dict)  # keys of ColumnParams
+    edits: Edits = field(default_factory=Edits)
+
+    def params_of(self, name: str) -> ColumnParams:
+        common = {spec.name: getattr(self.params, spec.name) for spec in fields(FieldsParams)}
+        edited, own = self.edits.params.get(name, {}), self.columns.get(name, {})
+        if own.keys() & {"binning", "bins"}:  # which ask for new bins
+            edited = {key: edited[key] for key in edited.keys() - {"edges", "groups", "woe"}}
+        if "transform" in own:
+            own = own | {"category_transform": own["transform"]}
+        return ColumnParams(**common | edited | own)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """By job key, for the cache."""
+        edits = asdict(self.edits) | {"source": None}
+        return (
+            {f"fields.{key}": value for key, value in asdict(self.params).items()}
+            | {f"select.{key}": value for key, value in asdict(self.select).items()}
+            | {"fields.columns": self.columns, "the content of fields.meta": edits}
+        )
+
+    def check(self, types: Mapping[str, ColumnType], target: Target | None) -> None:
+        """`types` has the features. Without `target`, skips what depends on the task."""
+        if "vector" in types.values():
+            self._refuse_all()
+            return
+        keep, drop = self.select.keep or [], self.select.drop or []
+        edited = [name for name, role in self.edits.roles.items() if role == "feature"]
+        named = {"fields.columns": self.columns, "select.keep": keep, "select.drop": drop}
+        for key, names in (named | {self.edits.source: edited}).items():
+            if unknown := [name for name in names if name not in types]:
+                hint = suggestion(unknown[0], types)
+                raise InputError(f"{key} names {listing(unknown)}, which is no feature.{hint}")
+        if both := [name for name in keep if name in drop]:
+            raise InputError(f"select.keep and select.drop both list {listing(both)}.")
+        for name, column_type in types.items():
+            self._check_type(name, column_type)
+            if target and target.task != "binary":
+                self._check_task(name, column_type, target)
+        for key in ("min_iv", "min_ks"):
+            if target and target.task != "binary" and getattr(self.select, key) is not None:
+                raise InputError(f"select.{key} needs a binary task, but this is {target.task}.")
+
+    def _refuse_all(self) -> None:
+        usual = FieldRules().settings
+        if changed := [key for key, value in self.settings.items() if value != usual[key]]:
+            raise InputError(f"{changed[0]} does not apply to sparse data. Leave it out.")
+
+    def _check_type(self, name: str, column_type: ColumnType) -> None:
+        own = self.columns.get(name, {})
+        is_category = column_type == "category"
+        for source, keys in (
+            (f"fields.columns.{name}", own),
+            (self.edits.source, self.edits.params.get(name, {})),
+        ):
+            if (wrong := "edges" if is_category else "groups") in keys:
+                raise InputError(f"{source} sets {wrong}, but {name!r} is a {column_type}.")
+        if column_type == "boolean" and own.keys() & {"edges", "special"}:
+            raise InputError(f"fields.columns.{name}: a boolean has no edges or special values.")
+        words = [value for value in own.get("special", []) if not numeric_codes([value])]
+        if words and not is_category:
+            raise InputError(
+                f"fields.columns.{name}.special lists {listing(words)}, but the column is a "
+                f"{column_type}. For a word that means missing, use data.missing."
+            )
+        if is_category and self.params_of(name).kind_for(True) == "none":
+            raise InputError(f"The transform of {name!r} cannot be none, as it holds categories.")
+
+    def _check_task(self, name: str, column_type: ColumnType, target: Target) -> None:
+        params = self.params_of(name)
+        kind = params.kind_for(column_type == "category")
+        takes_rates = kind == "rate" or (kind == "zscore" and column_type == "category")
+        if params.binning in _BINARY_METHODS:
+            asked = f"the binning {params.binning}"
+        elif "woe" in kind or (takes_rates and target.task == "multiclass"):
+            asked = f"the transform {kind}"
+        elif params.woe:
+            asked = "a WOE"
+        else:
+            return
+        raise InputError(
+            f"fields: {name!r} has {asked}, which needs a binary task, but this is {target.task}."
+        )

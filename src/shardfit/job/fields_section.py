@@ -1,0 +1,61 @@
+"""The keys of `fields:` and `select:`."""
+
+import os
+from typing import TYPE_CHECKING, Annotated, Any, Self
+
+from pydantic import BeforeValidator, Field, create_model
+
+from shardfit.fields.choices import checked_edges, checked_groups
+from shardfit.fields.edits import read_edits
+from shardfit.fields.params import FieldsParams, Kind, Method, SelectParams
+from shardfit.fields.periods import Unit
+from shardfit.fields.rules import Edits, FieldRules
+from shardfit.job.sections import Location, Section, Text, Texts, keys_of, not_boolean
+from shardfit.parameters import checked
+from shardfit.store import absolute
+
+if TYPE_CHECKING:
+    _CommonKeys = Section
+    SelectSection = Section
+else:
+    _CommonKeys = create_model("CommonKeys", __base__=Section, **keys_of(FieldsParams))
+    SelectSection = create_model("Select", __base__=Section, **keys_of(SelectParams))
+
+
+def _unless_absent(check: Any) -> BeforeValidator:
+    return BeforeValidator(lambda given: None if given is None else check(given))
+
+
+class ColumnSection(Section):
+    binning: Method | None = Field(None, description="As `fields.binning`.")
+    bins: Annotated[int | None, BeforeValidator(not_boolean)] = Field(
+        None, description="As `fields.bins`.", ge=2, le=200
+    )
+    special: Texts | None = Field(None, description="In place of `fields.special`.")
+    transform: Kind | None = Field(None, description="For a column of either kind.")
+    edges: Annotated[list[float] | None, _unless_absent(checked_edges)] = Field(
+        None, description="Numbers or dates at which a new coarse bin starts."
+    )
+    groups: Annotated[list[list[str]] | None, _unless_absent(checked_groups)] = Field(
+        None, description="The categories of each coarse bin. The rest share one."
+    )
+    woe: dict[Text, float] | None = Field(
+        None, description="By a bin's label, a WOE in place of the measured one."
+    )
+
+
+class FieldsSection(_CommonKeys):
+    period: Unit = Field("month", description="For PSI by period, if `data.time` holds dates.")
+    columns: dict[Text, ColumnSection] = Field({}, description="Keys for one column, by its name.")
+    meta: Location | None = Field(None, description="An edited `fields.json`, to be honoured.")
+
+    def anchored(self, base: str | os.PathLike[str]) -> Self:
+        return self.model_copy(update={"meta": self.meta and absolute(self.meta, base)})
+
+    def edits(self) -> Edits:
+        return read_edits(self.meta) if self.meta else Edits()
+
+    def rules(self, select: SelectSection) -> FieldRules:
+        columns = {name: keys.model_dump(exclude_none=True) for name, keys in self.columns.items()}
+        common = checked(FieldsParams, self), checked(SelectParams, select)
+        return FieldRules(*common, columns, self.edits())

@@ -1,0 +1,168 @@
+"""The first half of `bin`: the field meta of a prepared table."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from shardfit.continuing import Earlier
+from shardfit.data.labelled import Rows
+from shardfit.data.shards import PreparedTable
+from shardfit.data.values import as_column
+from shardfit.errors import InputError
+from shardfit.fields.binning import assign_bins
+from shardfit.fields.coarse_fitting import special_numbers
+from shardfit.fields.describing import Describer
+from shardfit.fields.fitting import Sampler, fit_features, isolating_edges
+from shardfit.fields.meta import Field, FieldMeta, Role
+from shardfit.fields.params import BinningParams
+from shardfit.fields.periods import Periods, Unit
+from shardfit.fields.rules import FieldRules
+from shardfit.fields.selection import select, with_reasons
+from shardfit.fields.statistics import ColumnSummary
+from shardfit.fields.suspicions import with_warnings
+from shardfit.fields.tally import Piece
+from shardfit.fields.vector_fitting import fit_vector
+from shardfit.parallel.compute import Compute
+
+
+@dataclass(frozen=True)
+class MetaMaker:
+    table: PreparedTable
+    params: BinningParams
+    rules: FieldRules
+    period: Unit
+    earlier: Earlier | None  # whose features and fine bins the new model must share
+    seed: int
+    compute: Compute
+
+    def make(self) -> FieldMeta:
+        table = self.table
+        types = {name: table.types[name] for name in table.features}
+        self.rules.check(types, table.target)
+        inherited = self.earlier.features_for(types, table.target) if self.earlier else []
+        periods: dict[str, int] = {}
+        if "vector" in types.values():
+            features = self._summarised(inherited or [self._vector()])
+        else:
+            features, periods = self._described(inherited)
+        return FieldMeta(
+            self._with_the_rest(features),
+            table.target,
+            table.missing,
+            table.conventions,
+            periods or None,
+        )
+
+    def _described(self, inherited: list[Field]) -> tuple[list[Field], dict[str, int]]:
+        table, threads = self.table, self.compute.threads
+        rows, is_partial = self._sample(len(table.features))
+        sample = self._piece(rows, "train")
+        features = self._with_fine_bins(inherited, sample, is_partial)
+
+        periods = self._periods()
+        params = {name: self.rules.params_of(name) for name in table.features}
+        describer = Describer(features, sample, table.target, params, list(periods.rows), threads)
+        for set_name in table.shards:
+            for rows in table.read(set_name):
+                describer.add(set_name, self._piece(rows, set_name, periods))
+
+        columns = [sample.columns[field.name] for field in features]
+        fine_bins = assign_bins(features, columns, self.compute.kernels, threads)
+        features = with_warnings(describer.result(), fine_bins, sample, table.target)
+        if self.earlier:
+            return with_reasons(features, self.earlier.fields.reasons), periods.rows
+        return select(features, self.rules, sample, periods.rows), periods.rows
+
+    def _with_fine_bins(
+        self, inherited: list[Field], sample: Piece, is_partial: bool
+    ) -> list[Field]:
+        known = [Field(f.name, "feature", f.type, None, f.edges, f.categories) for f in inherited]
+        names = {field.name for field in known}
+        types = {name: self.table.types[name] for name in self.table.features if name not in names}
+        columns, rows = [sample.columns[name] for name in types], np.arange(len(sample.target))
+        fitted = fit_features(types, columns, rows, self.params, is_partial, self.compute)
+        for field, column in zip(fitted, columns, strict=True):
+            given = self.rules.edits.fine_bins.get(field.name, {})
+            key = "categories" if field.is_categorical else "edges"
+            if key in given:
+                field = replace(field, **{key: given[key]})  # type: ignore[arg-type]
+            elif special := special_numbers(field, self.rules.params_of(field.name)):
+                field = replace(field, edges=isolating_edges(column, special, self.params.max_bins))
+            known.append(field)
+        return known
+
+    def _periods(self) -> Periods:
+        table = self.table
+        if (name := table.time) is None:
+            return Periods([], None)
+        times = (rows.column(name) for part in table.shards for rows in table.read(part, [name]))
+        return Periods(times, self.period if table.types[name] == "date" else None)
+
+    def _piece(self, rows: Rows, set_name: str, periods: Periods | None = None) -> Piece:
+        table = self.table
+        target = table.target.encode(rows.column(table.target.name))
+        is_sampled = set_name == "train" and table.negative_sample < 1
+        return Piece(
+            {name: as_column(rows.column(name)) for name in table.features},
+            target,
+            table.weights(rows),
+            periods.of(rows.column(table.time)) if periods and table.time is not None else None,
+            np.where(target == 0, 1 / table.negative_sample, 1.0) if is_sampled else None,
+        )
+
+    def _sample(self, n_features: int) -> tuple[Rows, bool]:
+        """The rows to fit bins on, and whether training has others."""
+        table = self.table
+        sampler = Sampler(self.seed, n_features, (rows.numbers for rows in table.read("train", [])))
+        parts = [rows.where(sampler.picks(rows.numbers)) for rows in table.read("train")]
+        numbers = np.concatenate([rows.numbers for rows in parts])
+        return Rows(numbers, pa.concat_tables(rows.table for rows in parts)), sampler.is_partial
+
+    def _vector(self) -> Field:
+        (name,) = self.table.features
+        indices = self._indices_in_use(name)
+        sample, is_partial = self._sample(len(indices))
+        matrix = as_column(sample.column(name))
+        kernels, threads = self.compute.kernels, self.compute.threads
+        return fit_vector(
+            name,
+            matrix,
+            indices,
+            self.params.max_bins,
+            is_partial,
+            kernels=kernels,
+            threads=threads,
+        )
+
+    def _indices_in_use(self, name: str) -> NDArray[np.int64]:
+        found = pa.array([], pa.int64())
+        for rows in self.table.read("train", [name]):
+            indices = rows.column(name).flatten().field("index")
+            found = pc.unique(pa.chunked_array([found, indices]))
+        if not len(found):
+            raise InputError(
+                "data.train: the training rows hold only zeros, so nothing can be learned."
+            )
+        return np.sort(found.to_numpy())
+
+    def _summarised(self, fields: list[Field]) -> list[Field]:
+        summaries = {field.name: ColumnSummary(len(self.table.types)) for field in fields}
+        for rows in self.table.read("train", list(summaries)):
+            for name, summary in summaries.items():
+                summary.add(as_column(rows.column(name)))
+        return [replace(field, statistics=summaries[field.name].result()) for field in fields]
+
+    def _with_the_rest(self, features: list[Field]) -> list[Field]:
+        """In the table's order, except that features keep their own, which may be inherited."""
+        table = self.table
+        roles: dict[str | None, Role] = {table.group: "group", table.time: "time"}
+        roles |= {table.weight: "weight", table.target.name: "target"}
+        named = [
+            Field(name, roles[name], table.types[name]) for name in table.types if name in roles
+        ]
+        others, in_order = iter(self._summarised(named)), iter(features)
+        fields = [next(others if name in roles else in_order) for name in table.types]
+        return fields + [Field(name, "ignored") for name in table.ignored]
