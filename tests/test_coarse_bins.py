@@ -143,6 +143,12 @@ def test_monotone_bins_hold_on_all_rows_not_just_the_sample(tmp_path, monkeypatc
         assert rows.sum(axis=1).min() >= 400
 
 
+def test_monotone_bins_find_a_perfect_separator(tmp_path):
+    table = pd.DataFrame({"x": range(120), "y": [0] * 80 + [1] * 40})
+    field = field_meta(tmp_path, table, fields={"binning": "monotone"})["x"]
+    assert (field.coarse.edges, field.statistics["ks"]) == ([80], 100)
+
+
 @given(arrays(np.int64, (7, 2), elements=st.integers(0, 30)), st.integers(2, 5), st.floats(0, 0.3))
 def test_no_monotone_binning_has_a_larger_iv(rows, most_bins, least):
     rows[3] += 1
@@ -152,7 +158,7 @@ def test_no_monotone_binning_has_a_larger_iv(rows, most_bins, least):
         merged, merged_sizes = np.add.reduceat(shares, starts), np.add.reduceat(sizes, starts)
         steps = np.diff(evidence.woe(merged, 0.01)).round(9)
         is_monotone = (steps > 0).all() or (steps < 0).all()
-        is_allowed = is_monotone and merged.all() and merged_sizes.round(10).min() >= least
+        is_allowed = is_monotone and merged_sizes.all() and merged_sizes.round(10).min() >= least
         return evidence.information(merged, 0.01).sum() if is_allowed else -1
 
     every = [[0, *cuts] for n in range(most_bins) for cuts in combinations(range(1, 7), n)]

@@ -39,8 +39,10 @@ def _parser() -> argparse.ArgumentParser:
         "folder", nargs="?", default="shardfit-demo", help="where to work (default: %(default)s)"
     )
     check = command("check", "validate a job against the head of its data; write nothing")
+    profile = command("profile", "prepare and bin, and write a page that describes each column")
+    profile.add_argument("--out", metavar="FILE", help="an .html file to write the page to")
     run = command("run", "prepare, bin, train, evaluate, export and publish")
-    for with_job in (check, run):
+    for with_job in (check, profile, run):
         with_job.add_argument("job_file", metavar="JOB", help="a YAML or JSON job file")
         with_job.add_argument(
             "--set",
@@ -50,7 +52,7 @@ def _parser() -> argparse.ArgumentParser:
             metavar="KEY=VALUE",
             help="override a key, such as model.rounds=50; may be repeated",
         )
-    for with_result in (demo, run):
+    for with_result in (demo, profile, run):
         with_result.add_argument(
             "--json", dest="as_json", action="store_true", help="print the result as one object"
         )

@@ -19,7 +19,7 @@ class ConsoleLog(logging.Handler):
         self._bar: Progress | None = None
 
     def emit(self, record: logging.LogRecord) -> None:
-        is_ours = getattr(record, "shardfit", False)
+        is_ours = getattr(record, "shardfit", record.name.startswith("shardfit."))
         # Prefect's account of a failure is a traceback; the command ends with a plain message.
         if not is_ours and (record.name in _RUN_LOGGERS or record.levelno < logging.ERROR):
             return
@@ -44,6 +44,20 @@ class ConsoleLog(logging.Handler):
             self._bar.add_task("", total=total)
             self._bar.start()
         self._bar.update(self._bar.task_ids[0], completed=number, description=metrics)
+
+
+@contextmanager
+def library_log_on_stderr() -> Iterator[None]:
+    """For a command that runs steps without Prefect."""
+    log, handler = logging.getLogger("shardfit"), ConsoleLog()
+    before = log.handlers, log.level, log.propagate
+    log.handlers, log.propagate = [handler], False
+    log.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        log.handlers, level, log.propagate = before
+        log.setLevel(level)
 
 
 @contextmanager

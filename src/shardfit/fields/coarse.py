@@ -49,7 +49,7 @@ class NumberBins:
         return bins
 
     def labels(self, column_type: str | None) -> list[str]:
-        spell = _spell_date if column_type == "date" else _spell_number
+        spell = spell_date if column_type == "date" else _spell_number
         edges = [spell(edge) for edge in self.edges]
         if column_type == "boolean" and self.edges == [1]:
             ranges = ["false", "true"]
@@ -110,6 +110,6 @@ def _spell_number(value: float) -> str:
     return repr(float(value)).removesuffix(".0")
 
 
-def _spell_date(days: float) -> str:
+def spell_date(days: float) -> str:
     moment = np.datetime64(round(days * _SECONDS_A_DAY), "s")
     return str(moment).replace("T", " ").removesuffix(" 00:00:00")

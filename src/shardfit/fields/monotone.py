@@ -13,9 +13,9 @@ _DIGITS = 10  # rounding must not decide between equals, or the scale of the wei
 def monotone_starts(
     class_shares: Floats, sizes: Floats, pad: float, most_bins: int, least_size: float
 ) -> list[int]:
-    """The first of the given bins in each merged one. Each has both classes and `least_size`."""
+    """The first of the given bins in each merged one. Each has rows, and `least_size`."""
     spans, span_sizes = _span_sums(class_shares), _span_sums(sizes)
-    is_allowed = (span_sizes.round(_DIGITS) >= least_size) & (spans > 0).all(axis=-1)
+    is_allowed = (span_sizes.round(_DIGITS) >= least_size) & (span_sizes > 0)
     spans[~is_allowed] = 0
     gains = np.where(is_allowed, information(spans, pad).round(_DIGITS) * 10**_DIGITS, -np.inf)
     levels = woe(spans, pad).round(_DIGITS)

@@ -1,0 +1,44 @@
+"""shardfit profile"""
+
+import json
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+from shardfit.cache import run_cached
+from shardfit.cli.console import library_log_on_stderr
+from shardfit.errors import InputError
+from shardfit.fields import meta
+from shardfit.fields.meta import FieldMeta
+from shardfit.job.loading import load_job
+from shardfit.report.profile import profile_page
+from shardfit.steps import bin as bin_step
+from shardfit.steps import prepare as prepare_step
+from shardfit.store import Draft, absolute, replacing
+
+_PAGE = "profile.html"
+
+
+def profile(job_file: str, overrides: Sequence[str], out: str | None, as_json: bool) -> None:
+    """It shares the flow's cache, but needs no Prefect server, so there is none to wait for."""
+    if out is not None and not out.lower().endswith((".html", ".htm")):
+        raise InputError(f"--out must name an .html file, not {out}.")
+    job = load_job(job_file, overrides)
+    with library_log_on_stderr():
+        prepared = run_cached(prepare_step.plan(job), job.cache_folder, job.name)
+        binned = run_cached(bin_step.plan(job, prepared), job.cache_folder, job.name)
+        bin_step.log_findings(binned.summary)
+
+    stored = binned.folder.read(meta.FILE_NAME)
+    page = profile_page(job.name, FieldMeta.from_json(stored), prepared.summary)
+    # A new folder each time, since the user may have edited the last field meta where it lay.
+    draft = Draft(job.folder / "profiles", f"{datetime.now(UTC):%Y%m%dT%H%M%SZ}")
+    draft.write(_PAGE, page)
+    draft.write(meta.FILE_NAME, stored)
+    folder = draft.finish()
+    result = {"page": folder.path(_PAGE), "fields": folder.path(meta.FILE_NAME)}
+    if out is not None:
+        result["page"] = absolute(out)
+        with replacing(result["page"]) as file:
+            file.write(page)
+    lines = (f"{label:<8}{path}" for label, path in result.items())
+    print(json.dumps(result) if as_json else "\n".join(lines))
