@@ -23,6 +23,12 @@ log = logging.getLogger(__name__)
 def prepare(job: Job) -> StepResult:
     result = _run(job, prepare_step.plan(job))
     summary = result.summary
+    for name, dialect in summary["dialects"].items():
+        log.info("prepare: data.%s is read as %s.", name, dialect)
+    for warning in summary["warnings"]:
+        log.warning("prepare: %s", warning)
+    if rejects := summary["rejects"]:
+        log.warning("prepare: the malformed rows are in %s.", result.folder.path(rejects))
     sizes = ", ".join(f"{count:,} {name}" for name, count in summary["rows"].items())
     features = "1 feature column" if summary["features"] == 1 else f"{summary['features']} features"
     log.info("prepare: %s rows; %s; %s.", sizes, features, summary["task"])

@@ -18,7 +18,9 @@ from sklearn.metrics import roc_auc_score
 import shardfit
 from shardfit import GBTClassifier, InputError
 from shardfit.cli import main
-from shardfit.data import libsvm, shards
+from shardfit.data import shards
+from shardfit.data.dialect import Dialect
+from shardfit.data.formats import libsvm
 from shardfit.data.reader import TableFile
 from shardfit.data.shards import PreparedTable
 from shardfit.data.vectors import as_matrix
@@ -138,7 +140,7 @@ def test_a_table_is_not_taken_for_libsvm(tmp_path, text):
 
 def test_a_table_whose_columns_the_job_names_is_never_libsvm(tmp_path):
     (tmp_path / "table").write_text("1\t12:30\n0\t13:45\n")
-    assert TableFile(str(tmp_path / "table"), ["y", "time"]).names == ["y", "time"]
+    assert TableFile(str(tmp_path / "table"), Dialect(columns=["y", "time"])).names == ["y", "time"]
 
 
 @pytest.mark.parametrize(

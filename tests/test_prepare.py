@@ -16,23 +16,10 @@ import pytest
 from helpers import make_table, run_steps, write_job
 from hypothesis import given
 from hypothesis import strategies as st
+from reading import columns, prepare
 
 from shardfit import InputError
-from shardfit.data import reader
 from shardfit.data.shards import PreparedTable
-
-
-def prepare(folder, content=None, model=None, **data):
-    if content is not None:
-        (folder / "train.csv").write_bytes(
-            content.encode() if isinstance(content, str) else content
-        )
-    result = run_steps(write_job(folder, data={"valid": 0} | data, model=model), until="prepare")
-    return PreparedTable.open(result.folder), result.summary
-
-
-def columns(table, set_name="train"):
-    return pa.concat_tables(rows.table for rows in table.read(set_name)).to_pydict()
 
 
 def as_csv(table, **options):
@@ -110,9 +97,9 @@ def test_missing_words_depend_on_the_type_and_the_job_can_add_more(tmp_path):
     text = "n,c,b,y\nNA,NA,TRUE,0\n?,?,,1\n-999.0,,false,0\n2,x,NA,1\n"
     found = columns(prepare(tmp_path, text)[0])
     assert found["n"] == [None, None, -999, 2]
-    assert found["c"] == ["NA", "?", None, "x"]
+    assert found["c"] == [None, None, None, "x"]
     assert found["b"] == [1, None, 0, None]
-    found = columns(prepare(tmp_path, missing=["?", -999])[0])
+    found = columns(prepare(tmp_path, missing=["?", -999], categorical="c")[0])
     assert (found["n"], found["c"]) == ([None, None, None, 2], ["NA", None, None, "x"])
 
 
@@ -141,18 +128,18 @@ def test_typed_columns_keep_their_values(tmp_path):
     assert prepared.target.classes == ["false", "true"]
 
 
-def test_a_column_that_starts_empty_is_typed_by_its_first_value(tmp_path, monkeypatch):
-    monkeypatch.setattr(reader, "_BLOCK_BYTES", 4096)
-    prepared, _ = prepare(tmp_path, "late,never,y\n" + ",,0\n" * 20_000 + "word,,1\n")
+def test_a_column_that_starts_empty_is_typed_by_its_first_value(tmp_path):
+    prepared, _ = prepare(tmp_path, "late,never,y\n" + ",,0\n" * 100_000 + "word,,1\n")
     assert prepared.types == {"late": "category", "never": "number", "y": "number"}
     assert columns(prepared)["late"][-2:] == [None, "word"]
 
 
-def test_a_few_numbers_and_a_word_are_categories_with_a_warning(tmp_path, caplog):
-    prepared, _ = prepare(tmp_path, "stars,y\n1,a\n2,b\n3,a\nunrated,b\n")
+def test_a_few_numbers_and_a_word_are_categories_with_a_warning(tmp_path):
+    prepared, summary = prepare(tmp_path, "stars,y\n1,a\n2,b\n3,a\nunrated,b\n")
     assert prepared.types["stars"] == "category"
-    assert "'stars' is mostly numbers" in caplog.text
-    assert "'unrated'" in caplog.text
+    (warning,) = summary["warnings"]
+    assert "'stars' is mostly numbers" in warning
+    assert "'unrated'" in warning
 
 
 def test_text_that_starts_as_parquet_does_is_text(tmp_path):
@@ -233,34 +220,30 @@ MANY = "x,y\n" + "".join(f"{n},{n % 2}\n" for n in range(30_000))
 @pytest.mark.parametrize(
     ("content", "keys", "message"),
     [
-        (MANY + "oops,1\n", {}, "train.csv, row 30001, column 'x': 'oops' is not a number"),
-        (MANY.replace("\n7,", "\n-,", 1), {}, "row 8, column 'x': '-' is not a number"),
-        ("x;y\n1,5;a\n2,25;b\n", {}, "row 1, column 'x': '1,5' is not a number"),
-        ("x,y\n\u22121,a\n2,b\n", {}, "row 1, column 'x': '\u22121' is not a number"),
-        (GOOD + "3,a,extra\n", {}, "Row #4: Expected 2 columns, got 3"),
-        ('x,y\n1,a\n2,b\n3,"a\n4,b\n', {}, "row 3: a quote is opened and never closed"),
+        (MANY + "oops,1\n", {}, "train.csv, line 30002, column 'x': 'oops' is not a number"),
+        (MANY.replace("\n7,", "\n-,", 1), {}, "line 9, column 'x': '-' is not a number"),
+        (GOOD + "3,a,extra\n", {}, "line 4: expected 2 cells, but found 3"),
+        ('x,y\n1,a\n2,b\n3,"a\n4,b\n', {}, "line 4: a quote is opened and never closed"),
         ("x,x,y\n1,2,a\n", {}, "more than one column named 'x'"),
         ("y\na\nb\n", {}, "no column left to learn from"),
         ("x,y", {}, "is empty"),
         ("x,y\n1,\n", {}, "every row of"),
-        ("x,y\n1,3\n2,1e200\n", {}, "row 2, column 'y': a target cannot be infinite or beyond"),
-        ("x,y\n1,inf\n2,3\n", {}, "row 1, column 'y': a target cannot be infinite"),
+        ("x,y\n1,3\n2,1e200\n", {}, "line 3, column 'y': a target cannot be infinite or beyond"),
+        ("x,y\n1,inf\n2,3\n", {}, "line 2, column 'y': a target cannot be infinite"),
         (
             "x,w,y\n1,1,a\n1,-2,b\n",
             {"weight": "w"},
-            "row 2, column 'w': a weight cannot be negative",
+            "line 3, column 'w': a weight cannot be negative",
         ),
         (GOOD, {"weight": "W"}, "data.weight: "),
         (GOOD, {"ignore": ["xx"]}, "has no column 'xx'. Did you mean 'x'?"),
-        (GOOD, {"positive": ["A"]}, "Check data.positive"),
+        (GOOD, {"positive": ["c"]}, "Check data.positive"),
         (GOOD, {"positive": ["a"], "negative": ["a"]}, "both list 'a'"),
         (GOOD, {"model": {"task": "regression"}}, "holds text"),
         (GOOD + "3,c\n", {"model": {"task": "binary"}}, "'a', 'b', 'c'"),
         (GOOD, {"valid": 0.999}, "every row fell in the validation split"),
         (GOOD, {"test": "absent*.csv"}, "data.test: there are no data files"),
         (GOOD, {"columns": ["y"]}, "has 2 columns, but data.columns names 1"),
-        (GOOD.encode("utf-16"), {}, "UTF-8"),
-        (GOOD.encode() + b"3,caf\xe9\n", {}, "UTF-8"),
         (gzip.compress(MANY.encode())[:5000], {}, "train.csv cannot be read"),
         (make_table().to_parquet()[:5000], {}, "train.csv cannot be read"),
         (pd.DataFrame({"x": [[1]], "y": [1]}).to_parquet(), {}, "column 'x' has the type list"),

@@ -78,7 +78,10 @@ def test_score_writes_a_row_for_each_in_order(model, tmp_path, caplog, suffix):
     ("change", "message"),
     [
         (lambda rows: rows.rename(columns={"age": "Age"}), "no column 'age'. Did you mean 'Age'?"),
-        (lambda rows: rows.assign(age=[1, 2, "old"]), "row 3, column 'age': 'old' is not a number"),
+        (
+            lambda rows: rows.assign(age=[1, 2, "old"]),
+            "line 4, column 'age': 'old' is not a number",
+        ),
     ],
 )
 def test_bad_rows_exit_2_and_leave_the_earlier_output(tmp_path, capsys, change, message):

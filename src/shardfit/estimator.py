@@ -56,7 +56,7 @@ class TableEstimator(Compute, BaseEstimator):
             raise InputError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
             )
-        types, columns = read_first(self, X)
+        types, columns = read_first(self, X, earlier.fields if earlier else None)
         target = self._fit_target(y)
         numbers, encoded, weight = self._labelled(X, y, sample_weight)
         if target.classes and np.ptp(encoded) == 0:
@@ -67,7 +67,8 @@ class TableEstimator(Compute, BaseEstimator):
             _require_same_matrix(earlier.fields, list(types), columns)
         else:
             features = _fit_features(types, columns, numbers, seed, params, compute)
-        fields = FieldMeta(features, target, missing=[])
+        conventions = earlier.fields.conventions if earlier else None
+        fields = FieldMeta(features, target, missing=[], conventions=conventions)
 
         def binned(pieces: Iterable[list[Column]], numbers: Any, *labels: Any) -> BinnedRows:
             how = compute.kernels, compute.threads
@@ -79,7 +80,7 @@ class TableEstimator(Compute, BaseEstimator):
         sets = {"train": binned([columns], numbers, encoded, weight)}
         if eval_set is not None:
             held_X, *held = _one_set(eval_set)
-            pieces = read_later(self, held_X, features)
+            pieces = read_later(self, held_X, features, conventions)
             sets["valid"] = binned(pieces, *self._labelled(held_X, *held))
 
         problem = Problem(fields, sets, seed, earlier.learned if earlier else None)
@@ -115,7 +116,7 @@ class TableEstimator(Compute, BaseEstimator):
 
     def _predict(self, X: Any) -> NDArray[np.float64]:
         check_is_fitted(self)
-        pieces = read_later(self, X, self._fields.features)
+        pieces = read_later(self, X, self._fields.features, self._fields.conventions)
         parts = [self._learned.predict(self._fields, piece) for piece in pieces]
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 

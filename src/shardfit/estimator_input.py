@@ -9,25 +9,33 @@ import pyarrow as pa
 from scipy.sparse import csr_array, issparse
 from sklearn.utils.validation import validate_data
 
+from shardfit.data.batch import Batch
 from shardfit.data.columns import ColumnType, encoded_categories, stored_type
+from shardfit.data.conventions import Conventions
+from shardfit.data.formats.libsvm import FEATURES
 from shardfit.data.frames import frame_batch
-from shardfit.data.libsvm import FEATURES
-from shardfit.data.reader import Batch
 from shardfit.data.values import Column, read_column
 from shardfit.data.vectors import canonical
 from shardfit.errors import InputError, suggestion
-from shardfit.fields.meta import Field
+from shardfit.fields.meta import Field, FieldMeta
 
 PREFIX = "x"  # column i of a matrix is named x<i>
 _PIECE_CELLS = 1 << 23
 
 
-def read_first(estimator: Any, X: Any) -> tuple[dict[str, ColumnType], list[Column]]:
-    """The types and columns of the X being fitted. A SciPy matrix is one vector column."""
+def read_first(
+    estimator: Any, X: Any, earlier: FieldMeta | None = None
+) -> tuple[dict[str, ColumnType], list[Column]]:
+    """The types and columns of the X being fitted. A SciPy matrix is one vector column.
+
+    Dates are categories, unless the fit goes on from an `earlier` model that read them as dates.
+    """
     X = _validated(estimator, X, reset=True)
     types: dict[str, ColumnType]
     if isinstance(X, Batch):
         types = {field.name: stored_type(field.type) or "number" for field in X.cells.schema}
+        features = earlier.features if earlier else []
+        types |= {x.name: "date" for x in features if x.type == "date" and x.name in types}
     elif issparse(X):
         if _listed(estimator.categorical):
             raise InputError("categorical cannot be used with a sparse X. Make X dense.")
@@ -36,10 +44,12 @@ def read_first(estimator: Any, X: Any) -> tuple[dict[str, ColumnType], list[Colu
         types = {f"{PREFIX}{index}": "number" for index in range(X.shape[1])}
     for name in _declared(estimator, list(types)):
         types[name] = "category"
-    return types, _columns(X, list(types.values()))
+    return types, _columns(X, list(types.values()), earlier.conventions if earlier else None)
 
 
-def read_later(estimator: Any, X: Any, features: Sequence[Field]) -> Iterator[list[Column]]:
+def read_later(
+    estimator: Any, X: Any, features: Sequence[Field], conventions: Conventions | None = None
+) -> Iterator[list[Column]]:
     """Runs of X's rows as `features` need them: a few at a time, if they turn dense or sparse."""
     types = [field.type or "number" for field in features]
     if "category" in types and not _is_frame(X):
@@ -51,7 +61,7 @@ def read_later(estimator: Any, X: Any, features: Sequence[Field]) -> Iterator[li
     X = _validated(estimator, X, reset=False)
     needs_sparse = "vector" in types
     if issparse(X) == needs_sparse:
-        yield [X] if needs_sparse else _columns(X, types)
+        yield [X] if needs_sparse else _columns(X, types, conventions)
         return
     if isinstance(X, Batch):
         X = np.column_stack(_columns(X, ["number"] * X.cells.num_columns))
@@ -74,10 +84,14 @@ def _validated(estimator: Any, X: Any, reset: bool) -> Any:
     return validate_data(estimator, X, reset=reset, accept_sparse=True, **options)
 
 
-def _columns(X: Any, types: Sequence[ColumnType]) -> list[Column]:
+def _columns(
+    X: Any, types: Sequence[ColumnType], conventions: Conventions | None = None
+) -> list[Column]:
     if isinstance(X, Batch):
         names = X.cells.column_names
-        return [read_column(X, name, to) for name, to in zip(names, types, strict=True)]
+        return [
+            read_column(X, name, to, (), conventions) for name, to in zip(names, types, strict=True)
+        ]
     return [
         encoded_categories(pa.array(column)) if to == "category" else column
         for column, to in zip(X.T, types, strict=True)

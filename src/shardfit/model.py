@@ -1,5 +1,6 @@
 """A trained model: field meta and learned parameters, which together score raw rows."""
 
+import logging
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -11,15 +12,22 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from shardfit.algorithms import Fit, Learned, algorithm
+from shardfit.data.conventions import Conventions
+from shardfit.data.dialect import Dialect, Expected
 from shardfit.data.files import find_files
 from shardfit.data.frames import frame_batch, matrix_batch
-from shardfit.data.reader import Batch, TableFile, read_batches
+from shardfit.data.notation import settle_notation, with_notation
+from shardfit.data.reader import TableFile, describe_files, read_batches
+from shardfit.data.rejects import Rejects
+from shardfit.data.values import Column
 from shardfit.errors import InputError
 from shardfit.fields import meta
 from shardfit.fields.meta import FieldMeta
 from shardfit.fields.unseen import count_unseen, warn_of_unseen
-from shardfit.pointer import published_folder
+from shardfit.pointer import model_folder
 from shardfit.store import Draft, Folder, absolute, check_format, to_json
+
+log = logging.getLogger(__name__)
 
 FORMAT = 1
 
@@ -40,21 +48,24 @@ class Model:
         """A hash of the learned parameters alone."""
         return self._learned.digest
 
-    def score(self, rows: Any) -> Any:
+    def score(self, rows: Any, **dialect: Any) -> Any:
         """Scores a data frame, an Arrow table or a path, matching columns by name.
 
         A model of libsvm data scores a path, or a SciPy matrix whose column i is index i.
+        Keywords such as `decimal=","` say how the rows are written, as those keys of `data:` do.
 
         Returns a pandas frame with one row each: `score`, or for multiclass `label` and one
         `score_<class>` each.
         """
-        scorer = Scorer(self)
+        if isinstance(header := dialect.get("header"), str | os.PathLike):
+            dialect["header"] = absolute(header)
+        scorer = Scorer(self, Dialect(**dialect))
         if isinstance(rows, str | os.PathLike):
-            batches = list(scorer.score_files(find_files(absolute(rows), "rows")))
-        elif self._fields.vector:
-            batches = [scorer.score(matrix_batch(rows, *self._fields.feature_names))]
+            files = scorer.open_files(find_files(absolute(rows), "rows"))
+            batches = list(scorer.score_files(files, Rejects(allowed_share=0)))
+            log.info("%s was read as %s.", rows, describe_files(files))
         else:
-            batches = [scorer.score(frame_batch(rows, self._fields.feature_names))]
+            batches = [scorer.score_frame(rows)]
         warn_of_unseen(scorer.unseen, "the rows")
         scores = pa.Table.from_batches(batches, scorer.schema).to_pandas()
         return scores.set_axis(rows.index) if hasattr(rows, "iloc") else scores
@@ -63,42 +74,57 @@ class Model:
 class Scorer:
     """Scores batches into the columns that users get."""
 
-    def __init__(self, model: Model) -> None:
-        self._fields, self._learned = model._fields, model._learned
+    def __init__(self, model: Model, dialect: Dialect) -> None:
+        self._fields, self._learned, self._dialect = model._fields, model._learned, dialect
+        self._types = {field.name: field.type or "number" for field in self._fields.features}
+        self._conventions = self._fields.conventions or Conventions()
         self.unseen: Counter[str] = Counter()  # categories and indices that the model lacks
         self.schema = self._columns(np.empty((0, len(self._fields.target.classes) or 1))).schema
 
-    def score(self, batch: Batch) -> pa.RecordBatch:
-        columns = self._fields.columns_of(batch)
-        self.unseen += count_unseen(self._fields.features, columns)
-        return self._columns(self._learned.predict(self._fields, columns))
+    def score_frame(self, rows: Any) -> pa.RecordBatch:
+        if self._fields.vector:
+            batch = matrix_batch(rows, *self._types)
+        else:
+            batch = frame_batch(rows, list(self._types))
+            batch = with_notation(batch, self._types, self._dialect, self._conventions)
+        return self._score(self._fields.columns_of(batch))
 
-    def score_files(
-        self, urls: Sequence[str], header: Sequence[str] | None = None
-    ) -> Iterator[pa.RecordBatch]:
-        files = [TableFile(url, header, as_libsvm=bool(self._fields.vector)) for url in urls]
+    def open_files(self, urls: Sequence[str]) -> list[TableFile]:
+        expected = Expected(list(self._types), self._conventions, bool(self._fields.vector))
+        files = [TableFile(x, self._dialect, expected) for x in urls if x != self._dialect.header]
         if not any(file.names for file in files):
             raise InputError(f"{urls[0]} is empty.")
-        return map(self.score, read_batches(files, self._fields.feature_names))
+        settle_notation(files, self._types, self._fields.missing, self._dialect, self._conventions)
+        return files
+
+    def score_files(self, files: Sequence[TableFile], rejects: Rejects) -> Iterator[pa.RecordBatch]:
+        for batch in read_batches(files, list(self._types)):
+            yield self._score(*rejects.screen(batch, self._fields.columns_of))
+        rejects.check_share()
+
+    def _score(self, columns: list[Column], malformed: Sequence[int] = ()) -> pa.RecordBatch:
+        """A malformed row keeps its place, with NaN for a score and no label."""
+        self.unseen += count_unseen(self._fields.features, columns)
+        predicted = self._learned.predict(self._fields, columns)
+        if malformed:
+            predicted = predicted.copy()
+            predicted[list(malformed)] = np.nan
+        return self._columns(predicted)
 
     def _columns(self, predicted: NDArray[np.float64]) -> pa.RecordBatch:
         target = self._fields.target
         if target.task != "multiclass":
             return pa.record_batch({"score": predicted[:, -1]})
         scores = {f"score_{name}": predicted[:, at] for at, name in enumerate(target.classes)}
-        labels = pa.array(target.classes).take(predicted.argmax(axis=1))
+        labels = pa.array(target.classes).take(
+            pa.array(predicted.argmax(axis=1), mask=np.isnan(predicted[:, 0]))
+        )
         return pa.record_batch({"label": labels, **scores})
 
 
 def load(folder: str | os.PathLike[str]) -> Model:
     """Opens a model folder, or the published model of a job's folder, `<output>/<name>`."""
-    given = Folder(absolute(folder))
-    found = published_folder(given) or given
-    if not found.has("model.json"):
-        raise InputError(f"There is no model at {found.url}.")
-    if damage := found.damage():
-        raise InputError(f"The model at {found.url} is not whole: {damage}.")
-    return Model(*read_parts(found))
+    return Model(*read_parts(model_folder(absolute(folder))))
 
 
 def read_parts(folder: Folder) -> tuple[str, FieldMeta, Learned]:

@@ -24,6 +24,16 @@ def published_folder(job_folder: Folder) -> Folder | None:
         ) from None
 
 
+def model_folder(url: str) -> Folder:
+    """A whole model's folder, from its own location or from its job's."""
+    found = published_folder(Folder(url)) or Folder(url)
+    if not found.has("model.json"):
+        raise InputError(f"There is no model at {found.url}.")
+    if damage := found.damage():
+        raise InputError(f"The model at {found.url} is not whole: {damage}.")
+    return found
+
+
 def point_to(job_folder: Folder, model: Folder) -> None:
     pointer = {
         "format": FORMAT,

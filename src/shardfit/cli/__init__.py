@@ -42,14 +42,7 @@ def _parser() -> argparse.ArgumentParser:
     run = command("run", "prepare, bin, train, evaluate, export and publish")
     for with_job in (check, run):
         with_job.add_argument("job_file", metavar="JOB", help="a YAML or JSON job file")
-        with_job.add_argument(
-            "--set",
-            dest="overrides",
-            action="append",
-            default=[],
-            metavar="KEY=VALUE",
-            help="override a key, such as model.rounds=50; may be repeated",
-        )
+        _add_set(with_job, "override a key, such as model.rounds=50")
     for with_result in (demo, run):
         with_result.add_argument(
             "--json", dest="as_json", action="store_true", help="print the result as one object"
@@ -62,9 +55,21 @@ def _parser() -> argparse.ArgumentParser:
     score.add_argument(
         "--columns", metavar="A,B,...", help="names for text files that have no header row"
     )
+    _add_set(score, "say how DATA is written, such as data.skip_rows=2")
 
     ui = command("ui", "start a local Prefect server and its UI, which runs then use")
     ui.add_argument("--port", type=int, default=4200, help="on loopback (default: %(default)s)")
     serve = command("serve", "make jobs Prefect deployments, and run them when triggered")
     serve.add_argument("job_files", metavar="JOB", nargs="+", help="YAML or JSON job files")
     return parser
+
+
+def _add_set(command: argparse.ArgumentParser, text: str) -> None:
+    command.add_argument(
+        "--set",
+        dest="overrides",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help=f"{text}; may be repeated",
+    )

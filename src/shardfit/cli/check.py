@@ -1,5 +1,6 @@
 """shardfit check"""
 
+import sys
 from collections.abc import Sequence
 
 from shardfit.algorithms import algorithm
@@ -10,7 +11,7 @@ from shardfit.job.loading import load_job
 from shardfit.job.schema import Job
 from shardfit.parameters import checked
 from shardfit.steps.bin import earlier_model
-from shardfit.steps.prepare import input_files
+from shardfit.steps.prepare import input_files, precedent_of
 
 
 def check(job_file: str, overrides: Sequence[str]) -> None:
@@ -21,6 +22,10 @@ def check(job_file: str, overrides: Sequence[str]) -> None:
         print(f"{roles.get(name, 'feature'):<9}{column_type:<10}{name!r}")
     for name in reading.columns.ignored:
         print(f"{'ignored':<19}{name!r}")
+    for name, dialect in reading.dialects.items():
+        print(f"data.{name} is read as {dialect}.")
+    for warning in reading.warnings:
+        print(f"warning: {warning}", file=sys.stderr)
     for name, counts in reading.left_out.items():
         if counts:
             print(f"Rows left out of data.{name}: {describe_left_out(counts)}.")
@@ -29,7 +34,13 @@ def check(job_file: str, overrides: Sequence[str]) -> None:
 
 def read_head(job: Job) -> Reading:
     """Also refuses the keys of `model` that cannot suit the table."""
-    reading = read_table(input_files(job), job.table_settings(), lambda *_: None, head_only=True)
+    reading = read_table(
+        input_files(job),
+        job.table_settings(),
+        lambda *_: None,
+        precedent=precedent_of(job),
+        head_only=True,
+    )
     types = {
         name: column_type
         for name, column_type in reading.columns.types.items()

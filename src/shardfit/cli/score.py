@@ -1,7 +1,10 @@
 """shardfit score"""
 
 import os
+import shutil
 import sys
+import tempfile
+from collections.abc import Sequence
 from typing import IO, Any
 
 import pyarrow as pa
@@ -9,31 +12,56 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 
+from shardfit.data.dialect import Dialect
 from shardfit.data.files import find_files
+from shardfit.data.reader import describe_files
+from shardfit.data.rejects import Rejects
 from shardfit.errors import InputError
 from shardfit.fields.unseen import warn_of_unseen
 from shardfit.model import Scorer, load
 from shardfit.store import absolute, replacing
 
 
-def score(model: str, data: str, out: str, columns: str | None) -> None:
+def score(model: str, data: str, out: str, columns: str | None, overrides: Sequence[str]) -> None:
     out = absolute(out)
     is_parquet = out.lower().endswith((".parquet", ".pq"))
     if not is_parquet and not out.lower().endswith(".csv"):
         raise InputError(f"--out must name a .csv or .parquet file, not {out}.")
-    scorer = Scorer(load(model))
+    dialect, max_malformed = _how_to_read(columns, overrides)
+    scorer = Scorer(load(model), dialect)
     urls = find_files(absolute(data), "DATA")
     if os.path.realpath(out) in map(os.path.realpath, urls):
         raise InputError(f"--out {out} is one of the files to score. Choose another place.")
 
-    n_rows = 0
-    batches = scorer.score_files(urls, columns.split(",") if columns else None)
-    with replacing(out) as file, _writer(file, scorer.schema, is_parquet) as writer:
-        for batch in batches:
-            writer.write_batch(batch if is_parquet else _safe_in_spreadsheets(batch))
-            n_rows += len(batch)
+    n_rows, files = 0, scorer.open_files(urls)
+    with tempfile.SpooledTemporaryFile(1 << 24) as kept:
+        rejects = Rejects(max_malformed, kept)
+        with replacing(out) as file, _writer(file, scorer.schema, is_parquet) as writer:
+            for batch in scorer.score_files(files, rejects):
+                writer.write_batch(batch if is_parquet else _safe_in_spreadsheets(batch))
+                n_rows += len(batch)
+        print(f"{data} was read as {describe_files(files)}.", file=sys.stderr)
+        if rejects.count:
+            _save_rejects(kept, rejects.count, f"{out}.rejects.csv")
     warn_of_unseen(scorer.unseen, data)
-    print(f"Scored {n_rows:,} rows into {out}.", file=sys.stderr)
+    print(f"Scored {n_rows - rejects.count:,} rows into {out}.", file=sys.stderr)
+
+
+def _how_to_read(columns: str | None, overrides: Sequence[str]) -> tuple[Dialect, float]:
+    names = columns.split(",") if columns else None
+    if not overrides:
+        return Dialect(columns=names), 0.0
+    from shardfit.job.loading import reading_keys  # slow to import
+
+    data = reading_keys(overrides, names)
+    return data.dialect(), data.max_malformed
+
+
+def _save_rejects(kept: IO[bytes], count: int, url: str) -> None:
+    kept.seek(0)
+    with replacing(url) as file:
+        shutil.copyfileobj(kept, file)
+    print(f"warning: malformed rows have the score nan: {count:,}. See {url}.", file=sys.stderr)
 
 
 def _writer(file: IO[bytes], schema: pa.Schema, is_parquet: bool) -> Any:

@@ -1,37 +1,46 @@
 """A column's types, and how raw cells become values of each.
 
-Numbers and booleans become float64, and categories become strings. Null is the missing value.
-`shardfit.data.vectors` describes the type vector.
+Numbers, booleans and dates become float64, and categories become strings. Null is the missing
+value. `shardfit.data.vectors` describes the type vector.
 """
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from shardfit.data.dates import is_date_type, parse_dates, stored_days
+from shardfit.data.numbers import parse_numbers
 from shardfit.data.vectors import as_float32, as_matrix, vector_array
 
-ColumnType = Literal["number", "boolean", "category", "vector"]
+ColumnType = Literal["number", "boolean", "date", "category", "vector"]
 
 USUAL_MISSING = ("NA", "N/A", "n/a", "#N/A", "NaN", "nan", "null", "NULL", "<NA>", "?", "\\N")
+MISSING_IN_NUMBERS = (*USUAL_MISSING, "na", "Null", "None", "NaT", ".")  # booleans and dates too
 
-# Wider than what parses: 1,5 and 12% must end in an error, not pass silently as categories.
-_SIGN, _UNIT, _DIGITS = r"[+\p{Pd}\x{2212}]", r"[%\p{Sc}]", r"[\p{Nd}.,'\x{2019}\pZ]"
-_LOOKS_NUMERIC = (
-    rf"(?i)^\(?{_SIGN}?{_UNIT}?\pZ?{_SIGN}?"
-    rf"([.,]?\p{{Nd}}{_DIGITS}*(e{_SIGN}?\d+)?|inf(inity)?){_UNIT}?[-)]?$"
-)
-_NUMERIC_SHARE = 0.9
+_BOOLEANS = {"false": 0.0, "true": 1.0, "0": 0.0, "1": 1.0, "0.0": 0.0, "1.0": 1.0}
+
+
+@dataclass(frozen=True)
+class Notation:
+    """How a file writes its numbers and dates. With None, ambiguous ones are refused."""
+
+    decimal: str | None = None
+    date_format: str | None = None
+
+
+UNKNOWN_NOTATION = Notation()
 
 
 class BadCell(Exception):
-    """A value that its column's type cannot hold."""
+    """A value that its column's type cannot hold, and where any later ones are known to be."""
 
-    def __init__(self, index: int, value: object) -> None:
-        self.index, self.value = index, value
+    def __init__(self, index: int, value: object, later: Sequence[int] = ()) -> None:
+        self.index, self.value, self.later = index, value, later
 
 
 def stored_type(arrow_type: pa.DataType) -> ColumnType | None:
@@ -46,16 +55,9 @@ def stored_type(arrow_type: pa.DataType) -> ColumnType | None:
     return None if is_unusable else "category"
 
 
-def guess_type(texts: pa.Array) -> ColumnType:
-    """The type of a text column, from some of its filled cells."""
-    distinct = pc.unique(texts)
-    if pc.all(pc.is_in(pc.utf8_lower(distinct), pa.array(["true", "false"]))).as_py():
-        return "boolean"
-    return "number" if pc.mean(looks_numeric(distinct)).as_py() >= _NUMERIC_SHARE else "category"
-
-
-def looks_numeric(texts: pa.Array) -> pa.Array:
-    return pc.match_substring_regex(texts, _LOOKS_NUMERIC)
+def is_string(arrow_type: pa.DataType) -> bool:
+    checks = pa.types.is_string, pa.types.is_large_string, pa.types.is_string_view
+    return any(check(getattr(arrow_type, "value_type", arrow_type)) for check in checks)
 
 
 def blank_out(texts: pa.Array, missing: Sequence[str]) -> pa.Array:
@@ -63,11 +65,21 @@ def blank_out(texts: pa.Array, missing: Sequence[str]) -> pa.Array:
     return pc.if_else(is_missing, None, texts) if is_missing.true_count else texts
 
 
-def convert(raw: pa.Array, to: ColumnType, missing: Sequence[str] = ()) -> pa.Array:
+def filled_texts(raw: pa.Array, missing: Sequence[str]) -> pa.Array:
+    """The cells of a column of numbers, booleans or dates, as text with null for missing."""
+    return blank_out(pc.utf8_trim_whitespace(as_text(raw)), [*MISSING_IN_NUMBERS, *missing])
+
+
+def convert(
+    raw: pa.Array,
+    to: ColumnType,
+    missing: Sequence[str] = (),
+    notation: Notation = UNKNOWN_NOTATION,
+) -> pa.Array:
     """Raises BadCell at the first value that does not fit.
 
-    Empty cells and the values in `missing` are missing. So are the usual words, but not among
-    categories: NA is also Namibia.
+    Empty cells and the values in `missing` are missing. So are the usual words, but among
+    categories only if they are in `missing`: NA is also Namibia.
     """
     if to == "vector":
         return _entries_without(raw, missing)
@@ -82,17 +94,24 @@ def convert(raw: pa.Array, to: ColumnType, missing: Sequence[str] = ()) -> pa.Ar
         raw = _without_nans(raw)
     if to == "category":
         return blank_out(as_text(raw), missing)
+    if to == "date" and is_date_type(raw.type):
+        return _without_days(stored_days(raw), missing, notation)
+    if to == "date":
+        texts = filled_texts(raw, missing)
+        days = _all_of(parse_dates(texts, notation.date_format), texts)
+        return _without_days(days, missing, notation)
     if _is_numeric(raw.type) or pa.types.is_boolean(raw.type) or pa.types.is_null(raw.type):
         if pa.types.is_decimal(raw.type):  # through text, which rounds as a CSV cell would
             raw = raw.cast(pa.string()).cast(pa.float64())
         elif not pa.types.is_float32(raw.type):  # which must meet -999.9 at its own precision
             raw = raw.cast(pa.float64(), safe=False)
         return _without(raw, missing).cast(pa.float64())
-    texts = pc.utf8_trim_whitespace(cast(raw, pa.string()))
-    texts = blank_out(texts, [*USUAL_MISSING, *missing])
+    texts = filled_texts(raw, missing)
     if to == "boolean":
-        return cast(texts, pa.bool_()).cast(pa.float64())
-    return _without(_without_nans(cast(texts, pa.float64())), missing)
+        found = pc.index_in(pc.ascii_lower(texts), pa.array(list(_BOOLEANS)))
+        return _all_of(pa.array(list(_BOOLEANS.values())).take(found), texts)
+    numbers = _all_of(parse_numbers(texts, notation.decimal), texts)
+    return _without(_without_nans(numbers), missing)
 
 
 def encoded_categories(raw: pa.Array, missing: Sequence[str] = ()) -> pa.Array:
@@ -133,6 +152,14 @@ def _is_numeric(arrow_type: pa.DataType) -> bool:
     return any(check(arrow_type) for check in checks)
 
 
+def _all_of(parsed: pa.Array, texts: pa.Array) -> pa.Array:
+    """The parsed values, if every text gave one."""
+    if parsed.null_count > texts.null_count:
+        first, *later = pc.indices_nonzero(pc.and_(parsed.is_null(), texts.is_valid())).to_pylist()
+        raise BadCell(first, texts[first].as_py(), later)
+    return parsed
+
+
 def _without_nans(numbers: pa.Array) -> pa.Array:
     if pa.types.is_float16(numbers.type):
         numbers = numbers.cast(pa.float32())
@@ -145,6 +172,14 @@ def _without(numbers: pa.Array, missing: Sequence[str]) -> pa.Array:
     for value in numeric_codes(missing):
         numbers = pc.if_else(pc.equal(numbers, pa.scalar(value, numbers.type)), None, numbers)
     return numbers
+
+
+def _without_days(days: pa.Array, missing: Sequence[str], notation: Notation) -> pa.Array:
+    """Applies missing codes such as 9999-12-31 by value too."""
+    if not missing:
+        return days
+    codes = parse_dates(pa.array(missing, pa.string()), notation.date_format)
+    return pc.if_else(pc.is_in(days, codes), None, days)
 
 
 def _entries_without(vectors: pa.Array, missing: Sequence[str]) -> pa.Array:

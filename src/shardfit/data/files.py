@@ -2,11 +2,15 @@
 
 import glob
 from collections.abc import Sequence
+from itertools import takewhile
 from pathlib import PurePosixPath
 from typing import Any
+from urllib.parse import unquote
 
 from shardfit.errors import InputError
 from shardfit.store import checksum, filesystem, is_remote
+
+_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
 def find_files(location: str, key: str, skip: Sequence[str] = ()) -> list[str]:
@@ -31,12 +35,33 @@ def find_files(location: str, key: str, skip: Sequence[str] = ()) -> list[str]:
     files = sorted(
         url
         for url in urls
-        if not url.startswith(skipped)
-        and not any(part[0] in "._" for part in PurePosixPath(url[len(root) :]).parts)
+        if not url.startswith(skipped) and not is_hidden(PurePosixPath(url[len(root) :]))
     )
     if not files:
         raise InputError(f"{key}: there are no data files at {location}.")
     return files
+
+
+def is_hidden(path: PurePosixPath) -> bool:
+    """Also `~$book.xlsx`, which Excel keeps while it has a workbook open."""
+    return any(part.startswith((".", "_", "~$")) for part in path.parts)
+
+
+def header_file(url: str, header: bool | str | None) -> str | None:
+    """The file that names this one's columns: `data.header`, or else a `.pig_header` beside it."""
+    if isinstance(header, str):
+        if not filesystem(header).isfile(header):
+            raise InputError(f"data.header must be true, false or a file, but {header} is none.")
+        return header
+    beside = f"{url.rpartition('/')[0]}/.pig_header"
+    return beside if header is not True and filesystem(url).isfile(beside) else None
+
+
+def partition_of(url: str) -> dict[str, str]:
+    """The keys and values of the Hive folders, such as `year=2024`, that lead to a file."""
+    folders = takewhile(lambda name: "=" in name[1:], reversed(url.split("/")[:-1]))
+    pairs = [name.split("=", 1) for name in reversed(list(folders))]
+    return {unquote(key): "" if value == _HIVE_NULL else unquote(value) for key, value in pairs}
 
 
 def fingerprint(url: str) -> str:

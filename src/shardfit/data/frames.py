@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from scipy.sparse import csr_array, issparse
 
-from shardfit.data.reader import Batch, require_columns
+from shardfit.data.batch import Batch, require_columns
 from shardfit.data.vectors import as_float32, canonical, vector_array
 from shardfit.errors import InputError
 

@@ -8,18 +8,15 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from shardfit.data.columns import USUAL_MISSING, ColumnType
+from shardfit.data.columns import USUAL_MISSING
 from shardfit.data.reader import Batch, TableFile, read_batches
+from shardfit.data.rejects import Rejects
 from shardfit.data.settings import TableSettings
-from shardfit.data.target import Target
+from shardfit.data.survey import Survey
+from shardfit.data.target import Target, as_labels
 from shardfit.errors import InputError
 
 LARGEST = float(np.finfo(np.float32).max)  # of a target or a weight
-
-_ADVICE = (
-    " If that stands for a missing value, list it in data.missing;"
-    " if the column holds categories, list the column in data.categorical."
-)
 
 
 @dataclass(frozen=True)
@@ -43,41 +40,58 @@ class LabelledRows:
     def __init__(
         self,
         files: Sequence[TableFile],
-        types: dict[str, ColumnType],
+        columns: Survey,
         settings: TableSettings,
         target: Target | None,
+        rejects: Rejects,
     ) -> None:
-        self._files, self._types, self._settings, self._target = files, types, settings, target
+        self._files, self._types, self._settings = files, columns.types, settings
+        self._target, self._rejects = target, rejects
+        self._missing_words = dict(columns.missing_words)
+        if settings.target not in settings.categorical:
+            labels = settings.positive + settings.negative
+            self._missing_words[settings.target] = [x for x in USUAL_MISSING if x not in labels]
+        self._partition_keys = list({key for x in files for key in x.partition} & {*self._types})
+        self._unknown_labels: list[str] = []
         self.n_read = 0
         self.left_out: Counter[str] = Counter()
 
     def __iter__(self) -> Iterator[Rows]:
         for batch in read_batches(self._files, list(self._types)):
-            table = pa.table({name: self._typed(batch, name) for name in self._types})
-            rows = Rows(np.arange(self.n_read, self.n_read + len(batch)), table)
-            self.n_read += len(batch)
-            keep = np.ones(len(batch), bool)
+            table, malformed = self._rejects.screen(batch, self._typed)
+            # Empty and malformed rows get no number, so the others' are as in a clean file.
+            keep = _are_filled(table.drop_columns(self._partition_keys))
+            rows = Rows(self.n_read + np.cumsum(keep) - 1, table)
+            self.n_read += int(keep.sum())
+            n_empty = int((~keep).sum()) - len(malformed)
+            self.left_out += Counter({"malformed": len(malformed), "empty": n_empty})
             for reason, applies in self._faults(batch, rows):
                 self.left_out += Counter({reason: int((keep & applies).sum())})
                 keep &= ~applies
             if keep.any():
                 yield rows.where(keep)
+        self._rejects.check_share()
 
     def nothing_usable(self, key: str) -> InputError:
         where = self._files[0].url + (" and the files after it" if len(self._files) > 1 else "")
-        if not self.n_read:
+        if not self.left_out:
             return InputError(f"{key}: the table in {where} is empty: it has no rows.")
-        return InputError(
+        message = (
             f"{key}: every row of {where} is left out: {describe_left_out(self.left_out)}. "
             f"The target is column {self._settings.target!r}."
         )
+        if self._target and self._unknown_labels:
+            message += " " + self._target.explain_unknown(self._unknown_labels)
+        return InputError(message)
 
-    def _typed(self, batch: Batch, name: str) -> pa.Array:
-        settings, missing = self._settings, self._settings.missing
-        if name == settings.target and name not in settings.categorical:
-            labels = settings.positive + settings.negative
-            missing = missing + [word for word in USUAL_MISSING if word not in labels]
-        return batch.typed(name, self._types[name], missing, _ADVICE)
+    def _typed(self, batch: Batch) -> pa.Table:
+        missing, words = self._settings.missing, self._missing_words
+        return pa.table(
+            {
+                name: batch.typed(name, to, [*missing, *words.get(name, ())])
+                for name, to in self._types.items()
+            }
+        )
 
     def _faults(self, batch: Batch, rows: Rows) -> Iterator[tuple[str, NDArray[np.bool_]]]:
         name = self._settings.target
@@ -87,7 +101,11 @@ class LabelledRows:
             _refuse(batch, name, is_huge, "a target cannot be infinite or beyond float32's range")
         yield "missing target", target.is_null().to_numpy(False)
         if self._target:
-            yield "label in no class", np.isnan(self._target.encode(target))
+            is_unknown = np.isnan(self._target.encode(target))
+            if is_unknown.any() and not self._unknown_labels:
+                unknown = target.filter(is_unknown).drop_null().unique()
+                self._unknown_labels = as_labels(unknown, self._target.type).to_pylist()
+            yield "label in no class", is_unknown
         if self._settings.weight is not None:
             name = self._settings.weight
             weight = rows.column(name).to_numpy(False)
@@ -99,6 +117,12 @@ class LabelledRows:
 
 def describe_left_out(counts: dict[str, int]) -> str:
     return ", ".join(f"{count:,} ({reason})" for reason, count in counts.items())
+
+
+def _are_filled(table: pa.Table) -> NDArray[np.bool_]:
+    if not table.columns or not all(column.null_count for column in table.columns):
+        return np.ones(len(table), bool)
+    return np.any([column.is_valid().to_numpy() for column in table.columns], axis=0)
 
 
 def _refuse(batch: Batch, name: str, is_bad: NDArray[np.bool_], rule: str) -> None:

@@ -1,195 +1,93 @@
-"""Streams CSV, TSV, libsvm and Parquet files as batches of raw columns. Content tells which."""
+"""Streams a file of any format as batches of raw columns. Its content tells the format."""
 
-import codecs
-import csv
-import gzip
-import io
-import zlib
+import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import IO, Any
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.csv
-import pyarrow.parquet as pq
-from numpy.typing import NDArray
 
-from shardfit.data.columns import BadCell, ColumnType, convert
-from shardfit.data.libsvm import FEATURES, LABEL, looks_like_libsvm, read_libsvm
-from shardfit.errors import InputError, listing, suggestion
-from shardfit.store import filesystem
+from shardfit.data.batch import Batch, require_columns
+from shardfit.data.columns import MISSING_IN_NUMBERS, ColumnType, Notation
+from shardfit.data.dialect import Dialect, Expected
+from shardfit.data.files import header_file, partition_of
+from shardfit.data.formats.base import Format
+from shardfit.data.formats.columnar import ARROW_FILE, ARROW_STREAM, Arrow, Parquet
+from shardfit.data.formats.delimited import Delimited
+from shardfit.data.formats.json_lines import JsonLines, looks_like_json_lines
+from shardfit.data.formats.layout import GivenNames
+from shardfit.data.formats.libsvm import Libsvm, looks_like_libsvm
+from shardfit.data.formats.text import TextFile
+from shardfit.data.formats.unpacking import ZIP, opened
+from shardfit.data.formats.workbook import Workbook
+from shardfit.data.limits import check_width
+from shardfit.errors import InputError, listing
 
-_BLOCK_BYTES = 4 << 20  # also the limit on a row's length
-_PARQUET_BATCH_CELLS = 1 << 21
-_DELIMITERS = ",\t;|"
+__all__ = ["Batch", "TableFile", "describe_files", "read_batches"]
 
-
-@dataclass(frozen=True)
-class Batch:
-    source: str
-    first_row: int  # in its source, counted from 1 after the header
-    cells: pa.RecordBatch
-    is_text: bool  # so its types must be guessed
-    lines: NDArray[np.int64] | None = None  # each row's line, in a format that is read by lines
-
-    def __len__(self) -> int:
-        return self.cells.num_rows
-
-    def place(self, index: int, name: str) -> str:
-        row = f"row {self.first_row + index}" if self.lines is None else f"line {self.lines[index]}"
-        return f"{self.source}, {row}, column {name!r}"
-
-    def typed(
-        self, name: str, to: ColumnType, missing: Sequence[str] = (), advice: str = ""
-    ) -> pa.Array:
-        try:
-            return convert(self.cells[name], to, missing)
-        except BadCell as bad:
-            raise InputError(
-                f"{self.place(bad.index, name)}: {bad.value!r:.80} is not a {to}.{advice}"
-            ) from None
-
-
-def require_columns(source: str, present: Sequence[str], wanted: Sequence[str]) -> None:
-    counts = Counter(present)
-    if absent := [name for name in wanted if not counts[name]]:
-        hint = suggestion(absent[0], counts.keys() - set(wanted))
-        raise InputError(f"{source} has no column {listing(absent)}.{hint}")
-    if repeated := [name for name in wanted if counts[name] > 1]:
-        raise InputError(f"{source} has more than one column named {listing(repeated)}.")
+HEAD_ROWS = 10_000  # by which types and notation are judged
+_HEAD_LINES = 1000  # by which the format of a text is
 
 
 class TableFile:
-    """One file. `header` names the columns of a text file that has no header row.
-
-    `as_libsvm` is for a file that can be nothing else, so that its faults are explained as such.
-    """
-
     def __init__(
-        self, url: str, header: Sequence[str] | None = None, as_libsvm: bool = False
+        self, url: str, dialect: Dialect | None = None, expected: Expected | None = None
     ) -> None:
         self.url = url
-        self.is_libsvm = False
-        self._index_names: set[str] = set()
-        with self._open() as file:
-            head = file.read(_BLOCK_BYTES)
-            self._is_parquet = head.startswith(b"PAR1") and b"\0" in head  # text may start so too
-            if self._is_parquet and as_libsvm:
-                raise InputError(f"{url} is Parquet, but the model's features come from libsvm.")
-            if self._is_parquet:
-                schema = pq.read_schema(file)
-                self.names: list[str] = schema.names
-                self._index_names = _unnamed_pandas_index(schema)
-                return
-            text = head.decode("utf-8-sig", "replace")
-            if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-                raise self._not_text()
-            self.is_libsvm = as_libsvm or (header is None and looks_like_libsvm(text))
-            if self.is_libsvm:
-                self.names = [LABEL, FEATURES] if text else []
-            else:
-                self._read_header(text, header)
+        self.format = _open(url, dialect or Dialect(), expected or Expected())
+        check_width(url, len(self.format.names))
+        self.is_libsvm = isinstance(self.format, Libsvm)
+        keys = partition_of(url) if self.format.names and not self.is_libsvm else {}
+        self.partition = {key: keys[key] for key in keys if key not in self.format.names}
+        self.names = [*self.format.names, *self.partition]
+        self.notation = Notation()
 
     @property
     def data_names(self) -> list[str]:
         """Without the row index that pandas and R save as a column with no name."""
-        return [name for name in self.names if name and name not in self._index_names]
+        index_names = "__index_level_" if self.format.schema else ()
+        return [name for name in self.names if name and not name.startswith(index_names)]
+
+    @property
+    def header_advice(self) -> str:
+        """For a message about a column that it lacks."""
+        advice = f" Its columns are {listing(self.names)}."
+        if isinstance(self.format, Delimited | Workbook):
+            advice += (
+                " If it has no header row, name its columns in data.columns or data.header;"
+                " if those are cut wrongly, set data.delimiter or data.skip_rows."
+            )
+        return advice
+
+    def describe(self) -> str:
+        phrases = self.format.describe()
+        if self.notation.decimal == ",":
+            phrases.append("decimal commas")
+        if self.notation.date_format:
+            phrases.append(f"dates as {self.notation.date_format}")
+        if self.partition:
+            phrases.append(f"partitioned by {listing(self.partition)}")
+        return ", ".join(phrases)
+
+    def adopt(
+        self, notation: Notation, types: Mapping[str, ColumnType], missing: Sequence[str]
+    ) -> None:
+        """Says how it writes its values, after which plain numbers need not pass through text."""
+        self.notation = notation
+        numbers = [name for name in self.format.names if types.get(name) == "number"]
+        words = [*MISSING_IN_NUMBERS, *missing]
+        self.format.expect_numbers(numbers, notation.decimal or ".", words)
 
     def batches(self, names: Sequence[str]) -> Iterator[Batch]:
-        if not self.names:  # an empty part, as Hadoop and Spark write
+        if not self.names:
             return
-        require_columns(self.url, self.names, names)
-        first_row = 1
-        with self._open() as file:
-            for cells, lines in self._blocks(file, list(names)):
-                if cells.num_rows:
-                    yield Batch(self.url, first_row, cells, not self._is_parquet, lines)
-                first_row += cells.num_rows
-
-    @contextmanager
-    def _open(self) -> Iterator[Any]:
-        try:
-            with filesystem(self.url).open(self.url, "rb") as file:
-                is_gzip = file.read(2) == b"\x1f\x8b"
-                file.seek(0)
-                yield gzip.GzipFile(fileobj=file) if is_gzip else file
-        except (pa.ArrowException, csv.Error, EOFError, zlib.error, OSError) as error:
-            if _is_passing(error):
-                raise
-            reason = str(error).strip()
-            if "invalid UTF8" in reason:
-                reason += ". Save it as UTF-8."
-            elif "straddling object" in reason:
-                reason = f"a row is over {_BLOCK_BYTES >> 20} MB long. Is a quote left open?"
-            raise InputError(f"{self.url} cannot be read: {reason:.300}") from None
-
-    def _not_text(self) -> InputError:
-        return InputError(f"{self.url} is neither Parquet nor text in UTF-8. Save it as one.")
-
-    def _read_header(self, text: str, header: Sequence[str] | None) -> None:
-        first_line = text.lstrip("\r\n").partition("\n")[0].partition("\r")[0]
-        if {"\0", "\ufffd"} & set(first_line):
-            raise self._not_text()
-        unquoted = "".join(first_line.split('"')[::2])
-        self._delimiter = max(_DELIMITERS, key=unquoted.count)
-        records = csv.reader(io.StringIO(text, newline=""), delimiter=self._delimiter)
-        filled = ((count, cells) for count, cells in enumerate(records, 1) if cells)
-        n_records, first = next(filled, (0, []))
-        if header is None or not first:
-            self.names, self._header_records = [name.strip() for name in first], n_records
-            self._has_rows = next(records, None) is not None
-        elif len(header) == len(first):
-            self.names, self._header_records, self._has_rows = list(header), 0, True
-        else:
-            raise InputError(
-                f"{self.url} has {len(first)} columns, but data.columns names {len(header)}."
-            )
-
-    def _blocks(self, file: IO[bytes], names: list[str]) -> Iterator[tuple[pa.RecordBatch, Any]]:
-        if self.is_libsvm:
-            return ((cells.select(names), lines) for cells, lines in read_libsvm(file, self.url))
-        read = self._parquet_batches if self._is_parquet else self._text_batches
-        return ((cells, None) for cells in read(file, names))
-
-    def _parquet_batches(self, file: IO[bytes], names: list[str]) -> Iterator[pa.RecordBatch]:
-        rows = max(_PARQUET_BATCH_CELLS // len(names), 256)
-        yield from pq.ParquetFile(file, pre_buffer=False).iter_batches(rows, columns=names)
-
-    def _text_batches(self, file: IO[bytes], names: list[str]) -> Iterator[pa.RecordBatch]:
-        if not self._has_rows:
-            return
-        # The last column is always read, as it is the one that an open quote hides rows in.
-        last_name = self.names[-1]
-        wanted = list(dict.fromkeys([*names, last_name]))
-        types = dict.fromkeys(wanted, pa.binary()) | dict.fromkeys(names, pa.string())
-        reader = pyarrow.csv.open_csv(
-            file,
-            pyarrow.csv.ReadOptions(
-                column_names=self.names,
-                skip_rows_after_names=self._header_records,
-                block_size=_BLOCK_BYTES,
-                use_threads=False,  # or errors lose their row number
-            ),
-            pyarrow.csv.ParseOptions(
-                delimiter=self._delimiter,
-                newlines_in_values=True,
-                ignore_empty_lines=len(self.names) > 1,  # with one column, it is a missing value
-                invalid_row_handler=lambda row: "error" if row.text.strip() else "skip",
-            ),
-            pyarrow.csv.ConvertOptions(include_columns=wanted, column_types=types),
-        )
-        n_rows, last_cell = 0, b""
-        with reader:
-            for cells in filter(len, reader):
-                n_rows += len(cells)
-                last_cell = cells[last_name][-1].as_buffer().to_pybytes()
-                yield pa.record_batch([pc.utf8_trim_whitespace(cells[n]) for n in names], names)
-        if (b"\n" in last_cell or b"\r" in last_cell) and not _ends_with_quote(file):
-            raise InputError(f"{self.url}, row {n_rows}: a quote is opened and never closed.")
+        require_columns(self.url, self.names, names, self.header_advice)
+        stored = [name for name in names if name not in self.partition]
+        for batch in filter(len, self.format.batches(stored or self.format.names[:1])):
+            cells = batch.cells
+            for key in self.partition.keys() & names:
+                cells = cells.append_column(key, pa.repeat(self.partition[key], len(batch)))
+            yield replace(batch, cells=cells, notation=self.notation)
 
 
 def read_batches(files: Sequence[TableFile], names: Sequence[str]) -> Iterator[Batch]:
@@ -197,21 +95,41 @@ def read_batches(files: Sequence[TableFile], names: Sequence[str]) -> Iterator[B
         yield from file.batches(names)
 
 
-def _ends_with_quote(file: IO[bytes]) -> bool:
-    file.seek(0)
-    end = b""
-    while block := file.read(_BLOCK_BYTES):
-        end = block.rstrip()[-1:] or end
-    return end == b'"'
+def describe_files(files: Sequence[TableFile]) -> str:
+    counts = Counter(file.describe() for file in files if file.names)
+    if len(counts) == 1:
+        return next(iter(counts))
+    return "; ".join(f"{text} ({n:,} file{'s' * (n > 1)})" for text, n in counts.items())
 
 
-def _unnamed_pandas_index(schema: pa.Schema) -> set[str]:
-    return {name for name in schema.names if name.startswith("__index_level_")}
+def _open(url: str, dialect: Dialect, expected: Expected) -> Format:
+    def given_names() -> GivenNames | None:
+        return GivenNames.of(dialect, header_file(url, dialect.header))
 
+    with opened(url) as file:
+        start = file.read(4096)
+    is_parquet = start.startswith(b"PAR1") and b"\0" in start  # text may start so too
+    if is_parquet and expected.is_libsvm:
+        raise InputError(f"{url} is Parquet, but the model's features come from libsvm.")
+    if expected.is_libsvm:
+        return Libsvm(url, is_empty=not start)
+    if is_parquet:
+        return Parquet(url)
+    if start.startswith((ARROW_FILE, ARROW_STREAM)):
+        return Arrow(url, is_stream=start.startswith(ARROW_STREAM))
+    if start.startswith(ZIP):
+        return Workbook(url, dialect, given_names(), expected)
 
-def _is_passing(error: Exception) -> bool:
-    """Tells trouble with the storage from a damaged file, which Arrow also calls an OSError."""
-    if isinstance(error, PermissionError | FileNotFoundError):
-        return False
-    is_network = isinstance(error, ConnectionError | TimeoutError)
-    return is_network or isinstance(error, MemoryError) or getattr(error, "errno", None) is not None
+    text = TextFile(url, dialect.encoding, expected.conventions.encoding)
+    head = text.head((dialect.skip_rows or 0) + _HEAD_LINES)
+    lines = b"".join(head)
+    if b"\0" in b"".join(head[:1]) or start.startswith(b"\xd0\xcf\x11\xe0"):  # the last is xls
+        raise InputError(f"{url} is not text, Parquet, Arrow or xlsx. Save it as one of those.")
+    if dialect.delimiter is None and looks_like_json_lines(head):
+        return JsonLines(text, dialect.decimal)
+    if re.match(rb'\s*(\[\s*\{\s*"|\{\s*[\r\n]\s*")', lines):
+        raise InputError(f"{url} is one JSON document. Save it as JSON Lines: an object a line.")
+    given = given_names()
+    if given is None and looks_like_libsvm(lines.decode(errors="replace")):
+        return Libsvm(url, is_empty=False)
+    return Delimited(text, head, dialect, given, expected)

@@ -3,11 +3,13 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from shardfit.data.dialect import Dialect
+
 Task = Literal["binary", "multiclass", "regression"]
 
 
 @dataclass(frozen=True, kw_only=True)
-class TableSettings:
+class TableSettings(Dialect):
     target: str
     task: Task | None = None
     positive: list[str] = field(default_factory=list)
@@ -15,7 +17,8 @@ class TableSettings:
     weight: str | None = None
     ignore: list[str] = field(default_factory=list)
     categorical: list[str] = field(default_factory=list)
+    numeric: list[str] = field(default_factory=list)
     missing: list[str] = field(default_factory=list)
-    columns: list[str] | None = None
+    max_malformed: float = 0.0
     valid_share: float = 0.0
     seed: int = 0

@@ -1,6 +1,5 @@
 """The prepared table: typed Parquet shards, and `table.json`, which describes them."""
 
-import io
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -14,11 +13,12 @@ from numpy.typing import NDArray
 from shardfit.data.columns import ColumnType
 from shardfit.data.conventions import Conventions
 from shardfit.data.labelled import Rows
+from shardfit.data.overlap import Background
 from shardfit.data.target import Target
 from shardfit.data.vectors import VECTOR
 from shardfit.store import Draft, Folder, check_format, to_json
 
-FORMAT = 1
+FORMAT = 2
 _SHARD_CELLS = 1 << 22
 _ROW_NUMBER = ""  # the one name that no column of the user's can have
 
@@ -26,8 +26,8 @@ _ROW_NUMBER = ""  # the one name that no column of the user's can have
 class ShardWriter:
     """Cuts rows into shards of one size, so that they do not depend on how the input was cut."""
 
-    def __init__(self, draft: Draft, set_name: str) -> None:
-        self._draft, self._set_name = draft, set_name
+    def __init__(self, draft: Draft, set_name: str, background: Background) -> None:
+        self._draft, self._set_name, self._background = draft, set_name, background
         self._pending: list[pa.Table] = []
         self.names: list[str] = []
         self.n_rows = 0
@@ -44,11 +44,15 @@ class ShardWriter:
             self._write(pa.concat_tables(self._pending))
 
     def _write(self, table: pa.Table) -> None:
-        buffer = io.BytesIO()
-        texts = [field.name for field in table.schema if pa.types.is_string(field.type)]
-        pq.write_table(table, buffer, use_dictionary=texts, write_statistics=False)
-        self.names.append(f"{self._set_name}-{len(self.names):05}.parquet")
-        self._draft.write(self.names[-1], buffer.getvalue())
+        self.names.append(name := f"{self._set_name}-{len(self.names):05}.parquet")
+        self._background.run(lambda: self._draft.write(name, _as_parquet(table)))
+
+
+def _as_parquet(table: pa.Table) -> bytes:
+    sink = pa.BufferOutputStream()
+    texts = [field.name for field in table.schema if pa.types.is_string(field.type)]
+    pq.write_table(table, sink, use_dictionary=texts, write_statistics=False)
+    return sink.getvalue()
 
 
 def _rows_of_full_shard(table: pa.Table) -> int:

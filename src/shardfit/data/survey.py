@@ -1,66 +1,89 @@
 """Decides each column's role and type from the head of the training data."""
 
-import logging
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from shardfit.data.columns import (
     USUAL_MISSING,
     ColumnType,
+    as_text,
     blank_out,
-    guess_type,
-    looks_numeric,
+    filled_texts,
+    is_string,
     numeric_codes,
     stored_type,
 )
-from shardfit.data.libsvm import FEATURES, LABEL
-from shardfit.data.reader import Batch, TableFile, read_batches
+from shardfit.data.conventions import Precedent
+from shardfit.data.dates import is_date_type
+from shardfit.data.formats.libsvm import FEATURES, LABEL
+from shardfit.data.guessing import (
+    are_codes,
+    are_dates,
+    doubts_about_categories,
+    guess_type,
+    missing_words,
+)
+from shardfit.data.reader import HEAD_ROWS, TableFile
 from shardfit.data.settings import TableSettings
 from shardfit.errors import InputError, listing, suggestion
-
-log = logging.getLogger(__name__)
-
-HEAD_ROWS = 10_000
 
 
 @dataclass(frozen=True)
 class Survey:
     types: dict[str, ColumnType]  # the features, the target and the weight, in file order
     ignored: list[str]
+    missing_words: dict[str, list[str]]  # for features that are categories
+    warnings: list[str]
 
 
-def survey(files: Sequence[TableFile], settings: TableSettings) -> Survey:
-    files = [file for file in files if file.names] or files
+@dataclass
+class _Sample:
+    """A column's first rows or, if it is empty there, its first value."""
+
+    stored: pa.DataType | None = None  # if its first file gives it a type
+    cells: list[pa.Array] = field(default_factory=list)
+    filled: list[pa.Array] = field(default_factory=list)
+
+
+def survey(
+    inputs: Mapping[str, Sequence[TableFile]],
+    settings: TableSettings,
+    precedent: Precedent | None = None,
+) -> Survey:
+    files = [file for file in inputs["train"] if file.names] or inputs["train"]
     first = files[0]
     if not first.names:
         raise InputError(f"data.train: {first.url} is empty.")
     if first.is_libsvm:
         _check_libsvm_settings(first, settings)
     _check_named_columns(first, settings)
-    special = {settings.target, settings.weight}
-    used = [name for name in first.data_names if name not in settings.ignore]
-    if not set(used) - special:
-        raise InputError(f"{first.url} has no column left to learn from.")
-    for file in files[1:]:
-        if extra := sorted(set(file.data_names) - {*used, *settings.ignore}):
-            raise InputError(
-                f"{file.url} has the column {listing(extra)}, which {first.url} lacks. "
-                "The files of one table need the same columns, apart from those in data.ignore."
-            )
+    idle = _idle_partition_keys(inputs, settings, precedent)
+    used = [name for name in first.data_names if name not in {*settings.ignore, *idle}]
+    _check_same_columns(files, used, settings)
 
-    declared: dict[str, ColumnType] = dict.fromkeys(settings.categorical, "category")
+    declared = {} if precedent is None else dict(precedent.types)
+    declared |= dict.fromkeys(settings.categorical, "category")
+    declared |= dict.fromkeys(settings.numeric, "number")
     if settings.weight is not None:
         declared[settings.weight] = "number"
     if first.is_libsvm:
         declared[FEATURES] = "vector"
-    found = _read_types(files, [name for name in used if name not in declared], settings.missing)
-    return Survey(
-        types={name: (found | declared).get(name, "number") for name in used},
-        ignored=[name for name in first.names if name not in used],
-    )
+
+    samples = _read_samples(files, [name for name in used if name not in declared], settings)
+    words = {} if precedent is None else dict(precedent.conventions.missing_words)
+    types: dict[str, ColumnType] = {}
+    warnings: list[str] = []
+    for name in used:
+        types[name] = declared.get(name) or _judge(name, samples[name], files, settings)
+        if types[name] == "category" and name in samples and samples[name].filled:
+            if name != settings.target:
+                words[name] = missing_words(pa.concat_arrays(samples[name].cells))
+            if samples[name].stored is None:
+                warnings += doubts_about_categories(name, pa.concat_arrays(samples[name].filled))
+    ignored = [name for name in first.names if name not in types and name not in idle]
+    return Survey(types, ignored, words, warnings)
 
 
 def _check_libsvm_settings(file: TableFile, settings: TableSettings) -> None:
@@ -85,62 +108,114 @@ def _check_named_columns(file: TableFile, settings: TableSettings) -> None:
         "data.weight": [] if settings.weight is None else [settings.weight],
         "data.ignore": settings.ignore,
         "data.categorical": settings.categorical,
+        "data.numeric": settings.numeric,
     }
     for key, names in named.items():
+        present = set(file.names if key == "data.ignore" else file.data_names)
         for name in names:
-            if name not in file.data_names and (key != "data.ignore" or name not in file.names):
-                hint = suggestion(name, file.data_names) or (
-                    f" Its columns are {listing(file.names)}. "
-                    "If it has no header row, name its columns in data.columns."
-                )
+            if name not in present:
+                hint = suggestion(name, file.data_names) or file.header_advice
                 raise InputError(f"{key}: {file.url} has no column {name!r}.{hint}")
 
 
-def _read_types(
-    files: Sequence[TableFile], names: list[str], missing: Sequence[str]
-) -> dict[str, ColumnType]:
-    """Judges the first rows; a column that is empty there is judged by its first value."""
-    types: dict[str, ColumnType] = {}
-    texts: dict[str, list[pa.Array]] = {name: [] for name in names}
-    rows_left = HEAD_ROWS
-    for batch in read_batches(files, names) if names else ():
-        for name in list(texts):
-            if not batch.is_text:
-                if not texts[name] and not pa.types.is_null(batch.cells[name].type):
-                    types[name] = _stored_type(batch, name)
-                    del texts[name]
-            elif rows_left > 0 or not texts[name]:
-                cells = blank_out(batch.cells[name], [*USUAL_MISSING, *missing])
-                filled = cells[: max(rows_left, 0)].drop_null()
-                if not len(filled) and not texts[name]:
-                    filled = cells.drop_null()[:1]
-                texts[name] += [filled] if len(filled) else []
-        rows_left -= len(batch)
-        if not texts or (rows_left <= 0 and all(texts.values())):
-            break
-    guessed = {
-        name: _guess(name, pa.concat_arrays(parts)) for name, parts in texts.items() if parts
-    }
-    return types | guessed
+def _check_same_columns(
+    files: Sequence[TableFile], used: list[str], settings: TableSettings
+) -> None:
+    first = files[0]
+    if not set(used) - {settings.target, settings.weight}:
+        raise InputError(f"{first.url} has no column left to learn from.")
+    for file in files[1:]:
+        if extra := sorted(set(file.data_names) - {*used, *settings.ignore, *file.partition}):
+            raise InputError(
+                f"{file.url} has the column {listing(extra)}, which {first.url} lacks. "
+                "The files of one table need the same columns, apart from those in data.ignore."
+            )
 
 
-def _guess(name: str, texts: pa.Array) -> ColumnType:
-    guessed = guess_type(texts)
-    if guessed == "category" and (is_number := looks_numeric(texts)).true_count > len(texts) / 2:
-        log.warning(
-            "Column %r is mostly numbers, but is read as categories because it also holds %s. "
-            "List such values in data.missing, or the column in data.categorical.",
-            name,
-            listing(pc.unique(texts.filter(pc.invert(is_number))).to_pylist(), most=3),
-        )
-    return guessed
+def _idle_partition_keys(
+    inputs: Mapping[str, Sequence[TableFile]], settings: TableSettings, precedent: Precedent | None
+) -> set[str]:
+    """Those that are no columns: the training files all have one value, or some file has none."""
+    files = [file for group in inputs.values() for file in group if file.names]
+    train = [file for file in inputs["train"] if file.names]
+    named = {settings.target, settings.weight, *settings.categorical, *settings.numeric}
+
+    def is_idle(key: str) -> bool:
+        if precedent:
+            return key not in precedent.types
+        is_constant = len({file.partition.get(key) for file in train}) == 1
+        return is_constant or not all(key in file.names for file in files)
+
+    return set(filter(is_idle, train[0].partition.keys() - named))
 
 
-def _stored_type(batch: Batch, name: str) -> ColumnType:
-    arrow_type = batch.cells[name].type
-    if found := stored_type(arrow_type):
-        return found
-    raise InputError(
-        f"{batch.source}: column {name!r} has the type {arrow_type}, which a model cannot use. "
-        "List it in data.ignore."
-    )
+def _read_samples(
+    files: Sequence[TableFile], names: list[str], settings: TableSettings
+) -> dict[str, _Sample]:
+    samples = {name: _Sample() for name in names}
+    waiting, rows_left = names, HEAD_ROWS
+    for file in files if names else ():
+        for batch in file.batches(names):
+            for name in waiting:
+                sample, raw = samples[name], batch.cells[name]
+                if pa.types.is_null(raw.type):
+                    continue
+                if not sample.filled and not batch.is_text and name not in file.partition:
+                    sample.stored = raw.type
+                if is_string(raw.type):
+                    _add(sample, as_text(raw), rows_left, name, settings)
+            rows_left -= len(batch)
+            waiting = [name for name in waiting if _needs_more(samples[name], rows_left)]
+            if not waiting:
+                return samples
+    return samples
+
+
+def _add(sample: _Sample, texts: pa.Array, n_rows: int, name: str, settings: TableSettings) -> None:
+    n_rows = max(n_rows, 0)
+    if name == settings.target:  # a label such as None is no gap
+        cells = blank_out(texts, [*USUAL_MISSING, *settings.missing])
+    else:
+        cells = filled_texts(texts, settings.missing)
+    sample.cells.append(blank_out(texts[:n_rows], settings.missing) if n_rows else texts[:0])
+    filled = cells[:n_rows].drop_null()
+    if not len(filled) and not sample.filled:
+        filled = cells.drop_null()[:1]
+        sample.cells.append(filled)
+    sample.filled += [filled] if len(filled) else []
+
+
+def _needs_more(sample: _Sample, rows_left: int) -> bool:
+    if sample.stored is None:
+        return rows_left > 0 or not sample.filled
+    return rows_left > 0 and is_string(sample.stored)
+
+
+def _judge(
+    name: str, sample: _Sample, files: Sequence[TableFile], settings: TableSettings
+) -> ColumnType:
+    is_feature = name != settings.target
+    if sample.stored is not None and not is_string(sample.stored):
+        if (found := stored_type(sample.stored)) is None:
+            raise InputError(
+                f"{files[0].url}: column {name!r} has the type {sample.stored}, "
+                "which a model cannot use. List it in data.ignore."
+            )
+        return "date" if is_feature and is_date_type(sample.stored) else found
+    if not sample.filled:
+        return "number" if sample.stored is None else "category"
+    texts = pa.concat_arrays(sample.filled)
+    if is_feature and are_dates(texts, settings.date_format):
+        return "date"
+    if sample.stored is not None and _is_always_string(name, files):
+        return "category"
+    return "category" if is_feature and are_codes(texts) else guess_type(texts)
+
+
+def _is_always_string(name: str, files: Sequence[TableFile]) -> bool:
+    """Parts may differ. If one stores numbers, the strings of another may be numbers too."""
+    schemas = [file.format.schema for file in files if file.format.schema]
+    stored = [
+        schema.field(at).type for schema in schemas for at in schema.get_all_field_indices(name)
+    ]
+    return all(pa.types.is_null(x) or stored_type(x) == "category" for x in stored)

@@ -9,9 +9,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
+from shardfit.data.batch import Batch
 from shardfit.data.columns import BadCell, ColumnType, encoded_categories
 from shardfit.data.conventions import Conventions
-from shardfit.data.reader import Batch
 from shardfit.data.vectors import VECTOR, as_matrix
 
 # Floats with NaN for missing; strings, perhaps dictionary-encoded, with null for missing; or the
@@ -28,10 +28,12 @@ def read_column(
 ) -> Column:
     """The values of `batch.typed`, by a shorter way where there is one."""
     raw = batch.cells[name]
+    if conventions:
+        missing = [*missing, *conventions.missing_words.get(name, ())]
     if to == "category":
         with suppress(BadCell, pa.ArrowNotImplementedError):  # the long way explains, or can
             return encoded_categories(raw, missing)
-    elif not missing and to != "vector" and raw.type in (pa.float32(), pa.float64()):
+    elif not missing and to in ("number", "boolean") and raw.type in (pa.float32(), pa.float64()):
         return raw.to_numpy(zero_copy_only=False)
     return as_column(batch.typed(name, to, missing))
 

@@ -2,22 +2,26 @@
 
 import os
 import re
-from typing import Any, Self
+from dataclasses import fields
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
+    BeforeValidator,
     Field,
+    StrictBool,
     field_validator,
     model_validator,
 )
 
+from shardfit.data.dialect import Dialect
 from shardfit.data.settings import TableSettings, Task
-from shardfit.job.sections import Location, Section, Text, Texts
+from shardfit.job.sections import Location, Section, Text, Texts, not_boolean
 from shardfit.store import absolute
 
 
 class Data(Section):
     train: Location = Field(
-        description="A CSV, TSV, libsvm or Parquet file, or a folder or glob of them."
+        description="A CSV, JSON Lines, xlsx, Parquet, Arrow or libsvm file, or a folder or glob."
     )
     valid: float | str = Field(
         0.2, description="The share of `train` to validate on, or a path; 0 for none."
@@ -34,9 +38,39 @@ class Data(Section):
     )
     weight: Text | None = Field(None, description="A column of row weights.")
     ignore: Texts = Field([], description="Columns not to learn from.")
-    categorical: Texts = Field([], description="Columns to read as categories, whatever they hold.")
+    categorical: Texts = Field(
+        [], description="Columns to read as categories, as written: `NA` and `?` too."
+    )
+    numeric: Texts = Field([], description="Columns to read as numbers, even with leading zeros.")
     missing: Texts = Field([], description="More values that mean missing, in any column.")
     columns: Texts | None = Field(None, description="Names for text files with no header row.")
+    header: StrictBool | Location | None = Field(
+        None, description="A file that names the columns; or whether the data has a header row."
+    )
+    skip_rows: Annotated[int | None, BeforeValidator(not_boolean)] = Field(
+        None, ge=0, le=10_000, description="Lines above the table. By default, detected."
+    )
+    delimiter: str | None = Field(
+        None, description="The character between cells, or `tab`. By default, detected."
+    )
+    encoding: Text | None = Field(
+        None, description="Such as `cp1251`. Unicode and Windows-1252 are detected."
+    )
+    decimal: Literal[".", ","] | None = Field(
+        None, description="The decimal mark; the other may part thousands. By default, detected."
+    )
+    date_format: Text | None = Field(
+        None, description="Such as `%d/%m/%Y`, for dates that can be read in two ways."
+    )
+    sheet: Text | None = Field(None, description="The name of a workbook's sheet.")
+    max_malformed: Annotated[float, BeforeValidator(not_boolean)] = Field(
+        0, ge=0, lt=1, description="The share of an input's rows that may go to a rejects file."
+    )
+
+    @field_validator("delimiter", mode="before")
+    @classmethod
+    def _tab_by_name(cls, value: Any) -> Any:
+        return "\t" if value in ("tab", "\\t") else value
 
     @field_validator("valid", mode="before")
     @classmethod
@@ -56,7 +90,17 @@ class Data(Section):
         for role, name in (("target", self.target), ("weight", self.weight)):
             if name in self.ignore:
                 raise ValueError(f"{name!r} is the {role}, so it cannot be in data.ignore")
+        if both := sorted(set(self.numeric) & set(self.categorical)):
+            raise ValueError(f"{both[0]!r} cannot be both numeric and categorical")
         return self
+
+    @model_validator(mode="after")
+    def _dialect_is_valid(self) -> Self:
+        self.dialect()
+        return self
+
+    def dialect(self) -> Dialect:
+        return Dialect(**self.model_dump(include={key.name for key in fields(Dialect)}))
 
     @property
     def locations(self) -> dict[str, str]:
@@ -73,4 +117,6 @@ class Data(Section):
 
     def anchored(self, base: str | os.PathLike[str]) -> Self:
         places = {name: absolute(place, base) for name, place in self.locations.items()}
+        if isinstance(self.header, str):
+            places["header"] = absolute(self.header, base)
         return self.model_copy(update=places)

@@ -4,20 +4,21 @@ import json
 import os
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 from pydantic.fields import FieldInfo
-from ruamel.yaml import YAML
-from ruamel.yaml.constructor import SafeConstructor
-from ruamel.yaml.error import YAMLError
 
+from shardfit.data.dialect import Dialect
 from shardfit.data.files import find_files
-from shardfit.data.libsvm import LABEL
+from shardfit.data.formats.libsvm import LABEL
 from shardfit.data.reader import TableFile
 from shardfit.errors import InputError, suggestion
+from shardfit.job.data_section import Data
 from shardfit.job.model_section import MODEL_SECTIONS
+from shardfit.job.parsing import MAX_JOB_BYTES, parse, too_large
 from shardfit.job.schema import Job
 
 
@@ -25,12 +26,16 @@ def load_job(path: str | os.PathLike[str], overrides: Sequence[str] = ()) -> Job
     """Overrides look like `model.rounds=50`. Paths are taken from the file's folder."""
     path = Path(path)
     try:
-        text = path.read_text(encoding="utf-8-sig")
+        with path.open("rb") as file:
+            content = file.read(MAX_JOB_BYTES + 1)
+        if len(content) > MAX_JOB_BYTES:
+            raise too_large(str(path))
+        text = content.decode("utf-8-sig")
     except FileNotFoundError:
         raise InputError(f"The job file {path} does not exist.") from None
     except (OSError, UnicodeDecodeError) as error:
         raise InputError(f"The job file {path} cannot be read as UTF-8 text: {error}") from None
-    raw = _parse(text, str(path))
+    raw = parse(text, str(path))
     if not isinstance(raw, dict):
         raise InputError(f"{path} is not a job: it needs the keys data and model.")
     raw.setdefault("name", re.sub(r"[^\w. -]+", "-", path.stem).lstrip("-_. ")[:50] or "job")
@@ -44,6 +49,22 @@ def as_job(job: Job | dict[str, Any] | str | os.PathLike[str]) -> Job:
     if isinstance(job, str | os.PathLike):
         return load_job(job)
     return _validated(job, "job", Path.cwd())
+
+
+def reading_keys(overrides: Sequence[str], columns: list[str] | None) -> Data:
+    """The keys that `score` takes: those of `data:` that say how files are written."""
+    allowed = [*(f"data.{key.name}" for key in fields(Dialect)), "data.max_malformed"]
+    raw: dict[str, Any] = {"data": {"train": ".", "columns": columns}}
+    for override in overrides:
+        if (key := override.partition("=")[0].strip()) not in allowed:
+            raise InputError(f"score cannot set {key}. It takes {', '.join(allowed)}.")
+        _override(raw, override)
+    try:
+        return Data.model_validate(raw["data"]).anchored(Path.cwd())
+    except ValidationError as error:
+        problem = error.errors()[0]
+        explained = _explain({**problem, "loc": ("data", *problem["loc"])}, raw)
+        raise InputError(f"--set {explained}") from None
 
 
 def _validated(keys: Any, source: str, base: Path) -> Job:
@@ -64,7 +85,7 @@ def _with_libsvm_target(job: Job, source: str) -> Job:
     required = f"{source}: data.target is required, unless the data is libsvm."
     try:
         urls = find_files(job.data.train, "data.train", skip=job.own_folders)
-        is_libsvm = any(TableFile(url, job.data.columns).is_libsvm for url in urls)
+        is_libsvm = any(TableFile(url, job.data.dialect()).is_libsvm for url in urls)
     except InputError as error:
         raise InputError(f"{required} {error}") from None
     if not is_libsvm:
@@ -81,28 +102,6 @@ def job_keys(algorithm: str) -> Iterator[tuple[str, FieldInfo]]:
             yield f"{name}.{key}", inner
 
 
-class _Constructor(SafeConstructor):
-    """Keeps dates, and codes such as 007, as they were written."""
-
-    def whole_number(self, node: Any) -> Any:
-        return node.value if re.fullmatch(r"0\d+", node.value) else self.construct_yaml_int(node)
-
-
-_Constructor.add_constructor("tag:yaml.org,2002:int", _Constructor.whole_number)
-_Constructor.add_constructor("tag:yaml.org,2002:timestamp", _Constructor.construct_yaml_str)
-
-
-def _parse(text: str, source: str) -> Any:
-    yaml = YAML(typ="safe", pure=True)  # YAML 1.2, in which `yes` and `no` are words
-    yaml.Constructor = _Constructor
-    try:
-        return yaml.load(text)
-    except YAMLError as error:
-        mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", error)
-        line = f", line {mark.line + 1}" if mark else ""
-        raise InputError(f"{source}{line} is not valid YAML or JSON: {problem}") from None
-
-
 def _override(raw: dict[str, Any], override: str) -> None:
     key, equals, text = override.partition("=")
     if not equals or not key:
@@ -114,8 +113,10 @@ def _override(raw: dict[str, Any], override: str) -> None:
         raw = raw[name]
         if not isinstance(raw, dict):
             raise InputError(f"--set {key}: {name} has no keys under it.")
+    if last == "delimiter" and len(text) == 1:  # YAML would make nothing of | or a tab
+        text = json.dumps(text)
     try:
-        raw[last] = _parse(text, f"--set {key}")
+        raw[last] = parse(text, f"--set {key}")
     except InputError:
         if text.lstrip().startswith(("[", "{")):
             raise

@@ -1,68 +1,97 @@
 """prepare: raw files to typed shards."""
 
-import logging
+import tempfile
 from dataclasses import asdict
-from typing import TYPE_CHECKING
-
-import numpy as np
+from typing import TYPE_CHECKING, Any
 
 from shardfit.cache import Step, Summary
 from shardfit.code_version import code_version
-from shardfit.data.conventions import Conventions
-from shardfit.data.files import find_files, fingerprint
+from shardfit.data.conventions import Conventions, Precedent
+from shardfit.data.files import find_files, fingerprint, header_file, partition_of
 from shardfit.data.labelled import Rows
+from shardfit.data.overlap import Background
 from shardfit.data.settings import TableSettings
 from shardfit.data.shards import PreparedTable, ShardWriter
 from shardfit.data.table import read_table
-from shardfit.data.target import as_labels
-from shardfit.errors import PassingError
+from shardfit.errors import InputError, PassingError
+from shardfit.pointer import model_folder
 from shardfit.store import Draft
 
 if TYPE_CHECKING:
     from shardfit.job.schema import Job
 
-log = logging.getLogger(__name__)
+REJECTS = "rejects.csv"
 
 _JOB_KEYS = {"task": "model.task", "seed": "seed", "valid_share": "data.valid"}
 
 
 def input_files(job: "Job") -> dict[str, list[str]]:
+    def without_header(urls: list[str]) -> list[str]:
+        return [url for url in urls if url != job.data.header] or urls
+
     return {
-        name: find_files(location, f"data.{name}", skip=job.own_folders)
+        name: without_header(find_files(location, f"data.{name}", skip=job.own_folders))
         for name, location in job.data.locations.items()
     }
 
 
+def precedent_of(job: "Job") -> Precedent | None:
+    """Read from the JSON itself: loading the model would make this step depend on all its code."""
+    if job.start_from is None:
+        return None
+    try:
+        stored = model_folder(job.start_from).read_json("fields.json")
+    except InputError as error:
+        raise InputError(f"model.start_from: {error}") from None
+    types = {x["name"]: x["type"] for x in stored["fields"] if x["role"] == "feature"}
+    if "vector" in types.values():
+        return None
+    return Precedent(types, Conventions(**stored.get("conventions") or {}))
+
+
 def plan(job: "Job") -> Step:
-    settings = job.table_settings()
-    inputs = {
-        name: {url: fingerprint(url) for url in urls} for name, urls in input_files(job).items()
+    settings, precedent, urls = job.table_settings(), precedent_of(job), input_files(job)
+    inputs = {name: {url: fingerprint(url) for url in urls[name]} for name in urls}
+    every_url = [url for group in urls.values() for url in group]
+    header_urls = [header_file(url, settings.header) for url in every_url]
+    headers = {url: fingerprint(url) for url in set(header_urls) if url}
+
+    keys = {_JOB_KEYS.get(key, f"data.{key}"): value for key, value in asdict(settings).items()}
+    keys["data.header"] = "a file" if isinstance(settings.header, str) else settings.header
+    sources: dict[str, Any] = {
+        f"the content of data.{name}": list(files.values()) for name, files in inputs.items()
     }
-    return Step(
-        "prepare",
-        lambda draft: _prepare(inputs, settings, draft),
-        code_version(__name__),
-        {_JOB_KEYS.get(key, f"data.{key}"): value for key, value in asdict(settings).items()},
-        {f"the content of data.{name}": list(files.values()) for name, files in inputs.items()},
-        context={"inputs": inputs},
-    )
+    if headers:
+        sources["a header file"] = [url and headers[url] for url in header_urls]
+    if any(partitions := [list(map(list, partition_of(url).items())) for url in every_url]):
+        sources["the name of a partition"] = partitions
+    if precedent:
+        sources["model.start_from"] = asdict(precedent)
+
+    def run(draft: Draft) -> Summary:
+        summary = _prepare(urls, settings, precedent, draft)
+        for fingerprints in (*inputs.values(), headers):
+            _require_unchanged(fingerprints)
+        return summary
+
+    return Step("prepare", run, code_version(__name__), keys, sources, context={"inputs": inputs})
 
 
-def _prepare(inputs: dict[str, dict[str, str]], settings: TableSettings, draft: Draft) -> Summary:
+def _prepare(
+    urls: dict[str, list[str]], settings: TableSettings, precedent: Precedent | None, draft: Draft
+) -> Summary:
     writers: dict[str, ShardWriter] = {}
 
     def keep(set_name: str, rows: Rows) -> None:
-        writers.setdefault(set_name, ShardWriter(draft, set_name)).add(rows)
+        writers.setdefault(set_name, ShardWriter(draft, set_name, background)).add(rows)
 
-    reading = read_table({name: list(files) for name, files in inputs.items()}, settings, keep)
-    for writer in writers.values():
-        writer.close()
-    for files in inputs.values():
-        for url, before in files.items():
-            if fingerprint(url) != before:  # or the shards would be stored under the wrong key
-                raise PassingError(f"{url} changed while it was being read.")
-    if settings.valid_share and "valid" not in writers:
-        log.warning("prepare: the table is so small that no row fell in the validation split.")
+    with Background() as background, tempfile.SpooledTemporaryFile(1 << 24) as rejects:
+        reading = read_table(urls, settings, keep, precedent=precedent, rejects_file=rejects)
+        for writer in writers.values():
+            writer.close()
+        if has_rejects := rejects.tell() > 0:
+            rejects.seek(0)
+            draft.write(REJECTS, rejects.read())
 
     table = PreparedTable(
         draft.folder,
@@ -72,26 +101,27 @@ def _prepare(inputs: dict[str, dict[str, str]], settings: TableSettings, draft: 
         settings.weight,
         settings.missing,
         shards={name: writer.names for name, writer in writers.items()},
-        conventions=Conventions(),
+        conventions=reading.conventions,
     )
     table.save(draft)
+    warnings = list(reading.warnings)
+    if settings.valid_share and "valid" not in writers:
+        warnings.append("The table is so small that no row fell in the validation split.")
     return {
         "task": reading.target.describe(),
         "features": len(table.features),
         "rows": {name: writer.n_rows for name, writer in writers.items()},
         "left_out": reading.left_out,
-    } | _census(table)
+        "class_rows": reading.tally.class_rows(reading.target),
+        "absent_labels": reading.tally.absent_labels(reading.target),
+        "dialects": reading.dialects,
+        "warnings": warnings,
+        "rejects": REJECTS if has_rejects else None,
+    }
 
 
-def _census(table: PreparedTable) -> Summary:
-    """Each set's rows by class, and the labels that the job lists but no row has."""
-    target, class_rows = table.target, {}
-    absent = set(target.labels)
-    for set_name in table.shards if target.classes else ():
-        counts = np.zeros(len(target.classes), np.int64)
-        for rows in table.read(set_name, [target.name]):
-            column = rows.column(target.name)
-            counts += np.bincount(target.encode(column).astype(np.int64), minlength=len(counts))
-            absent -= set(as_labels(column.unique(), target.type).to_pylist())
-        class_rows[set_name] = dict(zip(target.classes, counts.tolist(), strict=True))
-    return {"class_rows": class_rows, "absent_labels": sorted(absent)}
+def _require_unchanged(fingerprints: dict[str, str]) -> None:
+    """Or the shards would be stored under the wrong key."""
+    for url, before in fingerprints.items():
+        if fingerprint(url) != before:
+            raise PassingError(f"{url} changed while it was being read.")

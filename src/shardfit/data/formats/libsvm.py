@@ -2,9 +2,9 @@
 
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +12,11 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
+from shardfit.data.batch import Batch, Lines
 from shardfit.data.columns import BadCell, cast
+from shardfit.data.formats.base import Format
+from shardfit.data.formats.unpacking import opened
+from shardfit.data.limits import MAX_LIBSVM_LINE_BYTES, row_too_long
 from shardfit.data.vectors import kept_entries, vector_array
 from shardfit.errors import InputError
 
@@ -44,15 +48,29 @@ def looks_like_libsvm(head: str) -> bool:
     return 2 * len(matches) >= len(starts) + (starts[0].start("entry") == 0)
 
 
-def read_libsvm(file: IO[bytes], url: str) -> Iterator[tuple[pa.RecordBatch, NDArray[np.int64]]]:
-    """Blocks of rows, each with its rows' line numbers. A line without a label has a null one."""
-    # Comments may be in any encoding. Anywhere else, a replaced character is an error.
-    text = io.TextIOWrapper(file, "utf-8-sig", errors="replace")
-    first_line = 1
-    while block := text.read(_BLOCK_CHARACTERS) + text.readline():
-        words = _Words(block, url, first_line)
-        yield pa.record_batch({LABEL: words.labels(), FEATURES: words.vectors()}), words.lines
-        first_line += block.count("\n")
+class Libsvm(Format):
+    """A line without a label has a null one."""
+
+    def __init__(self, url: str, is_empty: bool) -> None:
+        self.url, self.names = url, [] if is_empty else [LABEL, FEATURES]
+
+    def describe(self) -> list[str]:
+        return ["libsvm"]
+
+    def batches(self, names: Sequence[str]) -> Iterator[Batch]:
+        with opened(self.url) as file:
+            # Comments may be in any encoding. Anywhere else, a replaced character is an error.
+            text = io.TextIOWrapper(file, "utf-8-sig", errors="replace")
+            first_line = 1
+            while block := text.read(_BLOCK_CHARACTERS):
+                if len(rest := text.readline(MAX_LIBSVM_LINE_BYTES)) == MAX_LIBSVM_LINE_BYTES:
+                    raise row_too_long(
+                        self.url, first_line + block.count("\n"), MAX_LIBSVM_LINE_BYTES
+                    )
+                words = _Words(block := block + rest, self.url, first_line)
+                cells = pa.record_batch({LABEL: words.labels(), FEATURES: words.vectors()})
+                yield Batch(self.url, 1, cells.select(names), True, Lines(words.lines))
+                first_line += block.count("\n")
 
 
 class _Words:

@@ -1,0 +1,34 @@
+"""What the reader asks of a format."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterator, Sequence
+
+import pyarrow as pa
+
+from shardfit.data.batch import Batch
+
+
+class Format(ABC):
+    url: str
+    names: list[str]  # none for an empty part, as Hadoop and Spark write
+    schema: pa.Schema | None = None  # of a format that stores its columns' types
+    delimiter: str | None = None
+    spells_numbers = False  # it turns stored numbers into text, so their decimal mark shows nothing
+
+    @abstractmethod
+    def describe(self) -> list[str]:
+        """What was detected, as phrases for the log."""
+
+    @abstractmethod
+    def batches(self, names: Sequence[str]) -> Iterator[Batch]:
+        """The raw cells of these columns."""
+
+    def expect_numbers(  # noqa: B027
+        self, names: Collection[str], decimal: str, missing: Sequence[str]
+    ) -> None:
+        """From now on it may give these columns as float64, if that is faster than text."""
+
+
+def text_cells(rows: Sequence[Sequence[str | None]], names: Sequence[str]) -> pa.RecordBatch:
+    columns = zip(*rows, strict=True)
+    return pa.record_batch([pa.array(column, pa.string()) for column in columns], list(names))

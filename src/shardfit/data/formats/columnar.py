@@ -1,0 +1,77 @@
+"""Reads Parquet and Arrow files, whose columns have types of their own."""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from shardfit.data.batch import Batch
+from shardfit.data.formats.base import Format
+from shardfit.data.formats.unpacking import opened
+
+ARROW_FILE, ARROW_STREAM = b"ARROW1\0\0", b"\xff\xff\xff\xff"
+
+_BATCH_CELLS = 1 << 21
+
+
+class _Columnar(Format):
+    def __init__(self, url: str) -> None:
+        with opened(url) as file:
+            schema = self._read_schema(file)
+        self.url, self.schema, self.names = url, schema, schema.names
+
+    def describe(self) -> list[str]:
+        return [type(self).__name__]
+
+    def batches(self, names: Sequence[str]) -> Iterator[Batch]:
+        first_row, most_rows = 1, max(_BATCH_CELLS // max(len(names), 1), 256)
+        with opened(self.url) as file:
+            for cells in self._read(file, list(names), most_rows):
+                yield Batch(self.url, first_row, cells, is_text=False)
+                first_row += len(cells)
+
+    @abstractmethod
+    def _read_schema(self, file: Any) -> pa.Schema: ...
+
+    @abstractmethod
+    def _read(self, file: Any, names: list[str], most_rows: int) -> Iterator[pa.RecordBatch]: ...
+
+
+class Parquet(_Columnar):
+    def _read_schema(self, file: Any) -> pa.Schema:
+        return pq.read_schema(file)
+
+    def _read(self, file: Any, names: list[str], most_rows: int) -> Iterator[pa.RecordBatch]:
+        return pq.ParquetFile(file, pre_buffer=False).iter_batches(most_rows, columns=names)
+
+
+class Arrow(_Columnar):
+    """The file format, which is also Feather's, or the stream format."""
+
+    def __init__(self, url: str, is_stream: bool) -> None:
+        self._is_stream = is_stream
+        super().__init__(url)
+
+    def _read_schema(self, file: Any) -> pa.Schema:
+        return (pa.ipc.open_stream if self._is_stream else pa.ipc.open_file)(file).schema
+
+    def _read(self, file: Any, names: list[str], most_rows: int) -> Iterator[pa.RecordBatch]:
+        if self._is_stream:
+            stored = pa.ipc.open_stream(file)
+        else:
+            reader = pa.ipc.open_file(file)
+            stored = map(reader.get_batch, range(reader.num_record_batches))
+        for batch in stored:
+            cells = batch.select(names)
+            cells.validate(full=True)  # Arrow trusts the offsets that it reads
+            cells = pa.record_batch([_without_views(column) for column in cells.columns], names)
+            yield from (cells.slice(start, most_rows) for start in range(0, len(cells), most_rows))
+
+
+def _without_views(column: pa.Array) -> pa.Array:
+    """Polars writes strings as views, which few of Arrow's functions take."""
+    if pa.types.is_dictionary(column.type):
+        return pa.DictionaryArray.from_arrays(column.indices, _without_views(column.dictionary))
+    return column.cast(pa.string()) if pa.types.is_string_view(column.type) else column

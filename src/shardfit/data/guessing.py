@@ -1,0 +1,65 @@
+"""Judges a text column by some of its cells."""
+
+from collections.abc import Sequence
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shardfit.data.columns import USUAL_MISSING, ColumnType
+from shardfit.data.dates import DAY_FIRST, MONTH_FIRST, looks_like_date, parse_dates
+from shardfit.data.numbers import looks_numeric
+from shardfit.errors import listing
+
+_NUMERIC_SHARE = 0.9
+
+
+def guess_type(texts: pa.Array) -> ColumnType:
+    """Boolean, number or category, from filled cells."""
+    distinct = pc.unique(texts)
+    if pc.all(pc.is_in(pc.utf8_lower(distinct), pa.array(["true", "false"]))).as_py():
+        return "boolean"
+    return "number" if pc.mean(looks_numeric(distinct)).as_py() >= _NUMERIC_SHARE else "category"
+
+
+def are_dates(texts: pa.Array, date_format: str | None) -> bool:
+    def all_fit(some: pa.Array, pattern: str) -> bool:
+        return not parse_dates(some, pattern).null_count
+
+    if date_format is None and not looks_like_date(texts[:1]).true_count:
+        return False
+    patterns = filter(None, [date_format, DAY_FIRST, MONTH_FIRST])
+    return any(all_fit(texts[:1], pattern) and all_fit(texts, pattern) for pattern in patterns)
+
+
+def are_codes(texts: pa.Array) -> bool:
+    """Digits alone, and a zero in front of some, as in the postcode 01234."""
+    has_zero = pc.match_substring_regex(texts, r"^0\d").true_count
+    return bool(has_zero) and not pc.ascii_is_decimal(texts).false_count
+
+
+def missing_words(cells: pa.Array) -> list[str]:
+    """The usual words, but without NA where the other categories show it to be a code."""
+    distinct = pc.unique(cells.fill_null("")).to_pylist()
+    others = [text for text in distinct if text and text not in USUAL_MISSING]
+    n_like_na = sum(len(text) == 2 and text.isalpha() and text.isupper() for text in others)
+    marks_gaps_otherwise = set(distinct).difference(others) == {"", "NA"}
+    is_code = 2 * n_like_na > len(others) or (
+        marks_gaps_otherwise and all(len(text) <= 2 for text in others)
+    )
+    return [word for word in USUAL_MISSING if word != "NA" or not is_code]
+
+
+def doubts_about_categories(name: str, texts: pa.Array) -> Sequence[str]:
+    if looks_like_date(texts).true_count > len(texts) / 2:
+        orders = (parse_dates(texts, order).is_null() for order in (DAY_FIRST, MONTH_FIRST))
+        is_odd = min(orders, key=lambda flags: flags.true_count)
+        kind, keys = "dates", "Set data.date_format, or list"
+    elif len(texts) / 2 < (is_number := looks_numeric(texts)).true_count < len(texts):
+        is_odd, kind, keys = pc.invert(is_number), "numbers", "List"
+    else:
+        return []
+    odd = listing(pc.unique(texts.filter(is_odd)).to_pylist(), most=3)
+    return [
+        f"Column {name!r} is mostly {kind}, but is read as categories because it holds {odd}. "
+        f"{keys} such values in data.missing, or the column in data.categorical."
+    ]
