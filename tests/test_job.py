@@ -100,3 +100,28 @@ def test_the_example_job_is_valid():
 def test_the_reference_of_job_keys_is_current():
     generated = subprocess.check_output([sys.executable, ROOT / "scripts/job_keys.py"], text=True)
     assert generated == (ROOT / "docs/job-keys.md").read_text(), "run scripts/job_keys.py"
+
+
+LAUGHS = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(60))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        pytest.param(LEAST + "#" * (4 << 20), "is over 4 MB", id="long"),
+        pytest.param(LAUGHS, "aliases written out, is over 4 MB", id="aliases"),
+        pytest.param("data: &a [*a]", "an alias holds itself", id="cycle"),
+        pytest.param("- " * 5000, "nested too deeply", id="deep"),
+        pytest.param("seed: " + "9" * 5000, "not valid YAML", id="digits"),
+    ],
+)
+def test_a_file_beyond_the_limits_is_refused(tmp_path, text, message):
+    with pytest.raises(InputError, match=message):
+        load(tmp_path, text)
+
+
+def test_aliases_serve_and_delimiters_need_no_quotes(tmp_path):
+    job = load(tmp_path, LEAST.replace("a.csv", "&rows a.csv\n  test: *rows"))
+    assert job.data.test == job.data.train
+    for written, meant in {"|": "|", "tab": "\t", "\\t": "\t", ";": ";", ",": ","}.items():
+        assert load(tmp_path, LEAST, f"data.delimiter={written}").data.delimiter == meant

@@ -32,9 +32,10 @@ def are_dates(texts: pa.Array, date_format: str | None) -> bool:
 
 
 def are_codes(texts: pa.Array) -> bool:
-    """Digits alone, and a zero in front of some, as in the postcode 01234."""
-    has_zero = pc.match_substring_regex(texts, r"^0\d").true_count
-    return bool(has_zero) and not pc.ascii_is_decimal(texts).false_count
+    """A zero in front of some, as in the postcode 01234, and no sign or fraction in any."""
+    if not pc.match_substring_regex(texts, r"^0\d+$").true_count:
+        return False
+    return not pc.and_not(looks_numeric(texts), pc.ascii_is_decimal(texts)).true_count
 
 
 def missing_words(cells: pa.Array) -> list[str]:

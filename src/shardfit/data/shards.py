@@ -20,6 +20,7 @@ from shardfit.store import Draft, Folder, check_format, to_json
 
 FORMAT = 2
 _SHARD_CELLS = 1 << 22
+_SAMPLED_VALUES = 512
 _ROW_NUMBER = ""  # the one name that no column of the user's can have
 
 
@@ -51,8 +52,19 @@ class ShardWriter:
 def _as_parquet(table: pa.Table) -> bytes:
     sink = pa.BufferOutputStream()
     texts = [field.name for field in table.schema if pa.types.is_string(field.type)]
-    pq.write_table(table, sink, use_dictionary=texts, write_statistics=False)
+    codecs: Any = "lz4"
+    if VECTOR not in table.schema.types:
+        codecs = {name: "lz4" if _shrinks(table[name]) else "none" for name in table.column_names}
+    pq.write_table(table, sink, use_dictionary=texts, compression=codecs, write_statistics=False)
     return sink.getvalue()
+
+
+def _shrinks(column: pa.ChunkedArray) -> bool:
+    """Going by its first values. To compress measurements takes long and saves little."""
+    if column.type != pa.float64():
+        return True
+    sample = column[:_SAMPLED_VALUES].to_numpy().tobytes()
+    return 3 * len(pa.compress(sample, "lz4")) < len(sample)
 
 
 def _rows_of_full_shard(table: pa.Table) -> int:

@@ -105,7 +105,7 @@ def _likeliest_header(rows: Sequence[Row], places: Sequence[int], expected: Sequ
 
 def _is_header(row: Row, given: GivenNames, expected: Sequence[str]) -> bool:
     """Whether a file has a header row after all, as some of a table's files may."""
-    if set(given.names) <= set(row):
+    if set(given.names) - {""} == set(row) - {""}:
         return True
     has_expected = bool(expected) and set(expected) <= set(row)
     return not given.is_stated and has_expected and not _has_number(row)
