@@ -7,6 +7,7 @@ value. `shardfit.data.vectors` describes the type vector.
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Literal
 
 import numpy as np
@@ -61,7 +62,7 @@ def is_string(arrow_type: pa.DataType) -> bool:
 
 
 def blank_out(texts: pa.Array, missing: Sequence[str]) -> pa.Array:
-    is_missing = pc.is_in(texts, pa.array(["", *missing], texts.type))
+    is_missing = pc.is_in(texts, _words(("", *missing), texts.type))
     return pc.if_else(is_missing, None, texts) if is_missing.true_count else texts
 
 
@@ -145,6 +146,11 @@ def numeric_codes(missing: Sequence[str]) -> list[float]:
         with suppress(ValueError):
             codes.append(float(code))
     return codes
+
+
+@lru_cache
+def _words(words: tuple[str, ...], arrow_type: pa.DataType) -> pa.Array:
+    return pa.array(words, arrow_type)
 
 
 def _is_numeric(arrow_type: pa.DataType) -> bool:

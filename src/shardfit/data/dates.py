@@ -3,6 +3,7 @@
 Every spelling goes through whole microseconds, so that all give the very same number.
 """
 
+import re
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
@@ -16,7 +17,7 @@ _UNAMBIGUOUS = (
     *("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d.%m.%Y"),
     *("%d %b %Y", "%d-%b-%Y", "%d%b%Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y"),
 )
-_LOOKS_LIKE_DATE = (
+LOOKS_LIKE_DATE = re.compile(
     r"(?i)^(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/]\d\d?[-/]\d\d(\d\d)?|\d\d?\.\d\d?\.\d{4}"
     r"|\d\d?[- ]?[a-z]{3,9}[- ]?\d\d(\d\d)?|[a-z]{3,9} \d\d?, \d{4})($|[T :,])"
 )
@@ -34,7 +35,7 @@ def is_date_type(arrow_type: pa.DataType) -> bool:
 
 
 def looks_like_date(texts: pa.Array) -> pa.Array:
-    return pc.match_substring_regex(texts, _LOOKS_LIKE_DATE)
+    return pc.match_substring_regex(texts, LOOKS_LIKE_DATE.pattern)
 
 
 def stored_days(moments: pa.Array) -> pa.Array:
@@ -48,12 +49,14 @@ def parse_dates(texts: pa.Array, date_format: str | None = None) -> pa.Array:
     if date_format in (None, DAY_FIRST, MONTH_FIRST):
         for zone in (None, "UTC"):
             with suppress(pa.ArrowInvalid):
+                texts[:100].cast(pa.timestamp("us", zone))  # Arrow is slow to fail on many
                 return stored_days(texts.cast(pa.timestamp("us", zone)))
     if date_format and ("%H" in date_format or "%I" in date_format):
         return pc.coalesce(_days(_each_parsed(texts, date_format)), parse_dates(texts))
-    parts = pc.extract_regex(texts, _DAY_AND_TIME)
+    encoded = texts.dictionary_encode()
+    parts = pc.extract_regex(encoded.dictionary, _DAY_AND_TIME)
     midnights = _each_parsed(pc.struct_field(parts, "day"), date_format)
-    return _days(pc.add(midnights, _time_of_day(parts)))
+    return _days(pc.add(midnights, _time_of_day(parts))).take(encoded.indices)
 
 
 def day_number(text: str, date_format: str | None = None) -> float | None:

@@ -1,12 +1,13 @@
 """Judges a text column by some of its cells."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardfit.data.columns import USUAL_MISSING, ColumnType
-from shardfit.data.dates import DAY_FIRST, MONTH_FIRST, looks_like_date, parse_dates
+from shardfit.data.columns import USUAL_MISSING, ColumnType, blank_out
+from shardfit.data.dates import DAY_FIRST, LOOKS_LIKE_DATE, MONTH_FIRST, looks_like_date, parse_dates
 from shardfit.data.numbers import looks_numeric
 from shardfit.errors import listing
 
@@ -15,6 +16,9 @@ _NUMERIC_SHARE = 0.9
 
 def guess_type(texts: pa.Array) -> ColumnType:
     """Boolean, number or category, from filled cells."""
+    with suppress(pa.ArrowInvalid):  # the usual case, and far cheaper in a wide table
+        texts.cast(pa.float64())
+        return "number"
     distinct = pc.unique(texts)
     if pc.all(pc.is_in(pc.utf8_lower(distinct), pa.array(["true", "false"]))).as_py():
         return "boolean"
@@ -25,7 +29,7 @@ def are_dates(texts: pa.Array, date_format: str | None) -> bool:
     def all_fit(some: pa.Array, pattern: str) -> bool:
         return not parse_dates(some, pattern).null_count
 
-    if date_format is None and not looks_like_date(texts[:1]).true_count:
+    if date_format is None and not LOOKS_LIKE_DATE.match(texts[0].as_py()):
         return False
     patterns = filter(None, [date_format, DAY_FIRST, MONTH_FIRST])
     return any(all_fit(texts[:1], pattern) and all_fit(texts, pattern) for pattern in patterns)
@@ -38,9 +42,9 @@ def are_codes(texts: pa.Array) -> bool:
     return not pc.and_not(looks_numeric(texts), pc.ascii_is_decimal(texts)).true_count
 
 
-def missing_words(cells: pa.Array) -> list[str]:
+def missing_words(cells: pa.Array, missing: Sequence[str]) -> list[str]:
     """The usual words, but without NA where the other categories show it to be a code."""
-    distinct = pc.unique(cells.fill_null("")).to_pylist()
+    distinct = pc.unique(blank_out(cells, missing).fill_null("")).to_pylist()
     others = [text for text in distinct if text and text not in USUAL_MISSING]
     n_like_na = sum(len(text) == 2 and text.isalpha() and text.isupper() for text in others)
     marks_gaps_otherwise = set(distinct).difference(others) == {"", "NA"}

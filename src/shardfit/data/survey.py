@@ -79,7 +79,7 @@ def survey(
         types[name] = declared.get(name) or _judge(name, samples[name], files, settings)
         if types[name] == "category" and name in samples and samples[name].filled:
             if name != settings.target:
-                words[name] = missing_words(pa.concat_arrays(samples[name].cells))
+                words[name] = missing_words(pa.concat_arrays(samples[name].cells), settings.missing)
             if samples[name].stored is None:
                 warnings += doubts_about_categories(name, pa.concat_arrays(samples[name].filled))
     ignored = [name for name in first.names if name not in types and name not in idle]
@@ -177,7 +177,7 @@ def _add(sample: _Sample, texts: pa.Array, n_rows: int, name: str, settings: Tab
         cells = blank_out(texts, [*USUAL_MISSING, *settings.missing])
     else:
         cells = filled_texts(texts, settings.missing)
-    sample.cells.append(blank_out(texts[:n_rows], settings.missing) if n_rows else texts[:0])
+    sample.cells.append(texts[:n_rows])
     filled = cells[:n_rows].drop_null()
     if not len(filled) and not sample.filled:
         filled = cells.drop_null()[:1]

@@ -71,19 +71,23 @@ class Syntax:
 
     def _find_quotes_one_by_one(self, data: bytes, is_whole: bool) -> Quotes:
         border = re.escape(self.delimiter) + r"\r\n"
+        # A pattern that starts with the quote itself is found many times faster.
+        has_pads = bool(self._pad) and b' "' in data
+        opening = f'(?<![^{border}]) [ ]*+ "' if has_pads else f'" (?<![^{border}]")'
         pattern = rf"""
-            (?<![^{border}]) (?P<pad>{self._pad.replace(" ", "[ ]")})
-            (?: (?P<closed> "(?:[^"]++|"")*+" (?=[ ]*(?:[{border}]|\Z)) | "(?:[^"\r\n]++|"")*+" )
-              | (?P<open> "(?:[^"]++|"")*+\Z {"(?!)" if is_whole else ""} )
-              | (?P<stray> "[^\r\n]* ) )
+            {opening} (?P<inside>)
+            (?: (?P<closed> (?:[^"]++|"")*+" (?=[ ]*(?:[{border}]|\Z)) | (?:[^"\r\n]++|"")*+" )
+              | (?P<open> (?:[^"]++|"")*+\Z {"(?!)" if is_whole else ""} )
+              | (?P<stray> [^\r\n]* ) )
         """
         spans, strays, pads = [], [], []
         for match in re.finditer(pattern.encode(), data, re.VERBOSE):
+            quote = match.start("inside") - 1
             if match.lastgroup == "stray":
-                strays.append(match.start())
+                strays.append(quote)
             else:
-                spans.append((match.end("pad"), match.end() + (match.lastgroup == "open")))
-                pads += [match.span("pad")] if match["pad"] else []
+                spans.append((quote, match.end() + (match.lastgroup == "open")))
+                pads += [(match.start(), quote)] if match.start() < quote else []
         starts, stops = np.array(spans, np.int64).reshape(-1, 2).T
         return Quotes(starts, stops, np.array(strays, np.int64), tuple(pads))
 
