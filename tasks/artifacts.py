@@ -33,13 +33,15 @@ def show_table(job: Job, topic: str, title: str, rows: list[dict[str, Any]]) -> 
 
 
 class RoundReporter:
-    def __init__(self) -> None:
+    def __init__(self, unit: str) -> None:
+        self._unit = unit
         self._artifact: Any = None
         self._updated = 0.0
 
     def report(self, number: int, total: int, metrics: dict[str, float]) -> None:
         text = ", ".join(f"{name} {value:.6g}" for name, value in metrics.items())
-        log.info("round %d/%d: %s", number, total, text, extra={"progress": (number, total, text)})
+        progress = number, total, text
+        log.info("%s %d/%d: %s", self._unit, *progress, extra={"progress": progress})
         if self._artifact is None:
             self._artifact = create_progress_artifact(0.0, description="Training")
         if time.monotonic() - self._updated > _SECONDS_BETWEEN_UPDATES:

@@ -2,6 +2,7 @@
 
 import logging
 
+from shardfit.algorithms import algorithm
 from shardfit.cache import Step, StepResult, run_cached
 from shardfit.data.labelled import describe_left_out
 from shardfit.errors import listing
@@ -57,12 +58,14 @@ def bin_fields(job: Job, prepared: StepResult) -> StepResult:
 
 
 @step_task("train")
-def train(job: Job, binned: StepResult) -> StepResult:
-    reporter = RoundReporter()
-    result = _run(job, train_step.plan(job, binned, reporter.report))
+def train(job: Job, prepared: StepResult, binned: StepResult) -> StepResult:
+    reporter = RoundReporter("epoch" if algorithm(job.model.algorithm).is_streamed else "round")
+    result = _run(job, train_step.plan(job, prepared, binned, reporter.report))
     reporter.finish()
-    ranked = result.summary["importances"]
-    table = [{"feature": name, "share of gain": round(share, 5)} for name, share in ranked]
+    if epochs := result.summary.get("kept_epochs"):
+        log.info("train: the epoch kept for each bag is %s.", listing(epochs))
+    ranked, title = result.summary["importances"], f"share of {result.summary['measure']}"
+    table = [{"feature": name, title: round(share, 5)} for name, share in ranked]
     show_table(job, "importances", "The most important features", table)
     return result
 

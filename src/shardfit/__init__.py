@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from shardfit.errors import InputError
     from shardfit.model import Model, load
+    from shardfit.nets.estimators import NetClassifier, NetRegressor
     from shardfit.trees.estimators import (
         GBTClassifier,
         GBTRegressor,
@@ -19,6 +20,8 @@ __all__ = [
     "GBTRegressor",
     "InputError",
     "Model",
+    "NetClassifier",
+    "NetRegressor",
     "RandomForestClassifier",
     "RandomForestRegressor",
     "load",
@@ -30,6 +33,8 @@ _HOMES = {
     "GBTRegressor": "shardfit.trees.estimators",
     "InputError": "shardfit.errors",
     "Model": "shardfit.model",
+    "NetClassifier": "shardfit.nets.estimators",
+    "NetRegressor": "shardfit.nets.estimators",
     "RandomForestClassifier": "shardfit.trees.estimators",
     "RandomForestRegressor": "shardfit.trees.estimators",
     "load": "shardfit.model",

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib import import_module
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,11 +15,20 @@ from shardfit.fields.binned import BinnedRows
 from shardfit.fields.meta import FieldMeta, Inputs
 from shardfit.parallel.compute import Compute
 
-# Each module has ALGORITHMS. They go by name, so that one's code is not in another's cache keys.
-MODULES = {"gbt": "shardfit.trees.algorithm", "rf": "shardfit.trees.algorithm"}
+if TYPE_CHECKING:
+    from shardfit.streams import Stream
 
-# Called after each round with its number, the most rounds there can be, and its metrics.
+# Each module has ALGORITHMS. They go by name, so that one's code is not in another's cache keys.
+MODULES = {
+    "gbt": "shardfit.trees.algorithm",
+    "rf": "shardfit.trees.algorithm",
+    "nn": "shardfit.nets.algorithm",
+}
+
+# Called after each round or epoch with its number, the most there can be, and its metrics.
 Report = Callable[[int, int, dict[str, float]], None]
+# Called with a name and a model, for each that is to be saved while training goes on.
+KeepInterim = Callable[[str, "Learned"], None]
 
 
 @dataclass(frozen=True)
@@ -30,6 +39,14 @@ class Problem:
     start_from: "Learned | None" = None  # a model of the same algorithm and fields, to add to
 
 
+@dataclass(frozen=True)
+class StreamedProblem:
+    fields: FieldMeta
+    sets: "dict[str, Stream]"  # "train", and perhaps "valid"
+    seed: int
+    keep_interim: KeepInterim
+
+
 class Learned(Protocol):
     """An algorithm's trained parameters."""
 
@@ -37,7 +54,7 @@ class Learned(Protocol):
     def digest(self) -> str: ...
 
     def predict(self, fields: FieldMeta, columns: Sequence[Column]) -> NDArray[np.float64]:
-        """(rows, classes) probabilities, or (rows, 1) values."""
+        """(rows, classes) probabilities, or (rows, targets) values."""
 
     def importances(self, n_features: int) -> dict[str, NDArray[np.float64]]:
         """A value for each feature, by each measure. The first measure is the usual one."""
@@ -58,9 +75,10 @@ class Algorithm:
     params: type  # a dataclass of `parameter` fields: the keys of `model:`
     file_name: str  # of the learned parameters, in a model folder
     check: Callable[[Any, Inputs | None, Target | None], None]  # the params, by what is known
-    fit: Callable[[Problem, Any, Compute, Report | None], Fit]
+    fit: Callable[[Any, Any, Compute, Report | None], Fit]  # the problem, then the params
     load: Callable[[bytes], Learned]
     exporters: Mapping[str, str]  # for each format, a module with export(learned, fields) -> bytes
+    is_streamed: bool = False  # whether it takes a StreamedProblem, and counts epochs
 
 
 def algorithm(name: str) -> Algorithm:

@@ -48,6 +48,17 @@ def draw_limits(rate: float, replacement: bool) -> NDArray[np.uint32]:
     return np.array([round(max(chance, 0) * (2**32 - 1)) for chance in chances], np.uint32)
 
 
+def count_draws(
+    seed: int, numbers: NDArray[np.int64], limits: NDArray[np.uint32]
+) -> NDArray[np.uint8]:
+    hashes = row_hashes(seed, "bag", numbers).astype(np.uint32)
+    return sum((hashes <= limit for limit in limits), np.zeros(numbers.shape, np.uint8))
+
+
+def bag_seed(seed: int, bag: int) -> int:
+    return int(row_hashes(seed, "bags", np.array([bag]))[0])
+
+
 def bags_of(problem: Problem, params: BaggingParams) -> Iterator[Problem]:
     """A problem for each bag, with its own seed. A row's draws multiply its weight."""
     if params.bags == 1:
@@ -55,9 +66,9 @@ def bags_of(problem: Problem, params: BaggingParams) -> Iterator[Problem]:
         return
     train = problem.sets["train"]
     limits = draw_limits(params.bag_sample, params.bag_replacement)
-    for bag, seed in enumerate(row_hashes(problem.seed, "bags", np.arange(params.bags)).tolist()):
-        hashes = row_hashes(seed, "bag", train.numbers).astype(np.uint32)
-        draws = sum((hashes <= limit for limit in limits), np.zeros(len(train)))
+    for bag in range(params.bags):
+        seed = bag_seed(problem.seed, bag)
+        draws = count_draws(seed, train.numbers, limits)
         if not len(drawn := np.flatnonzero(draws)):
             raise InputError(f"Bag {bag + 1} drew none of the {len(train)} rows. Raise bag_sample.")
         weight = (draws * train.weights)[drawn]

@@ -1,11 +1,10 @@
 """What scikit-learn estimators share: checking y, binning X, and choosing where to train."""
 
 import os
-import tempfile
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,8 +12,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_consistent_length, check_random_state
 from sklearn.utils.validation import check_array, check_is_fitted
 
-from shardfit import continuing
-from shardfit.algorithms import Fit, Problem, algorithm, usual_shares
+from shardfit.algorithms import Fit, Problem, StreamedProblem, algorithm, usual_shares
 from shardfit.continuing import Earlier
 from shardfit.data.columns import ColumnType
 from shardfit.data.labelled import LARGEST
@@ -22,7 +20,7 @@ from shardfit.data.target import Target
 from shardfit.data.values import Column
 from shardfit.errors import InputError, listing
 from shardfit.estimator_input import PREFIX, read_first, read_later
-from shardfit.fields.binned import BinnedRows, BinnedWriter
+from shardfit.fields.binned import BinnedRows
 from shardfit.fields.binning import assign_bins
 from shardfit.fields.fitting import fit_features, sample_of
 from shardfit.fields.meta import Field, FieldMeta
@@ -31,10 +29,15 @@ from shardfit.fields.sparse import stack_bins
 from shardfit.fields.vector_fitting import fit_vector
 from shardfit.model import Model, load
 from shardfit.parallel.compute import Compute
-from shardfit.parallel.devices import fits_here
 from shardfit.parameters import checked
-from shardfit.store import Draft, Folder
-from shardfit.training import fit_in_child
+from shardfit.training import fit_anywhere
+
+
+class GivenRows(NamedTuple):
+    pieces: Iterable[list[Column]]  # runs of all of X's rows
+    numbers: NDArray[np.int64]  # of the rows that have weight, to which the rest belongs
+    target: NDArray[np.float64]
+    weight: NDArray[np.float64] | None
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -49,8 +52,8 @@ class TableEstimator(Compute, BaseEstimator):
         self, X: Any, y: Any, sample_weight: Any, eval_set: Any = None, start_from: Any = None
     ) -> Fit:
         earlier = None if start_from is None else self._earlier(start_from)  # which may be self
-        self.__dict__.pop("_learned", None)  # or a failed fit leaves old trees with new labels
-        params: Any = checked(algorithm(self._algorithm).params, self)
+        self.__dict__.pop("_learned", None)  # or a failed fit leaves an old model with new labels
+        params = self._checked_params(has_eval_set=eval_set is not None)
         compute, seed = checked(Compute, self), self._seed()
         if y is None:
             raise InputError(
@@ -59,7 +62,7 @@ class TableEstimator(Compute, BaseEstimator):
         types, columns = read_first(self, X)
         target = self._fit_target(y)
         numbers, encoded, weight = self._labelled(X, y, sample_weight)
-        if target.classes and np.ptp(encoded) == 0:
+        if target.classes and not np.ptp(encoded, axis=0).all():
             raise InputError("y has only one class with any weight, and a model needs two.")
 
         if earlier:
@@ -67,28 +70,40 @@ class TableEstimator(Compute, BaseEstimator):
             _require_same_matrix(earlier.fields, list(types), columns)
         else:
             features = _fit_features(types, columns, numbers, seed, params, compute)
-        fields = FieldMeta(features, target, missing=[])
-
-        def binned(pieces: Iterable[list[Column]], numbers: Any, *labels: Any) -> BinnedRows:
-            how = compute.kernels, compute.threads
-            bins = stack_bins([assign_bins(features, piece, *how) for piece in pieces])
-            return BinnedRows(
-                numbers, bins if len(numbers) == len(bins) else bins[numbers], *labels
-            )
-
-        sets = {"train": binned([columns], numbers, encoded, weight)}
+        sets = {"train": GivenRows([columns], numbers, encoded, weight)}
         if eval_set is not None:
             held_X, *held = _one_set(eval_set)
             pieces = read_later(self, held_X, features)
-            sets["valid"] = binned(pieces, *self._labelled(held_X, *held))
+            sets["valid"] = GivenRows(pieces, *self._labelled(held_X, *held))
 
-        problem = Problem(fields, sets, seed, earlier.learned if earlier else None)
-        fit = _fit_anywhere(self._algorithm, problem, params, compute)
-        self._learned, self._fields = fit.learned, fields
+        fields = FieldMeta(features, target, missing=[])
+        problem = self._problem(fields, sets, seed, compute, earlier)
+        fit = fit_anywhere(self._algorithm, problem, params, compute)
+        self._learned, self._fields = fit.learned, problem.fields
         self.digest_, self.parallel_ = fit.learned.digest, fit.facts["parallel"]
         self.importances_ = fit.learned.importances(len(fields.inputs.names))
         self.feature_importances_ = usual_shares(self.importances_)
         return fit
+
+    def _checked_params(self, has_eval_set: bool) -> Any:
+        return checked(algorithm(self._algorithm).params, self)
+
+    def _problem(
+        self,
+        fields: FieldMeta,
+        sets: dict[str, GivenRows],
+        seed: int,
+        compute: Compute,
+        earlier: Earlier | None,
+    ) -> Problem | StreamedProblem:
+        def binned(rows: GivenRows) -> BinnedRows:
+            how, numbers = (compute.kernels, compute.threads), rows.numbers
+            bins = stack_bins([assign_bins(fields.features, piece, *how) for piece in rows.pieces])
+            kept = bins if len(numbers) == len(bins) else bins[numbers]
+            return BinnedRows(numbers, kept, rows.target, rows.weight)
+
+        binned_sets = {name: binned(rows) for name, rows in sets.items()}
+        return Problem(fields, binned_sets, seed, earlier.learned if earlier else None)
 
     def _earlier(self, given: Any) -> Earlier:
         if isinstance(given, str | os.PathLike):
@@ -135,8 +150,8 @@ class TableEstimator(Compute, BaseEstimator):
         if weight is None:
             return np.arange(len(target)), target, None
         weight = check_array(weight, ensure_2d=False, dtype=np.float64, input_name="sample_weight")
-        if weight.shape != target.shape:
-            raise InputError(f"sample_weight has the shape {weight.shape}, not {target.shape}.")
+        if weight.shape != (shape := target.shape[:1]):
+            raise InputError(f"sample_weight has the shape {weight.shape}, not {shape}.")
         if (weight < 0).any() or not weight.any():
             raise InputError("sample_weight cannot be negative, nor can every weight be zero.")
         if weight.max() > LARGEST:
@@ -183,19 +198,3 @@ def _one_set(eval_set: Any) -> Any:
     if not is_listed or len(eval_set) not in (2, 3) or isinstance(eval_set[0], tuple):
         raise InputError("eval_set takes one set of rows: (X, y) or (X, y, sample_weight).")
     return eval_set
-
-
-def _fit_anywhere(name: str, problem: Problem, params: Any, compute: Compute) -> Fit:
-    """Trains here, unless that takes more devices than JAX started this process with."""
-    chosen = algorithm(name)
-    if fits_here(compute):
-        return chosen.fit(problem, params, compute, None)
-    with tempfile.TemporaryDirectory(prefix="shardfit-") as scratch:
-        draft = Draft(Folder(scratch), "binned")
-        writer = BinnedWriter(draft)
-        for set_name, rows in problem.sets.items():
-            writer.add(set_name, rows)
-        writer.close(problem.fields)
-        if problem.start_from:
-            draft.write(continuing.FILE_NAME, problem.start_from.to_bytes())
-        return fit_in_child(name, draft.folder, params, compute, problem.seed, None)

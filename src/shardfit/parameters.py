@@ -26,6 +26,11 @@ def parameter(default: T, description: str, **bounds: float) -> T:
     return field(default=default, metadata={"description": description, **bounds})
 
 
+def list_parameter(default: list[Any], description: str) -> Any:
+    """The default becomes a tuple, which no instance can change. One item stands for a list."""
+    return parameter(tuple(default), description)
+
+
 def with_default(default: T, kind: type, name: str) -> T:
     """An inherited parameter, with another default."""
     (spec,) = (spec for spec in fields(kind) if spec.name == name)
@@ -36,7 +41,9 @@ def checked(kind: type[T], holder: object) -> T:
     """The dataclass `kind`, filled from the attributes of `holder` if they are all in range."""
     values = {}
     for spec in fields(kind):  # type: ignore[arg-type]
-        value = _plain(getattr(holder, spec.name))
+        value = plain(getattr(holder, spec.name))
+        if get_origin(spec.type) is list and isinstance(value, str | int):
+            value = [value]
         if not is_allowed(spec.type, spec.metadata, value):
             allowed = describe_range(spec.type, spec.metadata)
             raise InputError(f"{spec.name} must be {allowed}, not {value!r}.")
@@ -82,7 +89,7 @@ def is_allowed(annotation: Any, bounds: Any, value: Any) -> bool:
     return any(map(fits, alternatives(annotation)))
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     """Python's own scalars and lists, in place of NumPy's and of tuples."""
     value = value.tolist() if hasattr(value, "tolist") else value
-    return [_plain(item) for item in value] if isinstance(value, list | tuple) else value
+    return [plain(item) for item in value] if isinstance(value, list | tuple) else value

@@ -24,13 +24,11 @@ class Graph:
         self._taken = set(fields.feature_names)
 
     def add(self, operator: str, *inputs: str, name: str = "", **attributes: Any) -> str:
-        """Adds a node, and returns the name of its output, which no column has."""
-        output = name or f"step_{len(self._nodes)}"
-        while output in self._taken:
-            output += "_"
-        self._taken.add(output)
+        """Adds a node, and returns the name of its first output, which no column has."""
+        output = self._free_name(name or f"step_{len(self._nodes)}")
+        unused = [self._free_name(f"{output}_indices")] if operator == "TopK" else []
         domain, _, operator = operator.rpartition(".")
-        node = helper.make_node(operator, inputs, [output], domain=domain)
+        node = helper.make_node(operator, inputs, [output, *unused], domain=domain)
         for key, value in sorted(attributes.items()):  # one at a time, as a list may be huge
             plain = value.tolist() if isinstance(value, np.ndarray) else value
             node.attribute.append(helper.make_attribute(key, plain))
@@ -50,19 +48,25 @@ class Graph:
     def constant(self, values: Any) -> str:
         return self.add("Constant", value=numpy_helper.from_array(np.asarray(values)))
 
-    def finish(self, predictions: str) -> bytes:
-        """Takes (rows, classes) probabilities, or (rows, 1) values."""
+    def finish(self, predictions: str, n_scores: int = 0, by_bag: str | None = None) -> bytes:
+        """Takes (rows, scores) predictions, and perhaps (rows, bags, scores) ones.
+
+        By default there is a probability for each class, or else one value.
+        """
         target = self._fields.target
         name = "probabilities" if target.classes else "score"
-        output = self.add("Identity", predictions, name=name)
+        n_scores = n_scores or len(target.classes) or 1
 
-        def tensor(name: str, is_text: bool, width: int | str) -> Any:
+        def tensor(name: str, is_text: bool, *widths: int | str) -> Any:
             element = TensorProto.STRING if is_text else TensorProto.FLOAT
-            return helper.make_tensor_value_info(name, element, ["rows", width])
+            return helper.make_tensor_value_info(name, element, ["rows", *widths])
 
         width: int | str = "width" if self._fields.vector else 1
         inputs = [tensor(f.name, f.is_categorical, width) for f in self._fields.features]
-        outputs = [tensor(output, False, len(target.classes) or 1)]
+        outputs = [tensor(self.add("Identity", predictions, name=name), False, n_scores)]
+        if by_bag:
+            output = self.add("Identity", by_bag, name=f"bag_{name}")
+            outputs.append(tensor(output, False, "bags", n_scores))
         model = helper.make_model(
             helper.make_graph(self._nodes, "shardfit", inputs, outputs),
             opset_imports=[helper.make_opsetid(*opset) for opset in _OPSETS.items()],
@@ -73,6 +77,12 @@ class Graph:
         helper.set_model_props(model, {"classes": json.dumps(target.classes)})
         checker.check_model(model)
         return model.SerializeToString()
+
+    def _free_name(self, name: str) -> str:
+        while name in self._taken:
+            name += "_"
+        self._taken.add(name)
+        return name
 
     def _gathered(self, name: str, vector: VectorEdges) -> str:
         """The columns in use, of an input whose column i is index i."""

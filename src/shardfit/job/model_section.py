@@ -15,8 +15,8 @@ from shardfit.job.sections import Location, Section, keys_of
 
 
 class ModelSection(Section):
-    algorithm: Literal["gbt", "rf"] = Field(
-        description="`gbt` is gradient-boosted trees, and `rf` a random forest."
+    algorithm: Literal["gbt", "rf", "nn"] = Field(
+        description="`gbt` is gradient-boosted trees, `rf` a random forest, and `nn` neural nets."
     )
     task: Task | None = Field(None, description="By default, read off the target.")
 
@@ -31,6 +31,7 @@ _START_FROM = Field(None, description="A model's folder, or a job's, to add the 
 MODEL_SECTIONS = {
     "gbt": _model_section("BoostedTrees", "gbt", start_from=(Location | None, _START_FROM)),
     "rf": _model_section("RandomForest", "rf"),
+    "nn": _model_section("NeuralNets", "nn"),
 }
 
 if TYPE_CHECKING:

@@ -12,7 +12,7 @@ from pydantic import (
     Field,
 )
 
-from shardfit.parameters import Columns, alternatives, describe_range, is_allowed
+from shardfit.parameters import Columns, alternatives, describe_range, is_allowed, plain
 
 
 def _as_text(value: Any) -> Any:
@@ -42,7 +42,7 @@ class Section(BaseModel):
 
 
 def keys_of(parameters: type) -> dict[str, Any]:
-    return {spec.name: (_annotation(spec), spec.default) for spec in fields(parameters)}
+    return {spec.name: (_annotation(spec), plain(spec.default)) for spec in fields(parameters)}
 
 
 def _annotation(spec: Any) -> Any:

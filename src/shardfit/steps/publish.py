@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_LIBRARIES = "jax", "jaxlib", "numpy", "onnx", "onnxruntime", "prefect", "pyarrow"
+_LIBRARIES = "jax", "jaxlib", "numpy", "onnx", "onnxruntime", "optax", "prefect", "pyarrow"
 
 
 def publish(job: "Job", prepared: StepResult, *parts: StepResult) -> StepResult:

@@ -1,4 +1,4 @@
-"""train: binned shards to a model."""
+"""train: binned or prepared shards to a model."""
 
 import logging
 from dataclasses import asdict, fields
@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shardfit.algorithms import MODULES, Learned, Report, algorithm, usual_shares
+from shardfit.algorithms import MODULES, Fit, Learned, Report, algorithm, usual_shares
 from shardfit.cache import Step, StepResult, Summary
 from shardfit.code_version import code_version
 from shardfit.fields import meta
@@ -18,7 +18,7 @@ from shardfit.parallel.compute import Compute
 from shardfit.parallel.devices import count_workers, require_device
 from shardfit.parameters import checked
 from shardfit.store import Draft, to_json
-from shardfit.training import fit_in_child
+from shardfit.training import Sources, fit_in_child
 
 if TYPE_CHECKING:
     from shardfit.job.schema import Job
@@ -28,7 +28,9 @@ log = logging.getLogger(__name__)
 _IMPORTANCES_IN_SUMMARY = 50
 
 
-def plan(job: "Job", binned: StepResult, report: Report | None = None) -> Step:
+def plan(
+    job: "Job", prepared: StepResult, binned: StepResult, report: Report | None = None
+) -> Step:
     name = job.model.algorithm
     params: Any = checked(algorithm(name).params, job.model)
     settings = {"algorithm": name} | asdict(params)
@@ -37,12 +39,22 @@ def plan(job: "Job", binned: StepResult, report: Report | None = None) -> Step:
     compute = checked(Compute, job.compute)
     require_device(compute.device)  # even if the cache has the trees
     settings = {"seed": job.seed} | {f"model.{key}": value for key, value in settings.items()}
-    if settings.get("model.parallel") == "voting":  # the one mode whose trees depend on it
+    # Voting trees depend on the workers, and so does the rounding of a net's gradients.
+    if settings.get("model.parallel") == "voting" or algorithm(name).is_streamed:
         settings["compute.workers"] = count_workers(compute)
 
     def train(draft: Draft) -> Summary:
-        fit = fit_in_child(name, binned.folder, params, compute, job.seed, report or _ignore)
         field_meta = FieldMeta.from_json(binned.folder.read(meta.FILE_NAME))
+
+        def keep_interim(label: str, learned: Learned) -> None:
+            interim = Draft(job.folder / "interim" / draft.folder.name, label)
+            write_parts(interim, name, field_meta, Fit(learned, {}), parameters=asdict(params))
+            log.info("train: saved the interim model %s.", interim.finish().url)
+
+        sources = Sources(binned.folder.url, prepared.folder.url)
+        fit = fit_in_child(
+            name, sources, params, compute, job.seed, report or _ignore, keep_interim
+        )
         write_parts(draft, name, field_meta, fit, parameters=asdict(params))
         shares, measures = _importances(fit.learned, field_meta)
         if not any(shares.values()):
@@ -50,7 +62,8 @@ def plan(job: "Job", binned: StepResult, report: Report | None = None) -> Step:
         training = {"importances": shares, "importance_by": measures, "history": fit.history}
         draft.write("training.json", to_json({"format": 1, **training}))
         ranked = list(shares.items())[:_IMPORTANCES_IN_SUMMARY]
-        return {"digest": fit.learned.digest, "importances": ranked, **fit.facts}
+        importances = {"importances": ranked, "measure": next(iter(measures))}
+        return {"digest": fit.learned.digest, **importances, **fit.facts}
 
     code = code_version(__name__, MODULES[name])
     return Step("train", train, code, settings, {"the binned table": binned.key})

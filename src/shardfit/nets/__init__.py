@@ -1,0 +1,1 @@
+"""Bagged neural nets: their engine, estimators and exports."""

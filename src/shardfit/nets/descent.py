@@ -1,0 +1,95 @@
+"""An epoch of one bag, in either of two ways: a step for each batch, or one for all the rows."""
+
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, pairwise
+from typing import Any, Protocol
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpy.typing import NDArray
+
+from shardfit.nets.net import Floats
+from shardfit.nets.programs import Recipe, Route, learn, sum_gradients
+from shardfit.nets.rules import make_rule
+from shardfit.nets.session import DealtBlock, Session
+from shardfit.parallel.workers import first_copy
+
+Visits = Callable[[], Iterator[tuple[DealtBlock, Route]]]
+
+
+class Descent(Protocol):
+    weights: NDArray[Any]
+
+    def advance(self, visits: Visits, recipe: Recipe) -> Floats:
+        """Trains for an epoch, and returns each output's mean loss."""
+
+
+class ByBatches:
+    """The loss is that of each batch just before its step."""
+
+    def __init__(self, session: Session, weights: NDArray[np.float32], total_weight: float) -> None:
+        self._session, self._total_weight, self.weights = session, total_weight, weights
+        rule = make_rule(session.plan.optimizer, 0.0, 0.0, 1.0)
+        self._state = session.on_workers((weights, rule.init(weights)))
+
+    def advance(self, visits: Visits, recipe: Recipe) -> Floats:
+        def learn_block(block: DealtBlock, route: Route) -> Any:
+            self._state, losses = self._session.run(learn, self._state, block, route, recipe)
+            return losses
+
+        losses = added_up(learn_block(*visit) for visit in visits())
+        self.weights = first_copy(self._state[0])
+        return losses / self._total_weight
+
+
+class ByAllRows:
+    """The workers add up the gradient, and the host applies the rule to it, in float64."""
+
+    def __init__(self, session: Session, weights: NDArray[np.float32], total_weight: float) -> None:
+        self._session, self._total_weight = session, total_weight
+        self.weights = weights.astype(np.float64)
+        self._state = make_rule(session.plan.optimizer, 0.0, 0.0, 1.0).init(self.weights)
+        self._last_pass: Any = None
+
+    def advance(self, visits: Visits, recipe: Recipe) -> Floats:
+        def value_and_grad(weights: Any) -> tuple[Any, Any]:
+            gradient, losses = self._measure(np.asarray(weights), visits, recipe)
+            if not self._session.plan.has_penalty:
+                return losses.sum(), gradient
+            penalty, slope = self._session.plan.design.penalty(weights, recipe.l1, recipe.l2)
+            return losses.sum() + penalty, gradient + slope
+
+        rate, momentum = float(recipe.rate), float(recipe.momentum)
+        rule = make_rule(self._session.plan.optimizer, rate, momentum, self._total_weight)
+        weights = jnp.asarray(self.weights)
+        value, gradient = value_and_grad(weights)
+        step, self._state = rule.update(
+            jnp.asarray(gradient),
+            self._state,
+            weights,
+            value=value,
+            value_and_grad_fn=value_and_grad,
+        )
+        self.weights = np.asarray(weights + step)
+        return self._measure(self.weights, visits, recipe)[1]
+
+    def _measure(self, weights: Floats, visits: Visits, recipe: Recipe) -> tuple[Floats, Floats]:
+        """The mean gradient and losses. The pass that ends an epoch also starts the next."""
+        if self._last_pass is None or not np.array_equal(weights, self._last_pass[0]):
+            with np.errstate(over="ignore"):  # the bag reports a divergence
+                placed = self._session.on_workers(weights.astype(np.float32))
+            sums = added_up(
+                self._session.run(sum_gradients, placed, *visit, recipe) for visit in visits()
+            )
+            self._last_pass = weights, tuple(part / self._total_weight for part in sums)
+        return self._last_pass[1]
+
+
+def added_up(results: Iterable[Any]) -> Any:
+    """Stays one block ahead of the workers: they never wait, and blocks do not pile up."""
+    total = None
+    for earlier, _ in pairwise(chain(results, [None])):
+        own = first_copy(earlier)
+        total = own if total is None else jax.tree.map(np.add, total, own)
+    return total

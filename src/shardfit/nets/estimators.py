@@ -1,0 +1,178 @@
+"""Bagged neural nets as scikit-learn estimators."""
+
+import copy
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import issparse
+from sklearn.utils.validation import check_array, check_is_fitted
+
+from shardfit.algorithms import Learned, StreamedProblem
+from shardfit.continuing import Earlier
+from shardfit.data.target import Target
+from shardfit.errors import InputError
+from shardfit.estimator import GivenRows, TableEstimator
+from shardfit.estimator_input import read_later
+from shardfit.estimator_kinds import TableClassifier, TableRegressor
+from shardfit.fields.describing import describe_columns
+from shardfit.fields.meta import Field, FieldMeta
+from shardfit.fields.params import FieldsParams
+from shardfit.fields.transforms import transformed
+from shardfit.nets import trainer  # noqa: F401  # JAX loads now, not in `fit`
+from shardfit.nets.checks import SPARSE_ROWS
+from shardfit.nets.net import Floats
+from shardfit.nets.params import NetParams
+from shardfit.parallel.compute import Compute
+from shardfit.parameters import checked
+from shardfit.streams import Stream, ValueRows
+from shardfit.threads import runs_of
+
+_USUAL_VALID_SHARE = 0.1
+_PIECE_ROWS = 1 << 13
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class _Nets(TableEstimator, NetParams, FieldsParams):
+    _algorithm: ClassVar[str] = "nn"
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, eval_set: Any = None) -> Any:
+        """`eval_set` is (X, y) or (X, y, sample_weight): the rows that judge each epoch.
+
+        Without it, each bag holds out a tenth of the rows, unless `early_stopping` is 0.
+        """
+        if issparse(X):
+            raise InputError(SPARSE_ROWS)
+        self._interim: dict[str, Learned] = {}
+        fit = self._fit(X, y, sample_weight, eval_set)
+        self.history_, self.kept_epochs_ = fit.history, fit.facts["kept_epochs"]
+        self.n_iter_ = max(entry["epoch"] for entry in fit.history)
+        return self
+
+    def predict_bags(self, X: Any) -> Floats:
+        """Each bag's probabilities or values, as (rows, bags, classes or targets)."""
+        check_is_fitted(self)
+        ensemble: Any = self._learned
+        pieces = read_later(self, X, self._fields.features)
+        return np.concatenate([ensemble.predict_bags(self._fields, piece) for piece in pieces])
+
+    @property
+    def interim_(self) -> dict[str, Any]:
+        """The models that `interim_every` asks for, by names such as `bag-1-epoch-20`."""
+        check_is_fitted(self)
+        models = {name: copy.copy(self) for name in self._interim}
+        for name, model in models.items():
+            model._learned, model.digest_ = self._interim[name], self._interim[name].digest
+        return models
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = False
+        return tags
+
+    def _checked_params(self, has_eval_set: bool) -> NetParams:
+        params = checked(NetParams, self)
+        if params.bag_valid is None and params.early_stopping and not has_eval_set:
+            return replace(params, bag_valid=_USUAL_VALID_SHARE)
+        return params
+
+    def _problem(
+        self,
+        fields: FieldMeta,
+        sets: dict[str, GivenRows],
+        seed: int,
+        compute: Compute,
+        earlier: Earlier | None,
+    ) -> StreamedProblem:
+        (columns,), numbers, target, weight = sets["train"]
+        first_target = target.reshape(len(target), -1)[:, 0]
+        labels = numbers, fields.target, first_target, weight
+        params = checked(FieldsParams, self)
+        features = describe_columns(
+            fields.features, columns, *labels, params, seed, compute.threads
+        )
+        if len({rows.target.shape[1:] for rows in sets.values()}) > 1:
+            raise InputError("eval_set must have as many targets as y.")
+        streams = {name: _stream(features, rows) for name, rows in sets.items()}
+        described = replace(fields, fields=features)
+        return StreamedProblem(described, streams, seed, self._interim.__setitem__)
+
+
+class NetClassifier(TableClassifier, _Nets):
+    """Bagged neural nets for two or more classes, or for several targets of 0 and 1.
+
+    The arguments are the keys of a job's `model:`, `fields:` and `compute:`, `categorical` and
+    `random_state`. X is an array, or a data frame, whose text and category columns are
+    categorical. It needs no scaling, and may have missing values.
+    """
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        check_is_fitted(self)
+        return (self._predict(X) > 0.5).astype(int) if self._is_multilabel else super().predict(X)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
+
+    def _fit_target(self, y: Any) -> Target:
+        self._is_multilabel = _has_several_columns(y)
+        if not self._is_multilabel:
+            return super()._fit_target(y)
+        self.classes_ = np.arange(np.shape(y)[1])
+        return Target("y", "number", "binary", ["0", "1"])
+
+    def _encode_target(self, y: Any) -> Floats:
+        if not self._is_multilabel:
+            return super()._encode_target(y)
+        if not np.isin(y := _dense(y), (0, 1)).all():
+            raise InputError("y has several columns, so each must hold only 0 and 1.")
+        return y.astype(np.float64)
+
+
+class NetRegressor(TableRegressor, _Nets):
+    """Bagged neural nets for one number or several. It takes what `NetClassifier` takes."""
+
+    def predict(self, X: Any) -> Floats:
+        values = self._predict(X)
+        return values[:, 0] if values.shape[1] == 1 else values
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+    def _encode_target(self, y: Any) -> Floats:
+        values = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
+        return values if _has_several_columns(values) else values.ravel()
+
+
+def _dense(y: Any) -> NDArray[Any]:
+    return y.toarray() if issparse(y) else np.asarray(y)
+
+
+def _has_several_columns(y: Any) -> bool:
+    shape = _dense(y).shape
+    return len(shape) == 2 and shape[1] > 1
+
+
+def _stream(features: list[Field], given: GivenRows) -> Stream:
+    pieces, numbers = list(given.pieces), given.numbers
+    target = given.target.reshape(len(numbers), -1)
+
+    def read() -> Iterator[ValueRows]:
+        start = 0
+        for columns in pieces:
+            for run in runs_of(len(columns[0]), _PIECE_ROWS):
+                own = slice(*np.searchsorted(numbers, [start + run.start, start + run.stop]))
+                inputs = transformed(features, [column[run] for column in columns])
+                if len(kept := numbers[own] - start - run.start) < len(inputs):
+                    inputs = inputs[kept]
+                if len(kept):
+                    weight = None if given.weight is None else given.weight[own]
+                    yield ValueRows(numbers[own], inputs, target[own], weight)
+            start += len(columns[0])
+
+    return Stream(len(numbers), read)

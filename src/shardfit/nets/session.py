@@ -1,0 +1,122 @@
+"""What the bags of one fit share: the workers, the plan, and the rows dealt to them."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardfit.algorithms import StreamedProblem
+from shardfit.hashing import row_hashes
+from shardfit.nets.blocks import Block, Blocks
+from shardfit.nets.checks import output_and_loss
+from shardfit.nets.design import Design
+from shardfit.nets.net import Floats, Layer, Net
+from shardfit.nets.params import NetParams, is_full_batch
+from shardfit.nets.programs import Lanes, Plan, Route, compiled
+from shardfit.nets.scales import measure
+from shardfit.parallel.workers import Workers, padded_size
+
+_USUAL_BATCH, _LEAST_BATCH, _LEAST_STEPS = 256, 16, 32
+_SUMMING_LANES = {"cpu": 512, "gpu": 16_384}  # rows at a time, when a step takes them all
+
+
+class DealtBlock(NamedTuple):
+    numbers: NDArray[np.int64]
+    weight: NDArray[np.float32]
+    lanes: Lanes  # on the workers
+
+
+class Session:
+    def __init__(
+        self, problem: StreamedProblem, params: NetParams, workers: Workers, files: ExitStack
+    ) -> None:
+        self.workers, target = workers, problem.fields.target
+        self.n_lanes = _count_lanes(params, problem.sets["train"].n_rows, workers)
+        blocks = {
+            name: Blocks(stream, self.n_lanes, files if params.on_disk else None)
+            for name, stream in problem.sets.items()
+            if name == "train" or not params.bag_valid
+        }
+        output, loss = output_and_loss(params, target.task)
+        n_classes = len(target.classes) if target.task == "multiclass" else 0
+        self.scales = measure(blocks["train"], output, n_classes)
+
+        n_inputs = next(iter(blocks["train"])).inputs.shape[-1]
+        sizes = n_inputs, *params.hidden, len(self.scales.output_biases)
+        activations = *(params.activation * len(params.hidden))[: len(params.hidden)], output
+        design = Design(sizes, activations, loss, params.flat_spot)
+        has_penalty = params.l1 > 0 or params.l2 > 0
+        self.plan = Plan(design, params.optimizer, params.dropout > 0, has_penalty, workers.on_gpu)
+
+        self.sets: dict[str, Iterable[DealtBlock]] = {
+            name: _EachTime(self._deal, own) if params.on_disk else list(map(self._deal, own))
+            for name, own in blocks.items()
+        }
+
+    def run(
+        self, program: Callable[..., Any], state: Any, block: DealtBlock, route: Route, shared: Any
+    ) -> Any:
+        """`state` is on the workers."""
+        parts = zip(self._share_out(route.levels), self._share_out(route.weight), strict=True)
+        placed = self.workers.place([Route(*own, route.n_batches) for own in parts])
+        return compiled(program, self.plan, self.workers)(state, (block.lanes, placed), shared)
+
+    def on_workers(self, state: Any) -> Any:
+        return self.workers.place([state] * len(self.workers))
+
+    def net(self, flat: NDArray[Any]) -> Net:
+        """Its last layer undoes the scaling of the target."""
+        design, scales = self.plan.design, self.scales
+        *hidden, (weights, biases) = design.layers(flat.astype(np.float64))
+        last = weights * scales.spread[:, None], biases * scales.spread + scales.centre
+        named = zip([*hidden, last], design.activations, strict=True)
+        return Net(tuple(Layer(*layer, activation) for layer, activation in named))
+
+    def error(self, losses: Floats) -> dict[str, float]:
+        """From each output's mean loss, in the target's own units."""
+        design = self.plan.design
+        if design.loss == "squared":
+            return {"rmse": math.sqrt(np.mean(2 * losses * self.scales.spread**2))}
+        return {
+            "logloss": float(np.sum(losses) if "softmax" in design.activations else losses.mean())
+        }
+
+    def _deal(self, block: Block) -> DealtBlock:
+        scales = self.scales
+        target = (block.target - scales.centre) / np.where(scales.spread > 0, scales.spread, 1)
+        target[block.weight == 0] = 0
+        keys = row_hashes(0, "dropout", block.numbers).astype(np.uint32)
+        parts = map(self._share_out, (block.inputs, target.astype(np.float32), keys))
+        lanes = self.workers.place([Lanes(*own) for own in zip(*parts, strict=True)])
+        weight = (block.weight / scales.mean_weight).astype(np.float32)
+        return DealtBlock(block.numbers, weight, lanes)
+
+    def _share_out(self, array: NDArray[Any]) -> list[NDArray[Any]]:
+        """Each worker's lanes, with empty ones to make their numbers equal."""
+        if spare := -self.n_lanes % len(self.workers):
+            array = np.pad(array, [(0, spare * (axis == 1)) for axis in range(array.ndim)])
+        return np.split(array, len(self.workers), axis=1)
+
+
+@dataclass(frozen=True)
+class _EachTime:
+    """Reads and deals the blocks anew for each pass, and so holds one at a time."""
+
+    deal: Callable[[Block], DealtBlock]
+    blocks: Blocks
+
+    def __iter__(self) -> Iterator[DealtBlock]:
+        return map(self.deal, self.blocks)
+
+
+def _count_lanes(params: NetParams, n_rows: int, workers: Workers) -> int:
+    if is_full_batch(params):
+        return min(_SUMMING_LANES["gpu" if workers.on_gpu else "cpu"], padded_size(n_rows))
+    if isinstance(params.batch_size, int):
+        return min(params.batch_size, n_rows)
+    fitting = 1 << max(n_rows // _LEAST_STEPS, _LEAST_BATCH).bit_length() - 1
+    return min(_USUAL_BATCH, fitting)
