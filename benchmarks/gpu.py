@@ -12,6 +12,7 @@ import traceback
 from pathlib import Path
 
 import gpu_kernels
+import gpu_nets
 import gpu_trees
 import jax
 from some_gpu import IS_REAL, some_gpu
@@ -21,6 +22,7 @@ BENCHMARKS = {
     "tree_fits": gpu_trees.fits,
     "tree_kernels": gpu_kernels.by_level,
     "tree_profile": gpu_trees.profile,
+    "net_fits": gpu_nets.fits,
 }
 
 

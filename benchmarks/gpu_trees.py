@@ -14,7 +14,7 @@ from typing import Any
 import jax
 import tables
 from sklearn.metrics import roc_auc_score
-from turns import speed_of, take_turns
+from turns import speed_of, take_turns, timed_by
 
 from shardfit import GBTClassifier
 from shardfit.trees.kernels import choose_gpu_kernels
@@ -86,13 +86,9 @@ def fits(options: Namespace) -> dict[str, Any]:
     figures["speed_against_xgboost"] = "not measured: there is no XGBoost with CUDA"
     if rivals:
         figures["speed_against_xgboost"] = {
-            key: speed_of("shardfit", rivals, _timed_by(key, turns)) for key in times
+            key: speed_of("shardfit", rivals, timed_by(key, turns)) for key in times
         }
     return figures | {"turns": turns}
-
-
-def _timed_by(key: str, turns: list[Any]) -> list[Any]:
-    return [{name: {"seconds": own[key]} for name, own in turn.items()} for turn in turns]
 
 
 def profile(options: Namespace) -> dict[str, Any]:

@@ -59,6 +59,11 @@ def take_turns(
     return [{name: fit(name) for name in order} for order in orders]
 
 
+def timed_by(key: str, turns: list[Turn]) -> list[Turn]:
+    """The turns, with another of their times as `seconds`."""
+    return [{name: {"seconds": own[key]} for name, own in turn.items()} for turn in turns]
+
+
 def seconds_of(name: str, turns: list[Turn]) -> str:
     seconds = [turn[name]["seconds"] for turn in turns]
     form = ".2f" if max(seconds) < 10 else ".1f"

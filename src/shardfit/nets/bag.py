@@ -12,13 +12,12 @@ from shardfit.errors import InputError
 from shardfit.hashing import row_hashes
 from shardfit.nets.descent import ByAllRows, ByBatches, Descent, added_up
 from shardfit.nets.net import Floats, Net
-from shardfit.nets.params import NetParams, is_full_batch
+from shardfit.nets.params import NetParams, is_full_batch, l2_of
 from shardfit.nets.programs import Recipe, Route, sum_losses
 from shardfit.nets.rules import usual_momentum, usual_rate
 from shardfit.nets.sampling import Sample, route_through
 from shardfit.nets.session import DealtBlock, Session
 
-_USUAL_DECAY_AFTER = 5
 _HOPELESS_LOSS = 100  # for an output; a constant has less than 1
 
 Weigh = Callable[[DealtBlock], NDArray[np.float32]]
@@ -48,8 +47,8 @@ class Bag:
 
     @property
     def is_done(self) -> bool:
-        patience = self._params.early_stopping or math.inf
-        return self.epoch == self._params.epochs or self._stale_epochs >= patience
+        patience = self._params.early_stopping if self._valid_weight else 0
+        return self.epoch == self._params.epochs or 0 < patience <= self.epoch - self._best_epoch
 
     def advance(self) -> None:
         """Trains for one epoch."""
@@ -75,10 +74,6 @@ class Bag:
             raise self._diverged()
         return self._session.net(self._kept_weights)
 
-    @property
-    def _stale_epochs(self) -> int:
-        return max(self.epoch - self._best_epoch, 0) if self._valid_weight else 0
-
     def _judge(self, losses: dict[str, Floats]) -> None:
         params, loss = self._params, losses.get("valid", losses["train"]).sum()
         if not math.isfinite(loss):
@@ -89,18 +84,12 @@ class Bag:
             self.kept_epoch, self._kept_weights = self.epoch, self._descent.weights
             self._kept_loss = losses["train"].mean()
 
-        decay_after = params.decay_after
-        if decay_after is None:
-            decay_after = 0 if is_full_batch(params) else _USUAL_DECAY_AFTER
-        if decay_after and self._stale_epochs and self._stale_epochs % decay_after == 0:
-            self._rate *= params.decay_factor
-
     def _recipe(self) -> Recipe:
         params = self._params
         momentum = usual_momentum(params.optimizer) if params.momentum is None else params.momentum
         unit_keys = row_hashes(self._seed, f"dropout {self.epoch}", np.arange(sum(params.hidden)))
         return Recipe(
-            *map(np.float32, (self._rate, momentum, params.l1, params.l2, params.dropout)),
+            *map(np.float32, (self._rate, momentum, params.l1, l2_of(params), params.dropout)),
             unit_keys=unit_keys.astype(np.uint32) | np.uint32(1),
             batch_weight=np.float32(self._batch_weight),
         )

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardfit.nets.net import Floats
-from shardfit.nets.programs import Recipe, Route, learn, sum_gradients
+from shardfit.nets.programs import Progress, Recipe, Route, learn, sum_gradients
 from shardfit.nets.rules import make_rule
 from shardfit.nets.session import DealtBlock, Session
 from shardfit.parallel.workers import first_copy
@@ -26,20 +26,27 @@ class Descent(Protocol):
 
 
 class ByBatches:
-    """The loss is that of each batch just before its step."""
+    """An epoch's weights are a mean over its steps, which takes out most of the batches' noise.
+
+    Its loss is that of each batch just before its step.
+    """
 
     def __init__(self, session: Session, weights: NDArray[np.float32], total_weight: float) -> None:
         self._session, self._total_weight, self.weights = session, total_weight, weights
         rule = make_rule(session.plan.optimizer, 0.0, 0.0, 1.0)
-        self._state = session.on_workers((weights, rule.init(weights)))
+        self._progress = session.on_workers(
+            Progress(weights, rule.init(weights), weights, np.float32(0))
+        )
+        self._no_steps = self._progress.n_steps
 
     def advance(self, visits: Visits, recipe: Recipe) -> Floats:
         def learn_block(block: DealtBlock, route: Route) -> Any:
-            self._state, losses = self._session.run(learn, self._state, block, route, recipe)
+            self._progress, losses = self._session.run(learn, self._progress, block, route, recipe)
             return losses
 
+        self._progress = self._progress._replace(n_steps=self._no_steps)
         losses = added_up(learn_block(*visit) for visit in visits())
-        self.weights = first_copy(self._state[0])
+        self.weights = first_copy(self._progress.mean_weights)
         return losses / self._total_weight
 
 

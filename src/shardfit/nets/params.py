@@ -31,7 +31,9 @@ class NetParams(BinningParams):
         None, "By default `log` for classes, and `squared` for regression."
     )
     l1: float = parameter(0.0, "L1 penalty on the weights, added to the mean loss.", ge=0)
-    l2: float = parameter(0.0, "L2 penalty on the weights, added to the mean loss.", ge=0)
+    l2: float | None = parameter(
+        None, "L2 penalty on the weights. By default 0.0001, or 0 with no hidden layer.", ge=0
+    )
     dropout: float = parameter(
         0.0, "The share of hidden units that each training row leaves out.", ge=0, lt=1
     )
@@ -60,13 +62,6 @@ class NetParams(BinningParams):
         True, "Whether to keep the epoch with the least validation (or else training) error."
     )
     min_epochs: int = parameter(1, "The first epoch that can be the best.", ge=1)
-    decay_after: int | None = parameter(
-        None,
-        "With validation rows, lower the learning rate each time that this many epochs pass "
-        "with no better one; 0 never. By default 5, or 0 if a step takes all the rows.",
-        ge=0,
-    )
-    decay_factor: float = parameter(0.3, "What a decay multiplies the rate by.", gt=0, lt=1)
     interim_every: int = parameter(
         0, "Save each bag as a model of its own after every so many epochs; 0 never.", ge=0
     )
@@ -95,6 +90,10 @@ class NetParams(BinningParams):
     on_disk: bool = parameter(
         False, "Whether to stream the rows from a temporary file. The model is the same."
     )
+
+
+def l2_of(params: NetParams) -> float:
+    return 1e-4 * bool(params.hidden) if params.l2 is None else params.l2
 
 
 def is_full_batch(params: NetParams) -> bool:

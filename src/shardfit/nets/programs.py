@@ -47,6 +47,13 @@ class Recipe(NamedTuple):
     batch_weight: Any  # of a full batch, on average
 
 
+class Progress(NamedTuple):
+    weights: Any
+    rule_state: Any
+    mean_weights: Any  # over this epoch's steps, of which the nth counts n times
+    n_steps: Any
+
+
 @dataclass(frozen=True)
 class Plan:
     """All that is compiled in."""
@@ -58,21 +65,25 @@ class Plan:
     on_gpu: bool
 
 
-def learn(plan: Plan, state: Any, data: tuple[Lanes, Route], recipe: Recipe) -> tuple[Any, Array]:
+def learn(
+    plan: Plan, start: Progress, data: tuple[Lanes, Route], recipe: Recipe
+) -> tuple[Progress, Array]:
     """Takes a step for each batch. Also returns each output's summed loss on the way."""
     rule = make_rule(plan.optimizer, recipe.rate, recipe.momentum, recipe.batch_weight)
 
     def step(batch: Array, carry: Any) -> Any:
-        (flat, rule_state), total = carry
+        (flat, rule_state, mean, n_steps), total = carry
         gradient, losses = _gradient(plan, flat, data, batch, recipe)
         gradient = all_sum(gradient) / recipe.batch_weight
         if plan.has_penalty:
             gradient += plan.design.penalty(flat, recipe.l1, recipe.l2)[1]
         change, rule_state = rule.update(gradient, rule_state, flat)
-        return (flat + change, rule_state), total + losses
+        flat += change
+        mean += (flat - mean) * (2 / (n_steps + 2))
+        return Progress(flat, rule_state, mean, n_steps + 1), total + losses
 
-    state, total = _over_batches(plan, data[1], step, (state, _no_losses(plan)))
-    return state, all_sum(total)
+    end, total = _over_batches(plan, data[1], step, (start, _no_losses(plan)))
+    return end, all_sum(total)
 
 
 def sum_gradients(

@@ -16,9 +16,9 @@ from shardfit.nets.params import Optimizer
 Number = float | Array
 
 USUAL_RATES: dict[Optimizer, float] = {
-    "adam": 0.002,
+    "adam": 0.005,
     "adagrad": 0.1,
-    "rmsprop": 0.001,
+    "rmsprop": 0.003,
     "momentum": 0.02,
     "nesterov": 0.02,
     "quickprop": 2.0,

@@ -15,7 +15,7 @@ from shardfit.nets.blocks import Block, Blocks
 from shardfit.nets.checks import output_and_loss
 from shardfit.nets.design import Design
 from shardfit.nets.net import Floats, Layer, Net
-from shardfit.nets.params import NetParams, is_full_batch
+from shardfit.nets.params import NetParams, is_full_batch, l2_of
 from shardfit.nets.programs import Lanes, Plan, Route, compiled
 from shardfit.nets.scales import measure
 from shardfit.parallel.workers import Workers, padded_size
@@ -49,7 +49,7 @@ class Session:
         sizes = n_inputs, *params.hidden, len(self.scales.output_biases)
         activations = *(params.activation * len(params.hidden))[: len(params.hidden)], output
         design = Design(sizes, activations, loss, params.flat_spot)
-        has_penalty = params.l1 > 0 or params.l2 > 0
+        has_penalty = params.l1 > 0 or l2_of(params) > 0
         self.plan = Plan(design, params.optimizer, params.dropout > 0, has_penalty, workers.on_gpu)
 
         self.sets: dict[str, Iterable[DealtBlock]] = {

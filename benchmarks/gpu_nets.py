@@ -1,0 +1,28 @@
+"""Epochs of a net on a GPU, beside the same machine's CPU."""
+
+import tempfile
+from argparse import Namespace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import nets
+
+ROWS, EPOCHS = 500_000, 3
+CASES = {  # the contender, its batch size and its device
+    "cpu, batches of 256": (nets.OURS, 256, "cpu"),
+    "gpu, batches of 256": (nets.OURS, 256, "gpu"),
+    "gpu, batches of 4096": (nets.OURS, 4096, "gpu"),
+    "gpu, batches of 4096, 5 bags": (nets.BAGGED, 4096, "gpu"),
+}
+
+
+def fits(options: Namespace) -> dict[str, Any]:
+    figures: dict[str, Any] = {"rows": min(options.rows, ROWS)}
+    with tempfile.TemporaryDirectory() as scratch:
+        nets.save_table(scratch, figures["rows"])
+        for case, (name, batch_size, device) in CASES.items():
+            make = partial(nets.trainer, name, batch_size=batch_size, device=device, workers=1)
+            timed = nets.timed_epochs(make, EPOCHS, Path(scratch))
+            figures[case] = {key: timed[key] for key in (*nets.TIMES, "auc")}
+    return figures
