@@ -102,7 +102,10 @@ def describe_columns(
     rules.check({field.name: field.type or "number" for field in features}, target)
 
     def piece(at: slice | NDArray[np.int64]) -> Piece:
-        cells = {f.name: c.take(numbers[at]) for f, c in zip(features, columns, strict=True)}
+        cells = {  # NumPy's `take` would first copy the whole of a matrix's column
+            field.name: own[numbers[at]] if isinstance(own, np.ndarray) else own.take(numbers[at])
+            for field, own in zip(features, columns, strict=True)
+        }
         return Piece(cells, encoded[at], None if weight is None else weight[at])
 
     sample = piece(np.searchsorted(numbers, sample_of(numbers, seed, len(features), threads)))

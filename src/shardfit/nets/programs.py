@@ -109,7 +109,8 @@ def sum_losses(plan: Plan, flat: Array, data: tuple[Lanes, Route], _: None) -> A
 
 @lru_cache(maxsize=64)
 def compiled(per_worker: Callable[..., T], plan: Plan, workers: Workers) -> Callable[..., T]:
-    return workers.program(partial(per_worker, plan))
+    # The code that compiles quickly takes a third longer to run.
+    return workers.program(partial(per_worker, plan), compiles_quickly=False)
 
 
 def _over_batches(plan: Plan, route: Route, step: Callable[[Array, T], T], start: T) -> T:

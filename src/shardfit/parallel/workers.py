@@ -92,13 +92,16 @@ class Workers:
 
         return jax.tree.map(stack, *pieces)
 
-    def program(self, per_worker: Callable[[Any, Any, Any], T]) -> Callable[[Any, Any, Any], T]:
+    def program(
+        self, per_worker: Callable[[Any, Any, Any], T], compiles_quickly: bool = True
+    ) -> Callable[[Any, Any, Any], T]:
         """Compiles `per_worker(state, data, shared)`.
 
         `state` and `data` come from `place`, and `shared` is the same for all.
         """
         mapped = jax.pmap(per_worker, AXIS, in_axes=(0, 0, None), devices=self.devices)
-        return jax.jit(mapped, compiler_options=compiler_options(self.platform))
+        options = compiler_options(self.platform) if compiles_quickly else {}
+        return jax.jit(mapped, compiler_options=options)
 
 
 def first_copy(replicated: T) -> T:
