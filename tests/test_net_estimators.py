@@ -47,6 +47,7 @@ def test_a_raw_frame_is_learned_in_a_child_process_with_no_jax_setting_changed()
         ({"optimizer": "scg", "flat_spot": 0.1}, "needs true gradients"),
         ({"momentum": 0.5}, "the optimizer 'adam' has none"),
         ({"batch_size": 0}, "batch_size must be one of 'all' or a whole number, at least 1"),
+        ({"fields": {"cut_off": 4}}, "Did you mean 'cutoff'"),
         ({"min_epochs": 201}, "but epochs is 200"),
         ({"output_activation": "softmax"}, "a regression task takes 'linear', 'sigmoid'"),
         ({"loss": "log"}, "needs the output_activation 'sigmoid'"),

@@ -148,7 +148,9 @@ def test_dropout_leaves_out_its_share_of_each_row_and_unit():
 
 
 def test_no_hidden_layer_on_woe_is_a_logistic_scorecard():
-    model = NetClassifier(hidden=[], transform="woe", optimizer="scg", epochs=25, early_stopping=0)
+    model = NetClassifier(
+        hidden=[], fields={"transform": "woe"}, optimizer="scg", epochs=25, early_stopping=0
+    )
     (layer,) = model.fit(X, Y, WEIGHT)._learned.nets[0].layers
     woe = transformed(model._fields.features, list(X.T)).astype(np.float64)
     exact = LogisticRegression(C=np.inf, tol=1e-9).fit(woe, Y, WEIGHT)

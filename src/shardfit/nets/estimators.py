@@ -1,7 +1,7 @@
 """Bagged neural nets as scikit-learn estimators."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_array, check_is_fitted
 from shardfit.algorithms import Learned, StreamedProblem
 from shardfit.continuing import Earlier
 from shardfit.data.target import Target
-from shardfit.errors import InputError
+from shardfit.errors import InputError, suggestion
 from shardfit.estimator import GivenRows, TableEstimator
 from shardfit.estimator_input import read_later
 from shardfit.estimator_kinds import TableClassifier, TableRegressor
@@ -35,8 +35,10 @@ _PIECE_ROWS = 1 << 13
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class _Nets(TableEstimator, NetParams, FieldsParams):
+class _Nets(TableEstimator, NetParams):
     _algorithm: ClassVar[str] = "nn"
+    # Not an argument each, since scikit-learn takes anything with a `transform` for a transformer.
+    fields: Mapping[str, Any] | None = None
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, eval_set: Any = None) -> Any:
         """`eval_set` is (X, y) or (X, y, sample_weight): the rows that judge each epoch.
@@ -89,7 +91,7 @@ class _Nets(TableEstimator, NetParams, FieldsParams):
         (columns,), numbers, target, weight = sets["train"]
         first_target = target.reshape(len(target), -1)[:, 0]
         labels = numbers, fields.target, first_target, weight
-        params = checked(FieldsParams, self)
+        params = _fields_params(self.fields or {})
         features = describe_columns(
             fields.features, columns, *labels, params, seed, compute.threads
         )
@@ -103,9 +105,10 @@ class _Nets(TableEstimator, NetParams, FieldsParams):
 class NetClassifier(TableClassifier, _Nets):
     """Bagged neural nets for two or more classes, or for several targets of 0 and 1.
 
-    The arguments are the keys of a job's `model:`, `fields:` and `compute:`, `categorical` and
-    `random_state`. X is an array, or a data frame, whose text and category columns are
-    categorical. It needs no scaling, and may have missing values.
+    The arguments are the keys of a job's `model:` and `compute:`, `categorical`, `random_state`,
+    and `fields`: a dict of that section's keys, such as `{"transform": "woe"}`. X is an array, or a
+    data frame, whose text and category columns are categorical. It needs no scaling, and may have
+    missing values.
     """
 
     def predict(self, X: Any) -> NDArray[Any]:
@@ -147,6 +150,14 @@ class NetRegressor(TableRegressor, _Nets):
     def _encode_target(self, y: Any) -> Floats:
         values = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
         return values if _has_several_columns(values) else values.ravel()
+
+
+def _fields_params(keys: Mapping[str, Any]) -> FieldsParams:
+    known = vars(FieldsParams())
+    for key in keys.keys() - known:
+        raise InputError(f"fields has no key {key!r}.{suggestion(key, known)}")
+    special = [str(value) for value in keys.get("special") or ()]
+    return checked(FieldsParams, FieldsParams(**{**keys, "special": special}))
 
 
 def _dense(y: Any) -> NDArray[Any]:
