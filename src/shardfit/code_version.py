@@ -18,6 +18,7 @@ _LIBRARIES = {
     "onnx": "onnx",
     "onnxruntime": "onnxruntime",
     "openpyxl": "openpyxl",
+    "optax": "optax",
     "pyarrow": "pyarrow",
     "scipy": "scipy",
     "sklearn": "scikit-learn",

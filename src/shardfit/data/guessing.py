@@ -7,7 +7,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardfit.data.columns import USUAL_MISSING, ColumnType, blank_out
-from shardfit.data.dates import DAY_FIRST, LOOKS_LIKE_DATE, MONTH_FIRST, looks_like_date, parse_dates
+from shardfit.data.dates import (
+    DAY_FIRST,
+    LOOKS_LIKE_DATE,
+    MONTH_FIRST,
+    looks_like_date,
+    parse_dates,
+)
 from shardfit.data.numbers import looks_numeric
 from shardfit.errors import listing
 
