@@ -1,7 +1,7 @@
 """Times `prepare` and `bin` on a large CSV file beside PyArrow: python benchmarks/preparing.py
 
-PyArrow only streams the file into typed batches, and drops them. Each run is a fresh process with an
-empty cache. The files take --gigabytes of disk, and the steps' results about as much again.
+PyArrow only streams the file into typed batches, and drops them. Each run is a fresh process with
+an empty cache. The files take --gigabytes of disk, and the steps' results about as much again.
 """
 
 import argparse
@@ -94,9 +94,8 @@ def main() -> None:
         turns = take_turns(NAMES, options.repeats, scratch)
     assert all(turn[name]["rows"] == n_rows for turn in turns for name in NAMES[:2])
 
-    print(
-        "| run | rows | time, median (range) | of which prepare | peak memory |\n|---|---|---|---|---|"
-    )
+    print("| run | rows | time, median (range) | of which prepare | peak memory |")
+    print("|---|---|---|---|---|")
     for name in NAMES:
         runs = [turn[name] for turn in turns]
         share = statistics.median(run.get("prepare", 0) / run["seconds"] for run in runs)

@@ -4,7 +4,6 @@ import logging
 
 from shardfit.algorithms import algorithm
 from shardfit.cache import Step, StepResult, run_cached
-from shardfit.data.labelled import describe_left_out
 from shardfit.errors import listing
 from shardfit.fields.unseen import warn_of_unseen
 from shardfit.job.schema import Job
@@ -23,28 +22,10 @@ log = logging.getLogger(__name__)
 @step_task("prepare")
 def prepare(job: Job) -> StepResult:
     result = _run(job, prepare_step.plan(job))
-    summary = result.summary
-    for name, dialect in summary["dialects"].items():
-        log.info("prepare: data.%s is read as %s.", name, dialect)
-    for warning in summary["warnings"]:
-        log.warning("prepare: %s", warning)
-    if rejects := summary["rejects"]:
-        log.warning("prepare: the malformed rows are in %s.", result.folder.path(rejects))
-    sizes = ", ".join(f"{count:,} {name}" for name, count in summary["rows"].items())
-    features = "1 feature column" if summary["features"] == 1 else f"{summary['features']} features"
-    log.info("prepare: %s rows; %s; %s.", sizes, features, summary["task"])
-    table = [{"rows": count, "use": name} for name, count in summary["rows"].items()]
-    for name, counts in summary["left_out"].items():
-        if counts:
-            log.warning("prepare: rows left out of data.%s: %s.", name, describe_left_out(counts))
+    prepare_step.log_findings(result)
+    table = [{"rows": count, "use": name} for name, count in result.summary["rows"].items()]
+    for name, counts in result.summary["left_out"].items():
         table += [{"rows": n, "use": f"left out of {name}: {why}"} for why, n in counts.items()]
-    for name, counts in summary["class_rows"].items():
-        shown = [f"{count:,} {label!r}" for label, count in counts.items()]
-        log.info(
-            "prepare: %s has %s%s.", name, ", ".join(shown[:8]), " and more" * (len(shown) > 8)
-        )
-    if absent := summary["absent_labels"]:
-        log.warning("prepare: the job lists the label %s, but no row has it.", listing(absent))
     show_table(job, "rows", "Rows used and left out", table)
     return result
 

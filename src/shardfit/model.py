@@ -23,6 +23,7 @@ from shardfit.data.values import Column
 from shardfit.errors import InputError
 from shardfit.fields import meta
 from shardfit.fields.meta import FieldMeta
+from shardfit.fields.transforms import transformed, transformed_names
 from shardfit.fields.unseen import count_unseen, warn_of_unseen
 from shardfit.pointer import model_folder
 from shardfit.store import Draft, Folder, absolute, check_format, to_json
@@ -34,7 +35,7 @@ FORMAT = 1
 
 @dataclass(frozen=True, repr=False)
 class Model:
-    """Open one with `shardfit.load`. Its public parts are `score` and `digest`."""
+    """Open one with `shardfit.load`. Its public parts are `score`, `transform` and `digest`."""
 
     _algorithm: str
     _fields: FieldMeta
@@ -57,9 +58,14 @@ class Model:
         Returns a pandas frame with one row each: `score`, or for multiclass `label` and one
         `score_<class>` each.
         """
-        if isinstance(header := dialect.get("header"), str | os.PathLike):
-            dialect["header"] = absolute(header)
-        scorer = Scorer(self, Dialect(**dialect))
+        return self._apply(Scorer(self, _dialect(dialect)), rows)
+
+    def transform(self, rows: Any, **dialect: Any) -> Any:
+        """Takes what `score` takes, and returns the features as their transforms give them."""
+        return self._apply(_Transformer(self, _dialect(dialect)), rows)
+
+    @staticmethod
+    def _apply(scorer: "Scorer", rows: Any) -> Any:
         if isinstance(rows, str | os.PathLike):
             files = scorer.open_files(find_files(absolute(rows), "rows"))
             batches = list(scorer.score_files(files, Rejects(allowed_share=0)))
@@ -120,6 +126,23 @@ class Scorer:
             pa.array(predicted.argmax(axis=1), mask=np.isnan(predicted[:, 0]))
         )
         return pa.record_batch({"label": labels, **scores})
+
+
+class _Transformer(Scorer):
+    def __init__(self, model: Model, dialect: Dialect) -> None:
+        super().__init__(model, dialect)
+        names = transformed_names(self._fields.features)
+        self.schema = pa.schema([(name, pa.float32()) for name in names])
+
+    def _score(self, columns: list[Column], malformed: Sequence[int] = ()) -> pa.RecordBatch:
+        self.unseen += count_unseen(self._fields.features, columns)
+        return pa.record_batch(list(transformed(self._fields.features, columns).T), self.schema)
+
+
+def _dialect(keys: dict[str, Any]) -> Dialect:
+    if isinstance(header := keys.get("header"), str | os.PathLike):
+        keys["header"] = absolute(header)
+    return Dialect(**keys)
 
 
 def load(folder: str | os.PathLike[str]) -> Model:

@@ -17,7 +17,7 @@ from shardfit.steps.prepare import input_files, precedent_of
 def check(job_file: str, overrides: Sequence[str]) -> None:
     job = load_job(job_file, overrides)
     reading = read_head(job)
-    roles = {job.data.weight: "weight", job.data.target: "target"}
+    roles = job.table_settings().roles
     for name, column_type in reading.columns.types.items():
         print(f"{roles.get(name, 'feature'):<9}{column_type:<10}{name!r}")
     for name in reading.columns.ignored:
@@ -34,9 +34,10 @@ def check(job_file: str, overrides: Sequence[str]) -> None:
 
 def read_head(job: Job) -> Reading:
     """Also refuses the keys of `model` that cannot suit the table."""
+    settings = job.table_settings()
     reading = read_table(
         input_files(job),
-        job.table_settings(),
+        settings,
         lambda *_: None,
         precedent=precedent_of(job),
         head_only=True,
@@ -44,7 +45,7 @@ def read_head(job: Job) -> Reading:
     types = {
         name: column_type
         for name, column_type in reading.columns.types.items()
-        if name not in (job.data.target, job.data.weight)
+        if name not in settings.roles
     }
     features = [
         Field(name, "feature", column_type, categories=[] if column_type == "category" else None)
@@ -52,6 +53,7 @@ def read_head(job: Job) -> Reading:
     ]
     inputs = None if "vector" in types.values() else FieldMeta(features, reading.target, []).inputs
     knows_task = reading.is_complete or job.model.task or reading.target.task == "regression"
+    job.field_rules().check(types, reading.target if knows_task else None)
     chosen = algorithm(job.model.algorithm)
     chosen.check(checked(chosen.params, job.model), inputs, reading.target if knows_task else None)
     if earlier := earlier_model(job):

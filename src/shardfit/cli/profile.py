@@ -25,6 +25,7 @@ def profile(job_file: str, overrides: Sequence[str], out: str | None, as_json: b
     job = load_job(job_file, overrides)
     with library_log_on_stderr():
         prepared = run_cached(prepare_step.plan(job), job.cache_folder, job.name)
+        prepare_step.log_findings(prepared)
         binned = run_cached(bin_step.plan(job, prepared), job.cache_folder, job.name)
         bin_step.log_findings(binned.summary)
 

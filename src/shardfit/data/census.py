@@ -35,11 +35,13 @@ class TargetCensus:
     def observe(self, column: pa.Array, trains: NDArray[np.bool_]) -> None:
         if len(self._counts) > MAX_CLASSES:
             return
-        values = pa.array(self.declared.encode(column)) if self.declared else column
-        if self._type == "number":
-            values = pc.add(values, 0.0)  # turns -0 into 0
+        values = self._values(column)
         self._counts.update(count_values(values))
         self._in_training.update(pc.unique(values.filter(trains)).to_pylist())
+
+    def class_keys(self, column: pa.Array) -> pa.Array:
+        """Values that are equal for the rows of one class."""
+        return folded(column) if self._folds and not self.declared else self._values(column)
 
     @property
     def has_training_rows(self) -> bool:
@@ -51,6 +53,10 @@ class TargetCensus:
         if is_complete and target.task != "regression":
             self._require_two_classes(target)
         return target
+
+    def _values(self, column: pa.Array) -> pa.Array:
+        values = pa.array(self.declared.encode(column)) if self.declared else column
+        return pc.add(values, 0.0) if self._type == "number" else values  # which turns -0 into 0
 
     def _declare(self, settings: TableSettings) -> Target:
         negative = self._spell(settings.negative, "data.negative")

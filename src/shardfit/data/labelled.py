@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -18,17 +18,22 @@ from shardfit.errors import InputError
 
 LARGEST = float(np.finfo(np.float32).max)  # of a target or a weight
 
+_Mask = NDArray[np.bool_]
+
 
 @dataclass(frozen=True)
 class Rows:
     numbers: NDArray[np.int64]  # each row's position in its input, counted from 0
     table: pa.Table
+    negative_sample: float = 1.0  # the share of its set's negative rows that were kept
 
     def __len__(self) -> int:
         return len(self.numbers)
 
-    def where(self, keep: NDArray[np.bool_]) -> "Rows":
-        return self if keep.all() else Rows(self.numbers[keep], self.table.filter(keep))
+    def where(self, keep: _Mask) -> "Rows":
+        if keep.all():
+            return self
+        return replace(self, numbers=self.numbers[keep], table=self.table.filter(keep))
 
     def column(self, name: str) -> pa.Array:
         return self.table[name].combine_chunks()
@@ -44,8 +49,14 @@ class LabelledRows:
         settings: TableSettings,
         target: Target | None,
         rejects: Rejects,
+        set_name: str,
     ) -> None:
-        self._files, self._types, self._settings = files, columns.types, settings
+        self._files, self._settings, self._kept = files, settings, list(columns.types)
+        row_filter = settings.filter_of(set_name)
+        needed = {*self._kept, *(row_filter.names if row_filter else ())}
+        self._types = {name: to for name, to in columns.types_to_read.items() if name in needed}
+        self._passes = row_filter.bind(self._types) if row_filter else None
+        self._needs_time = set_name == "train" and settings.split == "time"
         self._target, self._rejects = target, rejects
         self._missing_words = dict(columns.missing_words)
         if settings.target not in settings.categorical:
@@ -59,15 +70,16 @@ class LabelledRows:
     def __iter__(self) -> Iterator[Rows]:
         for batch in read_batches(self._files, list(self._types)):
             table, malformed = self._rejects.screen(batch, self._typed)
-            # Empty and malformed rows get no number, so the others' are as in a clean file.
             keep = _are_filled(table.drop_columns(self._partition_keys))
-            rows = Rows(self.n_read + np.cumsum(keep) - 1, table)
-            self.n_read += int(keep.sum())
             n_empty = int((~keep).sum()) - len(malformed)
             self.left_out += Counter({"malformed": len(malformed), "empty": n_empty})
-            for reason, applies in self._faults(batch, rows):
-                self.left_out += Counter({reason: int((keep & applies).sum())})
-                keep &= ~applies
+            if self._passes:
+                self._leave_out(keep, ~self._passes(table), "filtered out")
+            # Those rows get no number, so the others' are as in a file without them.
+            rows = Rows(self.n_read + np.cumsum(keep) - 1, table.select(self._kept))
+            self.n_read += int(keep.sum())
+            for reason, applies in self._faults(batch, rows, keep.copy()):
+                self._leave_out(keep, applies, reason)
             if keep.any():
                 yield rows.where(keep)
         self._rejects.check_share()
@@ -76,13 +88,16 @@ class LabelledRows:
         where = self._files[0].url + (" and the files after it" if len(self._files) > 1 else "")
         if not self.left_out:
             return InputError(f"{key}: the table in {where} is empty: it has no rows.")
-        message = (
-            f"{key}: every row of {where} is left out: {describe_left_out(self.left_out)}. "
-            f"The target is column {self._settings.target!r}."
-        )
+        message = f"{key}: every row of {where} is left out: {describe_left_out(self.left_out)}."
+        if self.n_read or not self._passes:
+            message += f" The target is column {self._settings.target!r}."
         if self._target and self._unknown_labels:
             message += " " + self._target.explain_unknown(self._unknown_labels)
         return InputError(message)
+
+    def _leave_out(self, keep: _Mask, applies: _Mask, reason: str) -> None:
+        self.left_out += Counter({reason: int((keep & applies).sum())})
+        keep &= ~applies
 
     def _typed(self, batch: Batch) -> pa.Table:
         missing, words = self._settings.missing, self._missing_words
@@ -93,11 +108,11 @@ class LabelledRows:
             }
         )
 
-    def _faults(self, batch: Batch, rows: Rows) -> Iterator[tuple[str, NDArray[np.bool_]]]:
+    def _faults(self, batch: Batch, rows: Rows, wanted: _Mask) -> Iterator[tuple[str, _Mask]]:
         name = self._settings.target
         target = rows.column(name)
         if self._types[name] == "number":
-            is_huge = np.abs(target.to_numpy(False)) > LARGEST
+            is_huge = wanted & (np.abs(target.to_numpy(False)) > LARGEST)
             _refuse(batch, name, is_huge, "a target cannot be infinite or beyond float32's range")
         yield "missing target", target.is_null().to_numpy(False)
         if self._target:
@@ -110,22 +125,24 @@ class LabelledRows:
             name = self._settings.weight
             weight = rows.column(name).to_numpy(False)
             rule = "a weight cannot be negative, infinite or beyond float32's range"
-            _refuse(batch, name, (weight < 0) | (weight > LARGEST), rule)
+            _refuse(batch, name, wanted & ((weight < 0) | (weight > LARGEST)), rule)
             yield "missing weight", np.isnan(weight)
             yield "zero weight", weight == 0
+        if self._needs_time and self._settings.time is not None:
+            yield "missing time", rows.column(self._settings.time).is_null().to_numpy(False)
 
 
 def describe_left_out(counts: dict[str, int]) -> str:
     return ", ".join(f"{count:,} ({reason})" for reason, count in counts.items())
 
 
-def _are_filled(table: pa.Table) -> NDArray[np.bool_]:
+def _are_filled(table: pa.Table) -> _Mask:
     if not table.columns or not all(column.null_count for column in table.columns):
         return np.ones(len(table), bool)
     return np.any([column.is_valid().to_numpy() for column in table.columns], axis=0)
 
 
-def _refuse(batch: Batch, name: str, is_bad: NDArray[np.bool_], rule: str) -> None:
+def _refuse(batch: Batch, name: str, is_bad: _Mask, rule: str) -> None:
     if is_bad.any():
         index = int(is_bad.argmax())
         value = batch.cells[name][index].as_py()

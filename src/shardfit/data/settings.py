@@ -3,9 +3,13 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from shardfit.data.columns import ColumnType
 from shardfit.data.dialect import Dialect
+from shardfit.data.filtering import RowFilter
 
 Task = Literal["binary", "multiclass", "regression"]
+Role = Literal["target", "weight", "time", "group"]
+SplitKind = Literal["random", "stratified", "time", "group"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,6 +23,26 @@ class TableSettings(Dialect):
     categorical: list[str] = field(default_factory=list)
     numeric: list[str] = field(default_factory=list)
     missing: list[str] = field(default_factory=list)
+    edited: dict[str, ColumnType | None] = field(default_factory=dict)  # None is ignored
     max_malformed: float = 0.0
+    filter: str | None = None
+    test_filter: str | None = None
+    time: str | None = None
+    group: str | None = None
+    split: SplitKind = "random"
     valid_share: float = 0.0
+    valid_from: str | None = None
+    negative_sample: float = 1.0
     seed: int = 0
+
+    @property
+    def roles(self) -> dict[str, Role]:
+        """The columns that are read, but are no features."""
+        named: dict[str | None, Role] = {self.group: "group", self.time: "time"}
+        named |= {self.weight: "weight", self.target: "target"}
+        return {name: role for name, role in named.items() if name is not None}
+
+    def filter_of(self, set_name: str) -> RowFilter | None:
+        if set_name == "test" and self.test_filter:
+            return RowFilter(self.test_filter, "data.test_filter")
+        return RowFilter(self.filter, "data.filter") if self.filter else None

@@ -93,18 +93,30 @@ class PreparedTable:
 
     @property
     def features(self) -> list[str]:
-        return [name for name in self.types if name not in (self.target.name, self.weight)]
+        others = self.target.name, self.weight, self.time, self.group
+        return [name for name in self.types if name not in others]
 
     def read(self, set_name: str, names: list[str] | None = None) -> Iterator[Rows]:
         """A set's rows, a shard at a time, with the named columns or else all."""
+        sampled = self.negative_sample if set_name == "train" else 1.0
         for shard in self.shards.get(set_name, []):
             table = pq.ParquetFile(pa.BufferReader(self.folder.read(shard))).read(
                 None if names is None else [*names, _ROW_NUMBER]
             )
-            yield Rows(table[_ROW_NUMBER].to_numpy(), table.drop_columns([_ROW_NUMBER]))
+            yield Rows(table[_ROW_NUMBER].to_numpy(), table.drop_columns([_ROW_NUMBER]), sampled)
 
     def weights(self, rows: Rows) -> NDArray[np.float64] | None:
-        return None if self.weight is None else rows.column(self.weight).to_numpy()
+        given = None if self.weight is None else rows.column(self.weight).to_numpy()
+        if (counts := self.stand_for(rows)) is None:
+            return given
+        return counts if given is None else counts * given
+
+    def stand_for(self, rows: Rows) -> NDArray[np.float64] | None:
+        """How many rows of the input each one stands for, if that is not always 1."""
+        if rows.negative_sample == 1:
+            return None
+        is_negative = self.target.encode(rows.column(self.target.name)) == 0
+        return np.where(is_negative, 1 / rows.negative_sample, 1.0)
 
     def save(self, draft: Draft) -> None:
         stored = asdict(self)

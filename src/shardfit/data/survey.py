@@ -1,7 +1,8 @@
 """Decides each column's role and type from the head of the training data."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import chain
 
 import pyarrow as pa
 
@@ -32,8 +33,9 @@ from shardfit.errors import InputError, listing, suggestion
 
 @dataclass(frozen=True)
 class Survey:
-    types: dict[str, ColumnType]  # the features, the target and the weight, in file order
+    types: dict[str, ColumnType]  # the features and the columns with a role, in file order
     ignored: list[str]
+    types_to_read: dict[str, ColumnType]  # with the ignored columns that a filter names
     missing_words: dict[str, list[str]]  # for features that are categories
     warnings: list[str]
 
@@ -58,16 +60,22 @@ def survey(
         raise InputError(f"data.train: {first.url} is empty.")
     if first.is_libsvm:
         _check_libsvm_settings(first, settings)
-    _check_named_columns(first, settings)
+    unwanted = {name for name, to in settings.edited.items() if to is None} - {*settings.roles}
+    settings = replace(settings, ignore=[*settings.ignore, *unwanted.intersection(first.names)])
+    filters = {x.key: x.names for x in map(settings.filter_of, inputs) if x}
+    _check_named_columns(first, settings, filters)
     idle = _idle_partition_keys(inputs, settings, precedent)
-    used = [name for name in first.data_names if name not in {*settings.ignore, *idle}]
-    _check_same_columns(files, used, settings)
+    kept = _without(first.data_names, {*settings.ignore, *idle})
+    _check_same_columns(files, kept, settings)
+    used = list(dict.fromkeys(chain(kept, *filters.values())))
 
     declared = {} if precedent is None else dict(precedent.types)
     declared |= dict.fromkeys(settings.categorical, "category")
     declared |= dict.fromkeys(settings.numeric, "number")
     if settings.weight is not None:
         declared[settings.weight] = "number"
+    if settings.group is not None:
+        declared[settings.group] = "category"
     if first.is_libsvm:
         declared[FEATURES] = "vector"
 
@@ -76,14 +84,19 @@ def survey(
     types: dict[str, ColumnType] = {}
     warnings: list[str] = []
     for name in used:
-        types[name] = declared.get(name) or _judge(name, samples[name], files, settings)
+        given = declared.get(name) or settings.edited.get(name)
+        types[name] = given or _judge(name, samples[name], files, settings)
         if types[name] == "category" and name in samples and samples[name].filled:
             if name != settings.target:
                 words[name] = missing_words(pa.concat_arrays(samples[name].cells), settings.missing)
-            if samples[name].stored is None:
+            if samples[name].stored is None and name not in settings.ignore:
                 warnings += doubts_about_categories(name, pa.concat_arrays(samples[name].filled))
-    ignored = [name for name in first.names if name not in types and name not in idle]
-    return Survey(types, ignored, words, warnings)
+    ignored = _without(first.names, {*kept, *idle})
+    return Survey({name: types[name] for name in kept}, ignored, types, words, warnings)
+
+
+def _without(names: Sequence[str], unwanted: set[str]) -> list[str]:
+    return [name for name in names if name not in unwanted]
 
 
 def _check_libsvm_settings(file: TableFile, settings: TableSettings) -> None:
@@ -94,18 +107,21 @@ def _check_libsvm_settings(file: TableFile, settings: TableSettings) -> None:
         raise refuse("target", f"the target is {LABEL!r}, not {settings.target!r}")
     if settings.weight is not None:
         raise refuse("weight", "it has no column of weights")
-    if settings.ignore:
-        raise refuse("ignore", "it has no column to spare")
+    for key in ("ignore", "time", "group"):
+        if getattr(settings, key):
+            raise refuse(key, "it has no column to spare")
     if set(settings.categorical) - {LABEL}:
         raise refuse("categorical", "its features are all numbers")
     if 0 in numeric_codes(settings.missing):
         raise refuse("missing", "0 is the value of an absent entry, and cannot mean missing")
 
 
-def _check_named_columns(file: TableFile, settings: TableSettings) -> None:
+def _check_named_columns(
+    file: TableFile, settings: TableSettings, filters: dict[str, list[str]]
+) -> None:
     named = {
-        "data.target": [settings.target],
-        "data.weight": [] if settings.weight is None else [settings.weight],
+        **{f"data.{role}": [name] for name, role in reversed(settings.roles.items())},
+        **filters,
         "data.ignore": settings.ignore,
         "data.categorical": settings.categorical,
         "data.numeric": settings.numeric,
@@ -122,7 +138,7 @@ def _check_same_columns(
     files: Sequence[TableFile], used: list[str], settings: TableSettings
 ) -> None:
     first = files[0]
-    if not set(used) - {settings.target, settings.weight}:
+    if not set(used) - {*settings.roles}:
         raise InputError(f"{first.url} has no column left to learn from.")
     for file in files[1:]:
         if extra := sorted(set(file.data_names) - {*used, *settings.ignore, *file.partition}):
@@ -138,7 +154,7 @@ def _idle_partition_keys(
     """Those that are no columns: the training files all have one value, or some file has none."""
     files = [file for group in inputs.values() for file in group if file.names]
     train = [file for file in inputs["train"] if file.names]
-    named = {settings.target, settings.weight, *settings.categorical, *settings.numeric}
+    named = {*settings.roles, *settings.categorical, *settings.numeric}
 
     def is_idle(key: str) -> bool:
         if precedent:

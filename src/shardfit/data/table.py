@@ -1,6 +1,6 @@
 """Reads a job's files as a table of train, valid and test rows."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import IO
@@ -8,16 +8,17 @@ from typing import IO
 from shardfit.data.census import TargetCensus
 from shardfit.data.conventions import VERSION, Conventions, Precedent
 from shardfit.data.dialect import Expected
+from shardfit.data.down_sampling import NegativeSampler
 from shardfit.data.labelled import LabelledRows, Rows
 from shardfit.data.notation import settle_notation
 from shardfit.data.reader import HEAD_ROWS, TableFile, describe_files
 from shardfit.data.rejects import Rejects
 from shardfit.data.settings import TableSettings
+from shardfit.data.splitting import choose_split, not_classes
 from shardfit.data.survey import Survey, survey
 from shardfit.data.tally import ClassTally
 from shardfit.data.target import Target
 from shardfit.errors import InputError
-from shardfit.hashing import row_uniforms
 
 _Inputs = dict[str, list[TableFile]]
 
@@ -45,13 +46,16 @@ def read_table(
 ) -> Reading:
     """Streams the inputs in `urls`, handing `keep` each batch of rows and the name of its set."""
     files, columns, conventions = _open_table(urls, settings, precedent)
-    census = TargetCensus(settings, columns.types[settings.target], conventions.version > 1)
+    new_census = partial(
+        TargetCensus, settings, columns.types[settings.target], conventions.version > 1
+    )
+    census = new_census()
     tally, left_out, warnings = ClassTally(census.declared), {}, list(columns.warnings)
 
     def stream(name: str, target: Target | None, use: Callable[[Rows], None]) -> bool:
         """Returns whether it reached the end."""
         rejects, n_usable = Rejects(settings.max_malformed, rejects_file), 0
-        source = LabelledRows(files[name], columns, settings, target, rejects)
+        source = LabelledRows(files[name], columns, settings, target, rejects, name)
         for rows in source:
             if head_only and n_usable >= HEAD_ROWS:
                 return False
@@ -64,27 +68,53 @@ def read_table(
             warnings.append(f"The first malformed row of data.{name} is {rejects.first}")
         return True
 
+    def look_ahead() -> Iterator[Rows]:
+        rejects = Rejects(settings.max_malformed)
+        yield from LabelledRows(
+            files["train"], columns, settings, census.declared, rejects, "train"
+        )
+
     def hand_over(name: str, rows: Rows) -> None:
-        tally.add(name, rows.column(settings.target))
-        keep(name, rows)
+        if len(rows):
+            tally.add(name, rows.column(settings.target))
+            keep(name, rows)
+
+    # In a file that is sorted by time, the head cannot tell where the latest rows begin.
+    is_split = not (head_only and settings.split == "time" and settings.valid_from is None)
+    asked = settings if is_split else replace(settings, valid_share=0)
+    validates = choose_split(asked, columns, census, look_ahead())
+    is_sampled = settings.negative_sample < 1
+    sampler = NegativeSampler(settings, new_census(), look_ahead()) if is_sampled else None
 
     def split(rows: Rows) -> None:
-        trains = row_uniforms(settings.seed, "validation", rows.numbers) >= settings.valid_share
+        trains = ~validates(rows)
         census.observe(rows.column(settings.target), trains)
-        hand_over("train", rows.where(trains))
-        if not trains.all():
-            hand_over("valid", rows.where(~trains))
+        hand_over("train", sampler.thin(rows.where(trains)) if sampler else rows.where(trains))
+        hand_over("valid", rows.where(~trains))
 
     is_complete = stream("train", census.declared, split)
-    if not census.has_training_rows and is_complete:
-        raise InputError("data.valid: every row fell in the validation split. Lower it.")
+    if is_complete:
+        _check_sides(settings, tally.set_names, census)
     target = census.conclude(is_complete)
+    if settings.split == "stratified" and target.task == "regression":
+        raise not_classes()
+    if sampler and is_complete:
+        sampler.confirm(target, tally.class_rows(target).get("train", {}))
+        left_out["train"]["down-sampled"] = sampler.n_dropped
     for name in ("valid", "test"):
         if name in files:
             stream(name, target if is_complete else census.declared, partial(hand_over, name))
             warnings += tally.new_labels(name, target) if is_complete else []
     dialects = {name: describe_files(group) for name, group in files.items()}
     return Reading(columns, conventions, target, dialects, left_out, tally, warnings, is_complete)
+
+
+def _check_sides(settings: TableSettings, filled: Collection[str], census: TargetCensus) -> None:
+    if not census.has_training_rows:
+        remedy = "Lower data.valid" if settings.valid_from is None else "Move data.valid_from"
+        raise InputError(f"data.valid: every row fell in the validation split. {remedy}.")
+    if settings.valid_from is not None and "valid" not in filled:
+        raise InputError(f"In {settings.time!r}, no row is from data.valid_from on.")
 
 
 def _open_table(
@@ -100,9 +130,10 @@ def _open_table(
         encoding=settings.encoding or known.encoding,
         sheet=settings.sheet or known.sheet,
     )
-    learned = settle_notation(files["train"], columns.types, settings.missing, settings, known)
+    types = columns.types_to_read
+    learned = settle_notation(files["train"], types, settings.missing, settings, known)
     for name in files.keys() - {"train"}:
-        settle_notation(files[name], columns.types, settings.missing, settings, learned)
+        settle_notation(files[name], types, settings.missing, settings, learned)
     return files, columns, learned
 
 

@@ -18,14 +18,18 @@ class ClassTally:
         self._is_exact = True  # or there are too many labels to keep them all
 
     def add(self, set_name: str, column: pa.Array) -> None:
+        counts = self._counts[set_name]
         if not self._is_exact and not self._declared:
             return
-        counts = self._counts[set_name]
         counts.update(count_values(column))
         if len(counts) > 10 * MAX_CLASSES:
             self._is_exact = False
             if self._declared:
                 self._merge_unlisted(counts, self._declared)
+
+    @property
+    def set_names(self) -> list[str]:
+        return list(self._counts)
 
     def class_rows(self, target: Target) -> dict[str, dict[str, int]]:
         rows = {}

@@ -1,10 +1,12 @@
 """Checks the bins that a user wrote, in a job or in a field meta. Each raises ValueError."""
 
 from collections import Counter
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
+from shardfit.data.dates import day_number
 from shardfit.data.vectors import as_float32
 from shardfit.errors import listing
 
@@ -25,15 +27,11 @@ def checked_edges(given: Any) -> list[float]:
 def checked_number(given: Any) -> float:
     if isinstance(given, int | float) and not isinstance(given, bool):
         return float(given)
-    try:
+    with suppress(ValueError):
         return float(given if isinstance(given, str) else "")
-    except ValueError:
-        pass
-    try:
-        moment = np.datetime64(given if isinstance(given, str) and given[:1].isdigit() else "?")
-    except ValueError:
-        raise ValueError(f"has {given!r:.40}, which is no number and no YYYY-MM-DD date") from None
-    return float((moment - np.datetime64(0, "s")) / np.timedelta64(1, "D"))
+    if isinstance(given, str) and (days := day_number(given)) is not None:
+        return days
+    raise ValueError(f"has {given!r:.40}, which is no number and no YYYY-MM-DD date")
 
 
 def checked_groups(given: Any) -> list[list[str]]:

@@ -134,8 +134,8 @@ def _edited_woe(stored: _Object) -> dict[str, float]:
     return stored.get("bins", edited) or {}
 
 
-def _one_of(choices: Any) -> Callable[[Any], str]:
-    def check(given: Any) -> str:
+def _one_of(choices: Any) -> Callable[[Any], Any]:
+    def check(given: Any) -> Any:
         if given not in get_args(choices):
             raise ValueError(f"must be one of {listing(get_args(choices), 12)}, not {given!r:.40}")
         return given

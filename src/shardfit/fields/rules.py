@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, fields
-from typing import Any
+from typing import Any, get_args
 
 from shardfit.data.columns import ColumnType, numeric_codes
+from shardfit.data.settings import Role
 from shardfit.data.target import Target
 from shardfit.errors import InputError, listing, suggestion
 from shardfit.fields.params import ColumnParams, FieldsParams, SelectParams
@@ -17,11 +18,17 @@ class Edits:
     """The decisions in a field meta that a user passed back in, each by column."""
 
     source: str = ""
-    types: dict[str, str] = field(default_factory=dict)
+    types: dict[str, ColumnType] = field(default_factory=dict)
     roles: dict[str, str] = field(default_factory=dict)
     reasons: dict[str, str] = field(default_factory=dict)  # of those that are dropped
     params: dict[str, dict[str, Any]] = field(default_factory=dict)  # keys of ColumnParams
     fine_bins: dict[str, dict[str, list[Any]]] = field(default_factory=dict)  # keys of Field
+
+    @property
+    def types_to_read(self) -> dict[str, ColumnType | None]:
+        """For the reader, with None for an ignored column. A vector is the format's own doing."""
+        typed = {name: to for name, to in self.types.items() if to != "vector"}
+        return typed | {name: None for name, role in self.roles.items() if role == "ignored"}
 
 
 @dataclass(frozen=True)
@@ -67,6 +74,7 @@ class FieldRules:
         if both := [name for name in keep if name in drop]:
             raise InputError(f"select.keep and select.drop both list {listing(both)}.")
         for name, column_type in types.items():
+            self._check_role(name)
             self._check_type(name, column_type)
             if target and target.task != "binary":
                 self._check_task(name, column_type, target)
@@ -78,6 +86,14 @@ class FieldRules:
         usual = FieldRules().settings
         if changed := [key for key, value in self.settings.items() if value != usual[key]]:
             raise InputError(f"{changed[0]} does not apply to sparse data. Leave it out.")
+
+    def _check_role(self, name: str) -> None:
+        """Or an earlier job's target or weight would be learned from."""
+        if (role := self.edits.roles.get(name)) in get_args(Role):
+            raise InputError(
+                f"{self.edits.source} gives {name!r} the role {role}, but the job does not. "
+                f"Name it in data.{role} or data.ignore, or make its role feature."
+            )
 
     def _check_type(self, name: str, column_type: ColumnType) -> None:
         own = self.columns.get(name, {})

@@ -3,6 +3,7 @@
 import os
 import re
 from dataclasses import fields
+from itertools import combinations
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -14,9 +15,11 @@ from pydantic import (
 )
 
 from shardfit.data.dialect import Dialect
-from shardfit.data.settings import TableSettings, Task
+from shardfit.data.settings import SplitKind, TableSettings, Task
 from shardfit.job.sections import Location, Section, Text, Texts, not_boolean
 from shardfit.store import absolute
+
+_USUAL_SHARE = 0.2
 
 
 class Data(Section):
@@ -24,7 +27,7 @@ class Data(Section):
         description="A CSV, JSON Lines, xlsx, Parquet, Arrow or libsvm file, or a folder or glob."
     )
     valid: float | str = Field(
-        0.2, description="The share of `train` to validate on, or a path; 0 for none."
+        _USUAL_SHARE, description="The share of `train` to validate on, or a path; 0 for none."
     )
     test: Location | None = Field(None, description="Rows that are only evaluated.")
     target: Text | None = Field(
@@ -37,6 +40,27 @@ class Data(Section):
         [], description="The labels of the negative class. Given both, other rows are left out."
     )
     weight: Text | None = Field(None, description="A column of row weights.")
+    filter: Text | None = Field(
+        None, description="A condition for the rows to use, such as `amount > 0`."
+    )
+    test_filter: Text | None = Field(None, description="For `test`, in place of `filter`.")
+    time: Text | None = Field(
+        None, description="A column of dates or periods, to split by and to measure drift over."
+    )
+    group: Text | None = Field(
+        None, description="A column, such as a customer's number, whose rows stay on one side."
+    )
+    split: SplitKind | None = Field(
+        None,
+        description="How the validation rows are picked. By default `time` with `valid_from`, "
+        "`group` with `group`, and else `random`.",
+    )
+    valid_from: Text | None = Field(
+        None, description="The `time` from which rows validate, in place of a share."
+    )
+    negative_sample: Annotated[float, BeforeValidator(not_boolean)] = Field(
+        1, gt=0, le=1, description="The share of negative training rows to keep, with more weight."
+    )
     ignore: Texts = Field([], description="Columns not to learn from.")
     categorical: Texts = Field(
         [], description="Columns to read as categories, as written: `NA` and `?` too."
@@ -85,14 +109,33 @@ class Data(Section):
 
     @model_validator(mode="after")
     def _roles_are_distinct(self) -> Self:
-        if self.target is not None and self.target == self.weight:
-            raise ValueError(f"{self.target!r} cannot be both the target and the weight")
+        for first, second in combinations(("target", "weight", "time", "group"), 2):
+            if (name := getattr(self, first)) is not None and name == getattr(self, second):
+                raise ValueError(f"{name!r} cannot be both the {first} and the {second}")
         for role, name in (("target", self.target), ("weight", self.weight)):
             if name in self.ignore:
                 raise ValueError(f"{name!r} is the {role}, so it cannot be in data.ignore")
         if both := sorted(set(self.numeric) & set(self.categorical)):
             raise ValueError(f"{both[0]!r} cannot be both numeric and categorical")
         return self
+
+    @model_validator(mode="after")
+    def _split_has_its_keys(self) -> Self:
+        split = self._split()
+        if split in ("time", "group") and getattr(self, split) is None:
+            raise ValueError(f"a split by {split} needs data.{split}")
+        if isinstance(self.valid, str) and (self.split or self.valid_from):
+            raise ValueError("data.valid is a path, so there is no split to make")
+        if self.valid_from and (split != "time" or self.valid != _USUAL_SHARE):
+            raise ValueError(
+                "data.valid_from settles the split; leave out data.split and data.valid"
+            )
+        if self.test_filter and self.test is None:
+            raise ValueError("data.test_filter needs data.test")
+        return self
+
+    def _split(self) -> SplitKind:
+        return self.split or ("time" if self.valid_from else "group" if self.group else "random")
 
     @model_validator(mode="after")
     def _dialect_is_valid(self) -> Self:
@@ -109,7 +152,9 @@ class Data(Section):
 
     def table_settings(self, task: Task | None, seed: int) -> TableSettings:
         return TableSettings(
-            **self.model_dump(exclude={"train", "valid", "test"}),
+            **self.model_dump(exclude={"train", "valid", "test", "split", "ignore"}),
+            ignore=[name for name in self.ignore if name not in (self.time, self.group)],
+            split=self._split(),
             task=task,
             valid_share=0.0 if isinstance(self.valid, str) else self.valid,
             seed=seed,

@@ -17,9 +17,12 @@ from shardfit.data.formats.libsvm import LABEL
 from shardfit.data.reader import TableFile
 from shardfit.errors import InputError, suggestion
 from shardfit.job.data_section import Data
+from shardfit.job.fields_section import ColumnSection
 from shardfit.job.model_section import MODEL_SECTIONS
 from shardfit.job.parsing import MAX_JOB_BYTES, parse, too_large
 from shardfit.job.schema import Job
+
+_ANY_COLUMN = "fields.columns.<name>"
 
 
 def load_job(path: str | os.PathLike[str], overrides: Sequence[str] = ()) -> Job:
@@ -100,6 +103,8 @@ def job_keys(algorithm: str) -> Iterator[tuple[str, FieldInfo]]:
         section = MODEL_SECTIONS[algorithm] if name == "model" else field.annotation
         for key, inner in getattr(section, "model_fields", {}).items():
             yield f"{name}.{key}", inner
+    for key, inner in ColumnSection.model_fields.items():
+        yield f"{_ANY_COLUMN}.{key}", inner
 
 
 def _override(raw: dict[str, Any], override: str) -> None:
@@ -148,6 +153,8 @@ def _algorithm_of(keys: dict[str, Any]) -> str:
 def _nearest_key(key: str, algorithm: str) -> str:
     section, _, word = key.rpartition(".")
     known = {name: name.rpartition(".") for name, _ in job_keys(algorithm)}
+    if section.startswith("fields.columns."):
+        section = _ANY_COLUMN
     if elsewhere := [name for name, parts in known.items() if parts[2] == word]:
         return f" Did you mean {elsewhere[0]!r}?"
     if owners := [other for other in MODEL_SECTIONS if key in dict(job_keys(other))]:

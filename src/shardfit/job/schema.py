@@ -2,6 +2,7 @@
 
 import os
 import unicodedata
+from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -112,4 +113,5 @@ class Job(Section):
         return self.fields.rules(self.select)
 
     def table_settings(self) -> TableSettings:
-        return self.data.table_settings(self.model.task, self.seed)
+        settings = self.data.table_settings(self.model.task, self.seed)
+        return replace(settings, edited=self.fields.edits().types_to_read)

@@ -59,7 +59,7 @@ class MetaMaker:
     def _described(self, inherited: list[Field]) -> tuple[list[Field], dict[str, int]]:
         table, threads = self.table, self.compute.threads
         rows, is_partial = self._sample(len(table.features))
-        sample = self._piece(rows, "train")
+        sample = self._piece(rows)
         features = self._with_fine_bins(inherited, sample, is_partial)
 
         periods = self._periods()
@@ -67,7 +67,7 @@ class MetaMaker:
         describer = Describer(features, sample, table.target, params, list(periods.rows), threads)
         for set_name in table.shards:
             for rows in table.read(set_name):
-                describer.add(set_name, self._piece(rows, set_name, periods))
+                describer.add(set_name, self._piece(rows, periods))
 
         columns = [sample.columns[field.name] for field in features]
         fine_bins = assign_bins(features, columns, self.compute.kernels, threads)
@@ -101,16 +101,15 @@ class MetaMaker:
         times = (rows.column(name) for part in table.shards for rows in table.read(part, [name]))
         return Periods(times, self.period if table.types[name] == "date" else None)
 
-    def _piece(self, rows: Rows, set_name: str, periods: Periods | None = None) -> Piece:
+    def _piece(self, rows: Rows, periods: Periods | None = None) -> Piece:
         table = self.table
         target = table.target.encode(rows.column(table.target.name))
-        is_sampled = set_name == "train" and table.negative_sample < 1
         return Piece(
             {name: as_column(rows.column(name)) for name in table.features},
             target,
             table.weights(rows),
             periods.of(rows.column(table.time)) if periods and table.time is not None else None,
-            np.where(target == 0, 1 / table.negative_sample, 1.0) if is_sampled else None,
+            table.stand_for(rows),
         )
 
     def _sample(self, n_features: int) -> tuple[Rows, bool]:
@@ -119,7 +118,8 @@ class MetaMaker:
         sampler = Sampler(self.seed, n_features, (rows.numbers for rows in table.read("train", [])))
         parts = [rows.where(sampler.picks(rows.numbers)) for rows in table.read("train")]
         numbers = np.concatenate([rows.numbers for rows in parts])
-        return Rows(numbers, pa.concat_tables(rows.table for rows in parts)), sampler.is_partial
+        cells = pa.concat_tables(rows.table for rows in parts)
+        return Rows(numbers, cells, table.negative_sample), sampler.is_partial
 
     def _vector(self) -> Field:
         (name,) = self.table.features

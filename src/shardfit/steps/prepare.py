@@ -1,28 +1,37 @@
 """prepare: raw files to typed shards."""
 
+import logging
 import tempfile
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
-from shardfit.cache import Step, Summary
+from shardfit.cache import Step, StepResult, Summary
 from shardfit.code_version import code_version
 from shardfit.data.conventions import Conventions, Precedent
 from shardfit.data.files import find_files, fingerprint, header_file, partition_of
-from shardfit.data.labelled import Rows
+from shardfit.data.labelled import Rows, describe_left_out
 from shardfit.data.overlap import Background
 from shardfit.data.settings import TableSettings
 from shardfit.data.shards import PreparedTable, ShardWriter
 from shardfit.data.table import read_table
-from shardfit.errors import InputError, PassingError
+from shardfit.errors import InputError, PassingError, listing
 from shardfit.pointer import model_folder
 from shardfit.store import Draft
 
 if TYPE_CHECKING:
     from shardfit.job.schema import Job
 
+log = logging.getLogger(__name__)
+
 REJECTS = "rejects.csv"
 
-_JOB_KEYS = {"task": "model.task", "seed": "seed", "valid_share": "data.valid"}
+_ASKED_FOR = {"filtered out", "down-sampled"}  # reasons to leave a row out
+_JOB_KEYS = {
+    "task": "model.task",
+    "seed": "seed",
+    "valid_share": "data.valid",
+    "edited": "a type or role in fields.meta",
+}
 
 
 def input_files(job: "Job") -> dict[str, list[str]]:
@@ -43,7 +52,7 @@ def precedent_of(job: "Job") -> Precedent | None:
         stored = model_folder(job.start_from).read_json("fields.json")
     except InputError as error:
         raise InputError(f"model.start_from: {error}") from None
-    types = {x["name"]: x["type"] for x in stored["fields"] if x["role"] == "feature"}
+    types = {x["name"]: x["type"] for x in stored["fields"] if x["role"] in ("feature", "dropped")}
     if "vector" in types.values():
         return None
     return Precedent(types, Conventions(**stored.get("conventions") or {}))
@@ -77,6 +86,32 @@ def plan(job: "Job") -> Step:
     return Step("prepare", run, code_version(__name__), keys, sources, context={"inputs": inputs})
 
 
+def log_findings(result: StepResult) -> None:
+    summary = result.summary
+    for name, dialect in summary["dialects"].items():
+        log.info("prepare: data.%s is read as %s.", name, dialect)
+    for warning in summary["warnings"]:
+        log.warning("prepare: %s", warning)
+    if rejects := summary["rejects"]:
+        log.warning("prepare: the malformed rows are in %s.", result.folder.path(rejects))
+    sizes = ", ".join(f"{count:,} {name}" for name, count in summary["rows"].items())
+    features = "1 feature column" if summary["features"] == 1 else f"{summary['features']} features"
+    log.info("prepare: %s rows; %s; %s.", sizes, features, summary["task"])
+    for name, counts in summary["left_out"].items():
+        if counts:
+            level = logging.WARNING if counts.keys() - _ASKED_FOR else logging.INFO
+            log.log(
+                level, "prepare: rows left out of data.%s: %s.", name, describe_left_out(counts)
+            )
+    for name, counts in summary["class_rows"].items():
+        shown = [f"{count:,} {label!r}" for label, count in counts.items()]
+        log.info(
+            "prepare: %s has %s%s.", name, ", ".join(shown[:8]), " and more" * (len(shown) > 8)
+        )
+    if absent := summary["absent_labels"]:
+        log.warning("prepare: the job lists the label %s, but no row has it.", listing(absent))
+
+
 def _prepare(
     urls: dict[str, list[str]], settings: TableSettings, precedent: Precedent | None, draft: Draft
 ) -> Summary:
@@ -102,6 +137,9 @@ def _prepare(
         settings.missing,
         shards={name: writer.names for name, writer in writers.items()},
         conventions=reading.conventions,
+        time=settings.time,
+        group=settings.group,
+        negative_sample=settings.negative_sample,
     )
     table.save(draft)
     warnings = list(reading.warnings)
