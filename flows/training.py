@@ -22,7 +22,7 @@ def train(job: Job | str) -> dict[str, Any]:
 
     prepared = tasks.prepare(job)
     binned = tasks.bin_fields(job, prepared)
-    trained = tasks.train(job, prepared, binned)
+    trained = tasks.train(job, binned)
     evaluated = tasks.evaluate(job, prepared, trained)
     exported = tasks.export(job, prepared, trained)
     published = tasks.publish(job, prepared, trained, evaluated, exported)

@@ -60,9 +60,9 @@ def bin_fields(job: Job, prepared: StepResult) -> StepResult:
 
 
 @step_task("train")
-def train(job: Job, prepared: StepResult, binned: StepResult) -> StepResult:
+def train(job: Job, binned: StepResult) -> StepResult:
     reporter = RoundReporter("epoch" if algorithm(job.model.algorithm).is_streamed else "round")
-    result = _run(job, train_step.plan(job, prepared, binned, reporter.report))
+    result = _run(job, train_step.plan(job, binned, reporter.report))
     reporter.finish()
     if epochs := result.summary.get("kept_epochs"):
         log.info("train: the epoch kept for each bag is %s.", listing(epochs))

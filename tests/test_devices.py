@@ -34,7 +34,7 @@ def test_the_device_is_in_the_cache_key_only_as_the_number_of_voters(tmp_path, m
     binned = run_steps(job_file)
 
     def settings(*overrides):
-        return train.plan(load_job(job_file, overrides), binned, binned).settings
+        return train.plan(load_job(job_file, overrides), binned).settings
 
     with pytest.raises(InputError, match="no GPU"):  # before the cache is asked
         settings("compute.device=gpu")
@@ -54,7 +54,7 @@ from shardfit.steps import bin, evaluate, export, prepare, train
 job = load_job(sys.argv[1], [])
 run = lambda step: run_cached(step, job.cache_folder, job.name)
 prepared = run(prepare.plan(job))
-trained = run(train.plan(job, prepared, run(bin.plan(job, prepared))))
+trained = run(train.plan(job, run(bin.plan(job, prepared))))
 run(evaluate.plan(prepared, trained)), run(export.plan(job, prepared, trained))
 """
 

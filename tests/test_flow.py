@@ -301,7 +301,7 @@ def test_only_voting_puts_the_worker_count_in_the_cache_key(job):
     binned = run_steps(job)
     for mode, n_keys in (("feature", 1), ("voting", 2)):
         ways = [[f"model.parallel={mode}", f"compute.workers={count}"] for count in (2, 3)]
-        assert len({train.plan(load_job(job, way), binned, binned).key for way in ways}) == n_keys
+        assert len({train.plan(load_job(job, way), binned).key for way in ways}) == n_keys
 
 
 def test_a_table_is_given_to_each_server_once(job, monkeypatch):

@@ -4,6 +4,7 @@ import io
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -57,7 +58,8 @@ def write_streams(draft: Draft, streams: Mapping[str, Stream]) -> None:
         names = []
         for at, rows in enumerate(stream.read()):
             buffer = io.BytesIO()
-            np.savez(buffer, **vars(rows) | {"weight": rows.weights})
+            arrays: dict[str, Any] = vars(rows) | {"weight": rows.weights}
+            np.savez(buffer, **arrays)
             names.append(f"{set_name}-{at:05}.npz")
             draft.write(names[-1], buffer.getvalue())
         index[set_name] = stream.n_rows, names

@@ -89,7 +89,11 @@ class Bag:
         momentum = usual_momentum(params.optimizer) if params.momentum is None else params.momentum
         unit_keys = row_hashes(self._seed, f"dropout {self.epoch}", np.arange(sum(params.hidden)))
         return Recipe(
-            *map(np.float32, (self._rate, momentum, params.l1, l2_of(params), params.dropout)),
+            rate=np.float32(self._rate),
+            momentum=np.float32(momentum),
+            l1=np.float32(params.l1),
+            l2=np.float32(l2_of(params)),
+            dropout=np.float32(params.dropout),
             unit_keys=unit_keys.astype(np.uint32) | np.uint32(1),
             batch_weight=np.float32(self._batch_weight),
         )
@@ -122,8 +126,9 @@ class Bag:
         """The number of rows that have weight, and its sum."""
         count, total = 0, 0.0
         for weight in map(weigh, self._session.sets.get(set_name, ())):
-            count, total = count + np.count_nonzero(weight), total + weight.sum(dtype=np.float64)
-        return int(count), float(total)
+            count += int(np.count_nonzero(weight))
+            total += float(weight.sum(dtype=np.float64))
+        return count, total
 
     def _diverged(self) -> InputError:
         return InputError(

@@ -66,7 +66,7 @@ class Blocks:
         for hand in np.split(in_order, np.flatnonzero(np.diff(homes[in_order])) + 1):
             home, first = homes[hand[0]], rounds[hand[0]]
             for store, part in zip(self._parts, rows, strict=True):
-                store[home, first : first + len(hand)] = part[hand]
+                store[home, first : first + len(hand)] = np.asarray(part)[hand]
 
 
 class _OnDisk:

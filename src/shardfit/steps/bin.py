@@ -55,7 +55,9 @@ def plan(job: "Job", prepared: StepResult) -> Step:
         _write_bins(table, meta, compute, draft)
         return _summary(meta, table)
 
-    return Step("bin", run, code_version(__name__), settings, inputs)
+    # Not in the stored summary, which may outlive this copy of the prepared table.
+    context = {"prepared": prepared.folder.url}
+    return Step("bin", run, code_version(__name__), settings, inputs, context)
 
 
 def earlier_model(job: "Job") -> Earlier | None:

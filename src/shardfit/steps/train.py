@@ -28,9 +28,7 @@ log = logging.getLogger(__name__)
 _IMPORTANCES_IN_SUMMARY = 50
 
 
-def plan(
-    job: "Job", prepared: StepResult, binned: StepResult, report: Report | None = None
-) -> Step:
+def plan(job: "Job", binned: StepResult, report: Report | None = None) -> Step:
     name = job.model.algorithm
     params: Any = checked(algorithm(name).params, job.model)
     settings = {"algorithm": name} | asdict(params)
@@ -51,7 +49,7 @@ def plan(
             write_parts(interim, name, field_meta, Fit(learned, {}), parameters=asdict(params))
             log.info("train: saved the interim model %s.", interim.finish().url)
 
-        sources = Sources(binned.folder.url, prepared.folder.url)
+        sources = Sources(binned.folder.url, binned.summary["prepared"])
         fit = fit_in_child(
             name, sources, params, compute, job.seed, report or _ignore, keep_interim
         )
