@@ -199,7 +199,7 @@ def test_what_cannot_be_read_for_sure_is_refused_with_its_cause(tmp_path, case):
         ("x,y\ninf,a\n-Infinity,b\n1e999,a\n", {}, [np.inf, -np.inf, np.inf]),
         ("x,y\n.,a\nNone,b\n NA ,a\n1,a\n", {}, [None, None, None, 1]),
         ("x,y\nNA,a\nDE,b\n?,a\nnull,b\n\\N,a\n", {}, ["NA", "DE", None, None, None]),
-        ("x,y\nNA,a\nred,b\n,a\nNone,b\n", {}, [None, "red", None, "None"]),
+        ("x,y\nNA,a\nred,b\n,a\nNone,b\n", {}, ["NA", "red", None, "None"]),
         ("x,y\nNA,a\nb,b\n,a\n", {}, ["NA", "b", None]),
         ("x,y\nNA,a\nDE,b\n", {"missing": "NA"}, [None, "DE"]),
         ("x,y\nNA,a\nEMEA,b\n", {"categorical": "x"}, ["NA", "EMEA"]),
@@ -382,3 +382,20 @@ def test_adults_test_labels_are_explained_and_can_be_listed(public_data, tmp_pat
     table, summary = prepare(tmp_path, **keys, **labels)
     assert summary["rows"] == {"train": 32_561, "test": 16_281}
     assert columns(table)["x1"].count(None) == 1836
+
+
+@pytest.mark.parametrize(
+    ("cells", "keys", "is_missing", "is_told"),
+    [
+        (["EMEA", "NA", "APAC"], {}, True, True),
+        (["EMEA", "NA", "APAC"], {"missing": "NA"}, True, False),
+        (["EMEA", "NA", "APAC"], {"categorical": "x"}, False, False),
+        (["EMEA", "NA", ""], {}, False, False),
+        (["DE", "NA", "FR"], {}, False, False),
+    ],
+)
+def test_na_is_never_silently_missing_among_categories(tmp_path, cells, keys, is_missing, is_told):
+    rows = "".join(f"{cell},{at % 2}\n" for at, cell in enumerate(cells))
+    table, summary = prepare(tmp_path, f"x,y\n{rows}", **keys)
+    assert columns(table)["x"][1] == (None if is_missing else "NA")
+    assert any("NA is read as missing in 'x'" in text for text in summary["warnings"]) == is_told

@@ -52,7 +52,7 @@ def test_json_with_tabs_is_a_job(tmp_path):
         ("model.rounds=0", "model.rounds must be greater than or equal to 1, but it is 0"),
         ("model.rounds=true", "model.rounds cannot be true or false"),
         ("model.l2=.inf", "model.l2 must be a finite number"),
-        ("model.algorithm=svm", "model.algorithm must be 'gbt' or 'rf'"),
+        ("model.algorithm=svm", "model.algorithm must be 'gbt', 'rf'"),
         ("model.trees=5", "model.trees is not a known key. It belongs to the algorithm rf"),
         ("model.metrics=f1", "model.metrics.0 must be 'auc', "),
         ("model.quantile=1", "model.quantile must be less than 1"),

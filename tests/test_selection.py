@@ -8,7 +8,11 @@ import pytest
 from helpers import field_meta, make_table, run_steps, write_job
 
 from shardfit import InputError
+from shardfit.algorithms import Problem, algorithm
 from shardfit.fields.binned import read_binned
+from shardfit.model import write_parts
+from shardfit.parallel.compute import Compute
+from shardfit.store import Draft, Folder
 
 
 def wide_table(task="binary"):
@@ -160,9 +164,31 @@ def test_edits_are_honoured_and_the_figures_follow(passed_back):
         ({"transform": "woe"}, "field 'age': transform must have keys under it"),
         ({"bins": [{"woe": 1}]}, "bins is not as it was written"),
         ({"name": "agee"}, "names 'agee', which is no feature. Did you mean 'age'?"),
+        ({"role": "weight"}, "gives 'age' the role weight, but the job does not"),
         ({"name": "city"}, "more than one field named 'city'"),
     ],
 )
 def test_a_bad_edit_is_refused_with_its_place(passed_back, change, message):
     with pytest.raises(InputError, match=re.escape(message)):
         passed_back[1](lambda fields: fields["age"].update(change))
+
+
+def test_an_edited_type_or_role_reaches_the_reader(passed_back):
+    def edit(fields):
+        fields["age"]["type"], fields["gappy"]["role"] = "category", "ignored"
+
+    fields = {field.name: field for field in passed_back[1](edit)[0].fields}
+    assert sorted(fields["age"].categories) == sorted(map(str, range(18, 90)))
+    assert (fields["gappy"].role, fields["gappy"].statistics) == ("ignored", None)
+
+
+def test_a_model_that_is_continued_keeps_its_selection(tmp_path):
+    binned = run_steps(write_job(tmp_path / "a", wide_table(), select={"min_iv": 0.03})).folder
+    meta, sets = read_binned(binned)
+    trees = algorithm("gbt")
+    fit = trees.fit(Problem(meta, sets, 0), trees.params(rounds=2), Compute(), None)
+    write_parts(draft := Draft(Folder(str(tmp_path)), "model"), "gbt", meta, fit)
+    model = {"start_from": draft.finish().url}
+    later, _ = read_binned(run_steps(write_job(tmp_path / "b", wide_table(), model=model)).folder)
+    assert (later.feature_names, later.reasons) == (meta.feature_names, meta.reasons)
+    assert "noise" in later.reasons

@@ -54,9 +54,7 @@ def missing_words(cells: pa.Array, missing: Sequence[str]) -> list[str]:
     others = [text for text in distinct if text and text not in USUAL_MISSING]
     n_like_na = sum(len(text) == 2 and text.isalpha() and text.isupper() for text in others)
     marks_gaps_otherwise = set(distinct).difference(others) == {"", "NA"}
-    is_code = 2 * n_like_na > len(others) or (
-        marks_gaps_otherwise and all(len(text) <= 2 for text in others)
-    )
+    is_code = 2 * n_like_na > len(others) or marks_gaps_otherwise
     return [word for word in USUAL_MISSING if word != "NA" or not is_code]
 
 

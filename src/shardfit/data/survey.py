@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from itertools import chain
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from shardfit.data.columns import (
     USUAL_MISSING,
@@ -91,8 +92,24 @@ def survey(
                 words[name] = missing_words(pa.concat_arrays(samples[name].cells), settings.missing)
             if samples[name].stored is None and name not in settings.ignore:
                 warnings += doubts_about_categories(name, pa.concat_arrays(samples[name].filled))
+    warnings += _doubts_about_na({x: samples[x] for x in kept if x in samples}, words, settings)
     ignored = _without(first.names, {*kept, *idle})
     return Survey({name: types[name] for name in kept}, ignored, types, words, warnings)
+
+
+def _doubts_about_na(
+    samples: dict[str, _Sample], words: dict[str, list[str]], settings: TableSettings
+) -> list[str]:
+    """Nothing in the cells tells a gap from North America."""
+    if "NA" in settings.missing:
+        return []
+    names = [
+        name
+        for name, sample in samples.items()
+        if "NA" in words.get(name, ()) and any(pc.equal(x, "NA").true_count for x in sample.cells)
+    ]
+    advice = "Where it is a category, list the column in data.categorical."
+    return [f"NA is read as missing in {listing(names)}. {advice}"] if names else []
 
 
 def _without(names: Sequence[str], unwanted: set[str]) -> list[str]:
