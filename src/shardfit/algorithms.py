@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -60,6 +60,17 @@ class Learned(Protocol):
         """A value for each feature, by each measure. The first measure is the usual one."""
 
     def to_bytes(self) -> bytes: ...
+
+
+@runtime_checkable
+class Bagged(Protocol):
+    """Trained parameters in which each bag can also predict alone."""
+
+    @property
+    def n_bags(self) -> int: ...
+
+    def predict_bags(self, fields: FieldMeta, columns: Sequence[Column]) -> NDArray[np.float64]:
+        """What `predict` would give for each bag, along axis 1."""
 
 
 @dataclass(frozen=True)

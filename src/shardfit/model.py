@@ -5,13 +5,14 @@ import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from shardfit.algorithms import Fit, Learned, algorithm
+from shardfit.algorithms import Bagged, Fit, Learned, algorithm
 from shardfit.data.conventions import Conventions
 from shardfit.data.dialect import Dialect, Expected
 from shardfit.data.files import find_files
@@ -49,16 +50,17 @@ class Model:
         """A hash of the learned parameters alone."""
         return self._learned.digest
 
-    def score(self, rows: Any, **dialect: Any) -> Any:
+    def score(self, rows: Any, *, bags: bool = False, **dialect: Any) -> Any:
         """Scores a data frame, an Arrow table or a path, matching columns by name.
 
         A model of libsvm data scores a path, or a SciPy matrix whose column i is index i.
         Keywords such as `decimal=","` say how the rows are written, as those keys of `data:` do.
 
         Returns a pandas frame with one row each: `score`, or for multiclass `label` and one
-        `score_<class>` each.
+        `score_<class>` each, or one `score_<target>` for each of several targets. With `bags`,
+        nets also give each bag's own scores, as `bag_1_score` and so on.
         """
-        return self._apply(Scorer(self, _dialect(dialect)), rows)
+        return self._apply((BagScorer if bags else Scorer)(self, _dialect(dialect)), rows)
 
     def transform(self, rows: Any, **dialect: Any) -> Any:
         """Takes what `score` takes, and returns the features as their transforms give them."""
@@ -85,7 +87,7 @@ class Scorer:
         self._types = {field.name: field.type or "number" for field in self._fields.features}
         self._conventions = self._fields.conventions or Conventions()
         self.unseen: Counter[str] = Counter()  # categories and indices that the model lacks
-        self.schema = self._columns(np.empty((0, len(self._fields.target.classes) or 1))).schema
+        self.schema = self._columns(np.empty((0, self._fields.target.n_scores))).schema
 
     def score_frame(self, rows: Any) -> pa.RecordBatch:
         if self._fields.vector:
@@ -119,6 +121,9 @@ class Scorer:
 
     def _columns(self, predicted: NDArray[np.float64]) -> pa.RecordBatch:
         target = self._fields.target
+        if target.others:
+            named = zip(target.each, predicted.T, strict=True)
+            return pa.record_batch({f"score_{own.name}": scores for own, scores in named})
         if target.task != "multiclass":
             return pa.record_batch({"score": predicted[:, -1]})
         scores = {f"score_{name}": predicted[:, at] for at, name in enumerate(target.classes)}
@@ -126,6 +131,27 @@ class Scorer:
             pa.array(predicted.argmax(axis=1), mask=np.isnan(predicted[:, 0]))
         )
         return pa.record_batch({"label": labels, **scores})
+
+
+class BagScorer(Scorer):
+    """Adds the scores that each bag would give alone."""
+
+    def __init__(self, model: Model, dialect: Dialect) -> None:
+        if not isinstance(model._learned, Bagged):
+            raise InputError(f"Only nets keep their bags apart, and this is {model._algorithm}.")
+        super().__init__(model, dialect)
+        self._bags = model._learned
+        self._names = [name for name in self.schema.names if name != "label"]
+        for bag, name in product(range(self._bags.n_bags), self._names):
+            self.schema = self.schema.append(pa.field(f"bag_{bag + 1}_{name}", pa.float64()))
+
+    def _score(self, columns: list[Column], malformed: Sequence[int] = ()) -> pa.RecordBatch:
+        by_bag = self._bags.predict_bags(self._fields, columns)
+        by_bag[list(malformed)] = np.nan
+        arrays = super()._score(columns, malformed).columns
+        for predicted in by_bag.swapaxes(0, 1):
+            arrays += self._columns(predicted).select(self._names).columns
+        return pa.record_batch(arrays, self.schema)
 
 
 class _Transformer(Scorer):

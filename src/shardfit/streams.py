@@ -40,7 +40,7 @@ def table_streams(prepared: Folder, fields: FieldMeta) -> dict[str, Stream]:
     def read(set_name: str) -> Iterator[ValueRows]:
         for rows in table.read(set_name):
             columns = [as_column(rows.column(name)) for name in fields.feature_names]
-            target = table.target.encode(rows.column(table.target.name))[:, None]
+            target = np.column_stack([x.encode(rows.column(x.name)) for x in table.target.each])
             inputs = transformed(fields.features, columns)
             yield ValueRows(rows.numbers, inputs, target, table.weights(rows))
 

@@ -57,6 +57,7 @@ def _parser() -> argparse.ArgumentParser:
     score.add_argument(
         "--columns", metavar="A,B,...", help="names for text files that have no header row"
     )
+    score.add_argument("--bags", action="store_true", help="for nets, add each bag's own scores")
     _add_set(score, "say how DATA is written, such as data.skip_rows=2")
 
     ui = command("ui", "start a local Prefect server and its UI, which runs then use")

@@ -18,17 +18,19 @@ from shardfit.data.reader import describe_files
 from shardfit.data.rejects import Rejects
 from shardfit.errors import InputError
 from shardfit.fields.unseen import warn_of_unseen
-from shardfit.model import Scorer, load
+from shardfit.model import BagScorer, Scorer, load
 from shardfit.store import absolute, replacing
 
 
-def score(model: str, data: str, out: str, columns: str | None, overrides: Sequence[str]) -> None:
+def score(
+    model: str, data: str, out: str, columns: str | None, overrides: Sequence[str], bags: bool
+) -> None:
     out = absolute(out)
     is_parquet = out.lower().endswith((".parquet", ".pq"))
     if not is_parquet and not out.lower().endswith(".csv"):
         raise InputError(f"--out must name a .csv or .parquet file, not {out}.")
     dialect, max_malformed = _how_to_read(columns, overrides)
-    scorer = Scorer(load(model), dialect)
+    scorer = (BagScorer if bags else Scorer)(load(model), dialect)
     urls = find_files(absolute(data), "DATA")
     if os.path.realpath(out) in map(os.path.realpath, urls):
         raise InputError(f"--out {out} is one of the files to score. Choose another place.")

@@ -25,6 +25,7 @@ class TargetCensus:
         is_as_written = settings.target in settings.categorical or not may_fold
         self._folds = column_type == "category" and not is_as_written
         self._name, self._type, self._task = settings.target, column_type, settings.task
+        self._may_be_multiclass = not settings.other_targets
         self._in_training: set[Any] = set()
         self._counts: Counter[Any] = Counter()
         is_declared = settings.positive or settings.negative
@@ -121,7 +122,7 @@ class TargetCensus:
             return "multiclass"
         are_whole = pc.all(pc.equal(pc.floor(values), values)).as_py()
         are_few = len(values) <= min(_MAX_GUESSED_NUMERIC_CLASSES, self._counts.total() / 2)
-        return "multiclass" if are_whole and are_few else "regression"
+        return "multiclass" if are_whole and are_few and self._may_be_multiclass else "regression"
 
     def _require_two_classes(self, target: Target) -> None:
         def classes_of(values: Iterable[Any]) -> set[float]:

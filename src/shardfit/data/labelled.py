@@ -14,7 +14,7 @@ from shardfit.data.rejects import Rejects
 from shardfit.data.settings import TableSettings
 from shardfit.data.survey import Survey
 from shardfit.data.target import Target, as_labels
-from shardfit.errors import InputError
+from shardfit.errors import InputError, listing
 
 LARGEST = float(np.finfo(np.float32).max)  # of a target or a weight
 
@@ -59,11 +59,11 @@ class LabelledRows:
         self._needs_time = set_name == "train" and settings.split == "time"
         self._target, self._rejects = target, rejects
         self._missing_words = dict(columns.missing_words)
-        if settings.target not in settings.categorical:
-            labels = settings.positive + settings.negative
-            self._missing_words[settings.target] = [x for x in USUAL_MISSING if x not in labels]
+        labels = settings.positive + settings.negative
+        for name in {*settings.targets} - {*settings.categorical}:
+            self._missing_words[name] = [x for x in USUAL_MISSING if x not in labels]
         self._partition_keys = list({key for x in files for key in x.partition} & {*self._types})
-        self._unknown_labels: list[str] = []
+        self._unknown: tuple[Target, list[str]] | None = None  # the first labels in no class
         self.n_read = 0
         self.left_out: Counter[str] = Counter()
 
@@ -89,10 +89,11 @@ class LabelledRows:
         if not self.left_out:
             return InputError(f"{key}: the table in {where} is empty: it has no rows.")
         message = f"{key}: every row of {where} is left out: {describe_left_out(self.left_out)}."
-        if self.n_read or not self._passes:
-            message += f" The target is column {self._settings.target!r}."
-        if self._target and self._unknown_labels:
-            message += " " + self._target.explain_unknown(self._unknown_labels)
+        if self._unknown:
+            target, labels = self._unknown
+            message += f" The target is column {target.name!r}. {target.explain_unknown(labels)}"
+        elif self.n_read or not self._passes:
+            message += f" The target is column {listing(self._settings.targets)}."
         return InputError(message)
 
     def _leave_out(self, keep: _Mask, applies: _Mask, reason: str) -> None:
@@ -109,17 +110,19 @@ class LabelledRows:
         )
 
     def _faults(self, batch: Batch, rows: Rows, wanted: _Mask) -> Iterator[tuple[str, _Mask]]:
-        name = self._settings.target
-        target = rows.column(name)
-        if self._types[name] == "number":
-            is_huge = wanted & (np.abs(target.to_numpy(False)) > LARGEST)
-            _refuse(batch, name, is_huge, "a target cannot be infinite or beyond float32's range")
-        yield "missing target", target.is_null().to_numpy(False)
-        if self._target:
-            is_unknown = np.isnan(self._target.encode(target))
-            if is_unknown.any() and not self._unknown_labels:
-                unknown = target.filter(is_unknown).drop_null().unique()
-                self._unknown_labels = as_labels(unknown, self._target.type).to_pylist()
+        for name in self._settings.targets:
+            column = rows.column(name)
+            if self._types[name] == "number":
+                rule = "a target cannot be infinite or beyond float32's range"
+                _refuse(batch, name, wanted & (np.abs(column.to_numpy(False)) > LARGEST), rule)
+            yield "missing target", column.is_null().to_numpy(False)
+        for target in self._target.each if self._target else ():
+            column = rows.column(target.name)
+            is_unknown = np.isnan(target.encode(column))
+            if is_unknown.any() and not self._unknown:
+                unknown = column.filter(is_unknown).drop_null().unique()
+                labels = as_labels(unknown, target.type).to_pylist()
+                self._unknown = (target, labels) if labels else None
             yield "label in no class", is_unknown
         if self._settings.weight is not None:
             name = self._settings.weight

@@ -15,6 +15,7 @@ SplitKind = Literal["random", "stratified", "time", "group"]
 @dataclass(frozen=True, kw_only=True)
 class TableSettings(Dialect):
     target: str
+    other_targets: list[str] = field(default_factory=list)
     task: Task | None = None
     positive: list[str] = field(default_factory=list)
     negative: list[str] = field(default_factory=list)
@@ -36,10 +37,15 @@ class TableSettings(Dialect):
     seed: int = 0
 
     @property
+    def targets(self) -> list[str]:
+        return [self.target, *self.other_targets]
+
+    @property
     def roles(self) -> dict[str, Role]:
         """The columns that are read, but are no features."""
         named: dict[str | None, Role] = {self.group: "group", self.time: "time"}
-        named |= {self.weight: "weight", self.target: "target"}
+        named |= {self.weight: "weight"}
+        named |= dict.fromkeys(self.targets, "target")
         return {name: role for name, role in named.items() if name is not None}
 
     def filter_of(self, set_name: str) -> RowFilter | None:

@@ -93,7 +93,7 @@ class PreparedTable:
 
     @property
     def features(self) -> list[str]:
-        others = self.target.name, self.weight, self.time, self.group
+        others = *(own.name for own in self.target.each), self.weight, self.time, self.group
         return [name for name in self.types if name not in others]
 
     def read(self, set_name: str, names: list[str] | None = None) -> Iterator[Rows]:
@@ -129,4 +129,4 @@ class PreparedTable:
         check_format(stored, FORMAT, folder.path("table.json"))
         del stored["format"]
         stored["conventions"] = Conventions(**stored["conventions"])
-        return cls(folder, target=Target(**stored.pop("target")), **stored)
+        return cls(folder, target=Target.from_stored(stored.pop("target")), **stored)

@@ -87,7 +87,7 @@ def survey(
         given = declared.get(name) or settings.edited.get(name)
         types[name] = given or _judge(name, samples[name], files, settings)
         if types[name] == "category" and name in samples and samples[name].filled:
-            if name != settings.target:
+            if name not in settings.targets:
                 words[name] = missing_words(pa.concat_arrays(samples[name].cells), settings.missing)
             if samples[name].stored is None and name not in settings.ignore:
                 warnings += doubts_about_categories(name, pa.concat_arrays(samples[name].filled))
@@ -103,8 +103,8 @@ def _check_libsvm_settings(file: TableFile, settings: TableSettings) -> None:
     def refuse(key: str, reason: str) -> InputError:
         return InputError(f"data.{key}: {file.url} is libsvm, so {reason}. Leave it out.")
 
-    if settings.target != LABEL:
-        raise refuse("target", f"the target is {LABEL!r}, not {settings.target!r}")
+    if settings.targets != [LABEL]:
+        raise refuse("target", f"the target is {LABEL!r}, not {listing(settings.targets)}")
     if settings.weight is not None:
         raise refuse("weight", "it has no column of weights")
     for key in ("ignore", "time", "group"):
@@ -121,6 +121,7 @@ def _check_named_columns(
 ) -> None:
     named = {
         **{f"data.{role}": [name] for name, role in reversed(settings.roles.items())},
+        "data.target": settings.targets,
         **filters,
         "data.ignore": settings.ignore,
         "data.categorical": settings.categorical,
@@ -189,7 +190,7 @@ def _read_samples(
 
 def _add(sample: _Sample, texts: pa.Array, n_rows: int, name: str, settings: TableSettings) -> None:
     n_rows = max(n_rows, 0)
-    if name == settings.target:  # a label such as None is no gap
+    if name in settings.targets:  # a label such as None is no gap
         cells = blank_out(texts, [*USUAL_MISSING, *settings.missing])
     else:
         cells = filled_texts(texts, settings.missing)
@@ -210,7 +211,7 @@ def _needs_more(sample: _Sample, rows_left: int) -> bool:
 def _judge(
     name: str, sample: _Sample, files: Sequence[TableFile], settings: TableSettings
 ) -> ColumnType:
-    is_feature = name != settings.target
+    is_feature = name not in settings.targets
     if sample.stored is not None and not is_string(sample.stored):
         if (found := stored_type(sample.stored)) is None:
             raise InputError(

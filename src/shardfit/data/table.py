@@ -11,6 +11,7 @@ from shardfit.data.dialect import Expected
 from shardfit.data.down_sampling import NegativeSampler
 from shardfit.data.labelled import LabelledRows, Rows
 from shardfit.data.notation import settle_notation
+from shardfit.data.other_targets import OtherTargets
 from shardfit.data.reader import HEAD_ROWS, TableFile, describe_files
 from shardfit.data.rejects import Rejects
 from shardfit.data.settings import TableSettings
@@ -49,7 +50,8 @@ def read_table(
     new_census = partial(
         TargetCensus, settings, columns.types[settings.target], conventions.version > 1
     )
-    census = new_census()
+    census, others = new_census(), OtherTargets(settings, columns.types)
+    declared = others.declared_with(census.declared)
     tally, left_out, warnings = ClassTally(census.declared), {}, list(columns.warnings)
 
     def stream(name: str, target: Target | None, use: Callable[[Rows], None]) -> bool:
@@ -70,9 +72,7 @@ def read_table(
 
     def look_ahead() -> Iterator[Rows]:
         rejects = Rejects(settings.max_malformed)
-        yield from LabelledRows(
-            files["train"], columns, settings, census.declared, rejects, "train"
-        )
+        yield from LabelledRows(files["train"], columns, settings, declared, rejects, "train")
 
     def hand_over(name: str, rows: Rows) -> None:
         if len(rows):
@@ -89,13 +89,14 @@ def read_table(
     def split(rows: Rows) -> None:
         trains = ~validates(rows)
         census.observe(rows.column(settings.target), trains)
+        others.observe(rows, trains)
         hand_over("train", sampler.thin(rows.where(trains)) if sampler else rows.where(trains))
         hand_over("valid", rows.where(~trains))
 
-    is_complete = stream("train", census.declared, split)
+    is_complete = stream("train", declared, split)
     if is_complete:
         _check_sides(settings, tally.set_names, census)
-    target = census.conclude(is_complete)
+    target = others.conclude_with(census.conclude(is_complete), is_complete)
     if settings.split == "stratified" and target.task == "regression":
         raise not_classes()
     if sampler and is_complete:
@@ -103,7 +104,7 @@ def read_table(
         left_out["train"]["down-sampled"] = sampler.n_dropped
     for name in ("valid", "test"):
         if name in files:
-            stream(name, target if is_complete else census.declared, partial(hand_over, name))
+            stream(name, target if is_complete else declared, partial(hand_over, name))
             warnings += tally.new_labels(name, target) if is_complete else []
     dialects = {name: describe_files(group) for name, group in files.items()}
     return Reading(columns, conventions, target, dialects, left_out, tally, warnings, is_complete)
@@ -122,7 +123,7 @@ def _open_table(
 ) -> tuple[_Inputs, Survey, Conventions]:
     """Learns all that the heads of the files can tell."""
     known = precedent.conventions if precedent else Conventions(version=VERSION)
-    files = _open_files(urls, settings, Expected([settings.target], known))
+    files = _open_files(urls, settings, Expected(settings.targets, known))
     columns = survey(files, settings, precedent)
     known = replace(
         known,

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -22,6 +23,26 @@ class Target:
     labels: dict[str, int] = field(default_factory=dict)  # each label's class
     other: int | None = None  # the class of any other label
     folds_labels: bool = False  # whether Yes is yes, and 1.0 is 1, in a target of text
+    others: tuple["Target", ...] = ()  # more columns that a net predicts, with the same task
+
+    @property
+    def each(self) -> tuple["Target", ...]:
+        return self, *self.others
+
+    @property
+    def n_scores(self) -> int:
+        """One for each of several targets, or else for each class."""
+        return len(self.each) if self.others else len(self.classes) or 1
+
+    def to_stored(self) -> dict[str, Any]:
+        stored = {key: value for key, value in vars(self).items() if key != "others"}
+        return stored | ({"others": [x.to_stored() for x in self.others]} if self.others else {})
+
+    @classmethod
+    def from_stored(cls, stored: dict[str, Any]) -> "Target":
+        keys = dict(stored)
+        others = tuple(map(cls.from_stored, keys.pop("others", ())))
+        return cls(**keys, others=others)
 
     def encode(self, column: pa.Array) -> NDArray[np.float64]:
         """Values, or class numbers with NaN where a label has no class."""
@@ -44,6 +65,12 @@ class Target:
         )
 
     def describe(self) -> str:
+        if self.others:
+            named = (
+                f"{own.name!r} being {own.classes[-1]!r}" if own.classes else repr(own.name)
+                for own in self.each
+            )
+            return f"{self.task}, for each of {', '.join(named)}"
         if self.task == "binary":
             return f"binary, with {self.classes[-1]!r} as the positive class"
         return f"multiclass, with {len(self.classes)} classes" if self.classes else "regression"

@@ -55,7 +55,7 @@ class Graph:
         """
         target = self._fields.target
         name = "probabilities" if target.classes else "score"
-        n_scores = n_scores or len(target.classes) or 1
+        n_scores = n_scores or target.n_scores
 
         def tensor(name: str, is_text: bool, *widths: int | str) -> Any:
             element = TensorProto.STRING if is_text else TensorProto.FLOAT
@@ -74,7 +74,10 @@ class Graph:
             producer_name="shardfit",
             producer_version=shardfit.__version__,
         )
-        helper.set_model_props(model, {"classes": json.dumps(target.classes)})
+        named = {"classes": target.classes}  # what the columns of scores stand for
+        if target.others:
+            named = {"targets": [own.name for own in target.each]}
+        helper.set_model_props(model, {key: json.dumps(names) for key, names in named.items()})
         checker.check_model(model)
         return model.SerializeToString()
 

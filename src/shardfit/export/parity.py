@@ -24,26 +24,27 @@ def check_parity(
     format_name: str, exported: bytes, learned: Learned, fields: FieldMeta, rows: Rows
 ) -> dict[str, Any]:
     runtime = _RUNTIMES[format_name](exported, fields)
-    tolerance = TOLERANCE * _scale(fields)
+    tolerances = TOLERANCE * _scales(fields)
 
     def errors(columns: Columns) -> NDArray[np.float64]:
         expected = learned.predict(fields, [_for_model(column) for column in columns])
-        return np.nan_to_num(np.abs(runtime(columns) - expected).max(axis=1), nan=np.inf)
+        return np.nan_to_num(np.abs(runtime(columns) - expected), nan=np.inf)
 
     def differs(row: Columns) -> bool:
-        return errors(row)[0] > tolerance
+        return bool((errors(row) > tolerances).any())
 
     columns = _probes(learned, fields, rows)
     found = errors(columns)
-    if found.max() > tolerance:
-        row = [column[[found.argmax()]] for column in columns]
+    if (found > tolerances).any():
+        worst, score = np.unravel_index((found - tolerances).argmax(), found.shape)
+        row = [column[[worst]] for column in columns]
         if fields.vector:
             culprit = blame_entries(row[0], lambda entries: differs([entries]))
         else:
             culprit = blame_cells(fields.features, row, differs)
         raise ShardfitError(
-            f"The {format_name} export differs from the model by {found.max():.3g}, where "
-            f"{tolerance:.3g} is allowed, {culprit}. Nothing was published."
+            f"The {format_name} export differs from the model by {found[worst, score]:.3g}, "
+            f"where {tolerances[score]:.3g} is allowed, {culprit}. Nothing was published."
         )
     return {"rows_checked": len(found), "largest_difference": float(found.max())}
 
@@ -56,14 +57,16 @@ def _probes(learned: Learned, fields: FieldMeta, rows: Rows) -> Columns:
 
 
 def _for_model(column: NDArray[Any]) -> Column:
-    return pa.array(column, pa.string()) if column.dtype == object else column
+    return pa.array(column, pa.string(), mask=column == "") if column.dtype == object else column
 
 
-def _scale(fields: FieldMeta) -> float:
+def _scales(fields: FieldMeta) -> NDArray[np.float64]:
+    """One for each score."""
     if fields.target.task != "regression":
-        return 1.0
-    (statistics,) = (field.statistics or {} for field in fields.fields if field.role == "target")
-    return max(abs(statistics["min"]), abs(statistics["max"]))
+        return np.ones(fields.target.n_scores)
+    statistics = {field.name: field.statistics or {} for field in fields.fields}
+    ranges = [[statistics[own.name][end] for end in ("min", "max")] for own in fields.target.each]
+    return np.abs(ranges).max(axis=1)
 
 
 def _onnx_runtime(exported: bytes, fields: FieldMeta) -> Runtime:

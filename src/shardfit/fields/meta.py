@@ -169,7 +169,7 @@ class FieldMeta:
         stored = {
             "format": _FORMAT_WITH_VECTOR if self.vector else FORMAT,
             "woe": WOE_SIGN,
-            "target": asdict(self.target),
+            "target": self.target.to_stored(),
             "missing": self.missing,
             "conventions": self.conventions and asdict(self.conventions),
             "periods": self.periods,
@@ -183,7 +183,7 @@ class FieldMeta:
         check_format(stored, FORMAT, FILE_NAME)
         fields = [Field.from_stored(field) for field in stored["fields"]]
         conventions = Conventions(**stored["conventions"]) if stored.get("conventions") else None
-        target, periods = Target(**stored["target"]), stored.get("periods")
+        target, periods = Target.from_stored(stored["target"]), stored.get("periods")
         return cls(fields, target, stored["missing"], conventions, periods)
 
 

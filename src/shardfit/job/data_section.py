@@ -20,6 +20,7 @@ from shardfit.job.sections import Location, Section, Text, Texts, not_boolean
 from shardfit.store import absolute
 
 _USUAL_SHARE = 0.2
+_NAME = str | int | float  # as YAML may read one
 
 
 class Data(Section):
@@ -30,8 +31,10 @@ class Data(Section):
         _USUAL_SHARE, description="The share of `train` to validate on, or a path; 0 for none."
     )
     test: Location | None = Field(None, description="Rows that are only evaluated.")
-    target: Text | None = Field(
-        None, description="The column to predict. Required, except for libsvm, where it is `label`."
+    target: Text | list[Text] | None = Field(
+        None,
+        description="The column to predict; for `nn`, perhaps several. Required, except for "
+        "libsvm, where it is `label`.",
     )
     positive: Texts = Field(
         [], description="The labels of the positive class. By default, the last of two in order."
@@ -91,6 +94,14 @@ class Data(Section):
         0, ge=0, lt=1, description="The share of an input's rows that may go to a rejects file."
     )
 
+    @field_validator("target", mode="before")
+    @classmethod
+    def _one_or_several(cls, value: Any) -> Any:
+        names = value if isinstance(value, list) else [value]
+        if value is not None and not (names and all(isinstance(x, _NAME) for x in names)):
+            raise ValueError("must be a column's name, or a list of names")
+        return names[0] if len(names) == 1 else names
+
     @field_validator("delimiter", mode="before")
     @classmethod
     def _tab_by_name(cls, value: Any) -> Any:
@@ -109,10 +120,14 @@ class Data(Section):
 
     @model_validator(mode="after")
     def _roles_are_distinct(self) -> Self:
-        for first, second in combinations(("target", "weight", "time", "group"), 2):
-            if (name := getattr(self, first)) is not None and name == getattr(self, second):
+        if len({*self.targets}) < len(self.targets):
+            raise ValueError("data.target lists a column twice")
+        used = [*(("target", name) for name in self.targets), ("weight", self.weight)]
+        roles = [*used, ("time", self.time), ("group", self.group)]
+        for (first, name), (second, other) in combinations(roles, 2):
+            if name is not None and name == other:
                 raise ValueError(f"{name!r} cannot be both the {first} and the {second}")
-        for role, name in (("target", self.target), ("weight", self.weight)):
+        for role, name in used:
             if name in self.ignore:
                 raise ValueError(f"{name!r} is the {role}, so it cannot be in data.ignore")
         if both := sorted(set(self.numeric) & set(self.categorical)):
@@ -146,13 +161,20 @@ class Data(Section):
         return Dialect(**self.model_dump(include={key.name for key in fields(Dialect)}))
 
     @property
+    def targets(self) -> list[str]:
+        return [self.target] if isinstance(self.target, str) else self.target or []
+
+    @property
     def locations(self) -> dict[str, str]:
         given = {"train": self.train, "valid": self.valid, "test": self.test}
         return {name: place for name, place in given.items() if isinstance(place, str)}
 
     def table_settings(self, task: Task | None, seed: int) -> TableSettings:
+        keys = self.model_dump(exclude={"train", "valid", "test", "split", "ignore"})
+        keys["target"] = next(iter(self.targets), None)
         return TableSettings(
-            **self.model_dump(exclude={"train", "valid", "test", "split", "ignore"}),
+            **keys,
+            other_targets=self.targets[1:],
             ignore=[name for name in self.ignore if name not in (self.time, self.group)],
             split=self._split(),
             task=task,

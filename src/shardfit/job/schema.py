@@ -79,6 +79,12 @@ class Job(Section):
             )
         return self
 
+    @model_validator(mode="after")
+    def _several_targets_need_nets(self) -> Self:
+        if len(self.data.targets) > 1 and self.model.algorithm != "nn":
+            raise ValueError("data.target lists several columns, which only the algorithm nn takes")
+        return self
+
     def anchored(self, base: str | os.PathLike[str]) -> "Job":
         """The job with every path made absolute, from the folder `base`."""
         earlier = {"start_from": absolute(self.start_from, base)} if self.start_from else {}

@@ -18,7 +18,7 @@ from shardfit.nets.rules import usual_momentum, usual_rate
 from shardfit.nets.sampling import Sample, route_through
 from shardfit.nets.session import DealtBlock, Session
 
-_HOPELESS_LOSS = 100  # for an output; a constant has less than 1
+_HOPELESS_LOSS = 20  # a constant has less than 1, or 7 for a thousand classes
 
 Weigh = Callable[[DealtBlock], NDArray[np.float32]]
 
@@ -82,7 +82,7 @@ class Bag:
             self._least_loss, self._best_epoch = loss, self.epoch
         if self._best_epoch == self.epoch or not params.keep_best:
             self.kept_epoch, self._kept_weights = self.epoch, self._descent.weights
-            self._kept_loss = losses["train"].mean()
+            self._kept_loss = self._session.mean_loss(losses["train"])
 
     def _recipe(self) -> Recipe:
         params = self._params

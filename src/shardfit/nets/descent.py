@@ -33,7 +33,7 @@ class ByBatches:
 
     def __init__(self, session: Session, weights: NDArray[np.float32], total_weight: float) -> None:
         self._session, self._total_weight, self.weights = session, total_weight, weights
-        rule = make_rule(session.plan.optimizer, 0.0, 0.0, 1.0)
+        rule = make_rule(session.optimizer, 0.0, 0.0, 1.0)
         self._progress = session.on_workers(
             Progress(weights, rule.init(weights), weights, np.float32(0))
         )
@@ -56,7 +56,7 @@ class ByAllRows:
     def __init__(self, session: Session, weights: NDArray[np.float32], total_weight: float) -> None:
         self._session, self._total_weight = session, total_weight
         self.weights = weights.astype(np.float64)
-        self._state = make_rule(session.plan.optimizer, 0.0, 0.0, 1.0).init(self.weights)
+        self._state = make_rule(session.optimizer, 0.0, 0.0, 1.0).init(self.weights)
         self._last_pass: Any = None
 
     def advance(self, visits: Visits, recipe: Recipe) -> Floats:
@@ -68,7 +68,7 @@ class ByAllRows:
             return losses.sum() + penalty, gradient + slope
 
         rate, momentum = float(recipe.rate), float(recipe.momentum)
-        rule = make_rule(self._session.plan.optimizer, rate, momentum, self._total_weight)
+        rule = make_rule(self._session.optimizer, rate, momentum, self._total_weight)
         weights = jnp.asarray(self.weights)
         value, gradient = value_and_grad(weights)
         step, self._state = rule.update(

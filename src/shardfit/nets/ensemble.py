@@ -52,6 +52,10 @@ class Ensemble:
         return digest.hexdigest()
 
     @property
+    def n_bags(self) -> int:
+        return len(self.nets)
+
+    @property
     def n_outputs(self) -> int:
         return self.nets[0].sizes[-1]
 

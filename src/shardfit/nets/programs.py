@@ -59,7 +59,7 @@ class Plan:
     """All that is compiled in."""
 
     design: Design
-    optimizer: Optimizer
+    optimizer: Optimizer | None  # unless the host applies it
     has_dropout: bool
     has_penalty: bool
     on_gpu: bool
@@ -69,6 +69,7 @@ def learn(
     plan: Plan, start: Progress, data: tuple[Lanes, Route], recipe: Recipe
 ) -> tuple[Progress, Array]:
     """Takes a step for each batch. Also returns each output's summed loss on the way."""
+    assert plan.optimizer is not None
     rule = make_rule(plan.optimizer, recipe.rate, recipe.momentum, recipe.batch_weight)
 
     def step(batch: Array, carry: Any) -> Any:

@@ -84,7 +84,7 @@ def quickprop(rate: Number, n_rows: Number) -> optax.GradientTransformation:
         descent = jnp.where(slope * last.step <= 0, -0.35 / n_rows * slope, 0)
         is_far = last.step * (slope - rate / (1 + rate) * last.gradient) <= 0
         bend = last.gradient - slope
-        growth = jnp.where(is_far | (bend == 0), rate, slope / bend)
+        growth = jnp.where(is_far | (bend == 0), rate, jnp.divide(slope, bend))
         step = descent + growth * last.step
         return step, QuickpropState(gradient, step)
 

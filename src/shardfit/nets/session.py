@@ -50,7 +50,9 @@ class Session:
         activations = *(params.activation * len(params.hidden))[: len(params.hidden)], output
         design = Design(sizes, activations, loss, params.flat_spot)
         has_penalty = params.l1 > 0 or l2_of(params) > 0
-        self.plan = Plan(design, params.optimizer, params.dropout > 0, has_penalty, workers.on_gpu)
+        self.optimizer = params.optimizer
+        compiled_in = None if is_full_batch(params) else params.optimizer
+        self.plan = Plan(design, compiled_in, params.dropout > 0, has_penalty, workers.on_gpu)
 
         self.sets: dict[str, Iterable[DealtBlock]] = {
             name: _EachTime(self._deal, own) if params.on_disk else list(map(self._deal, own))
@@ -78,12 +80,13 @@ class Session:
 
     def error(self, losses: Floats) -> dict[str, float]:
         """From each output's mean loss, in the target's own units."""
-        design = self.plan.design
-        if design.loss == "squared":
+        if self.plan.design.loss == "squared":
             return {"rmse": math.sqrt(np.mean(2 * losses * self.scales.spread**2))}
-        return {
-            "logloss": float(np.sum(losses) if "softmax" in design.activations else losses.mean())
-        }
+        return {"logloss": self.mean_loss(losses)}
+
+    def mean_loss(self, losses: Floats) -> float:
+        """Over the outputs, of which a softmax's count as one."""
+        return float(losses.sum() if "softmax" in self.plan.design.activations else losses.mean())
 
     def _deal(self, block: Block) -> DealtBlock:
         scales = self.scales

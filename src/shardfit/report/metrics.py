@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardfit.data.settings import Task
+from shardfit.data.target import Target
 
 Floats = NDArray[np.float64]
 
@@ -50,6 +51,28 @@ class Scorecard:
             if target.min() < target.max():
                 return {"auc": float(roc_auc_score(target, score, sample_weight=weight))} | means
         return means
+
+
+class Scorecards:
+    """One for each target. With several, a metric's name ends in its target's."""
+
+    def __init__(self, target: Target, loss: dict[str, Any] | None = None) -> None:
+        self._target = target
+        self._cards = [Scorecard(target.task, loss) for _ in target.each]
+
+    def add(self, predicted: Floats, targets: list[Floats], weight: Floats | None) -> None:
+        parts = np.hsplit(predicted, len(targets))
+        if self._target.others and self._target.task == "binary":  # only the positive's chance
+            parts = [np.hstack([1 - chance, chance]) for chance in parts]
+        for card, part, target in zip(self._cards, parts, targets, strict=True):
+            card.add(part, target, weight)
+
+    def result(self) -> dict[str, float]:
+        return {
+            f"{metric}_{own.name}" if self._target.others else metric: value
+            for own, card in zip(self._target.each, self._cards, strict=True)
+            for metric, value in card.result().items()
+        }
 
 
 def _own_loss(

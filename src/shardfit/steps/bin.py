@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from shardfit import continuing
+from shardfit.algorithms import algorithm
 from shardfit.cache import Step, StepResult, Summary
 from shardfit.code_version import code_version
 from shardfit.continuing import Earlier
@@ -41,6 +42,9 @@ def plan(job: "Job", prepared: StepResult) -> Step:
     settings = {"seed": job.seed} | {f"model.{key}": value for key, value in asdict(params).items()}
     rules = job.field_rules()
     settings |= rules.settings | {"fields.period": job.fields.period}
+    # An algorithm that streams values reads the prepared table, and no binned rows.
+    keeps_rows = not algorithm(job.model.algorithm).is_streamed
+    settings["the need for binned rows"] = keeps_rows
     inputs = {"the prepared table": prepared.key}
     if earlier := earlier_model(job):
         stored_fields = hashlib.sha256(earlier.fields.to_json()).hexdigest()
@@ -52,7 +56,7 @@ def plan(job: "Job", prepared: StepResult) -> Step:
             # Kept here, so that training gets this very model even if another is published first.
             draft.write(continuing.FILE_NAME, earlier.learned.to_bytes())
         meta = MetaMaker(table, params, rules, job.fields.period, earlier, job.seed, compute).make()
-        _write_bins(table, meta, compute, draft)
+        _write_bins(table, meta, compute, draft, keeps_rows)
         return _summary(meta, table)
 
     # Not in the stored summary, which may outlive this copy of the prepared table.
@@ -92,15 +96,18 @@ def log_findings(summary: Summary) -> None:
         )
 
 
-def _write_bins(table: PreparedTable, meta: FieldMeta, compute: Compute, draft: Draft) -> None:
+def _write_bins(
+    table: PreparedTable, meta: FieldMeta, compute: Compute, draft: Draft, keeps_rows: bool
+) -> None:
     features, writer = meta.features, BinnedWriter(draft)
     bin_rows = {} if meta.vector else {f.name: np.zeros(f.n_bins, np.int64) for f in features}
-    for set_name in ("train", "valid"):
+    for set_name in ("train", "valid") if keeps_rows else ("train",):
         for rows in table.read(set_name):
             columns = [as_column(rows.column(field.name)) for field in features]
             bins = assign_bins(features, columns, compute.kernels, compute.threads)
-            target = table.target.encode(rows.column(table.target.name))
-            writer.add(set_name, BinnedRows(rows.numbers, bins, target, table.weights(rows)))
+            if keeps_rows:
+                target = table.target.encode(rows.column(table.target.name))
+                writer.add(set_name, BinnedRows(rows.numbers, bins, target, table.weights(rows)))
             if set_name == "train" and not isinstance(bins, SparseBins):
                 for counts, column in zip(bin_rows.values(), bins.T, strict=True):
                     counts += np.bincount(column, minlength=len(counts))

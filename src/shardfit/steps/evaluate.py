@@ -8,7 +8,7 @@ from shardfit.data.shards import PreparedTable
 from shardfit.data.values import as_column
 from shardfit.fields.unseen import count_unseen
 from shardfit.model import read_parts
-from shardfit.report.metrics import Scorecard
+from shardfit.report.metrics import Scorecards
 from shardfit.store import Draft, to_json
 
 
@@ -19,13 +19,13 @@ def plan(prepared: StepResult, trained: StepResult) -> Step:
         metrics = {}
         unseen: dict[str, Counter[str]] = {name: Counter() for name in table.shards}
         for set_name in table.shards:
-            scorecard = Scorecard(fields.target.task, trained.summary.get("loss"))
+            scorecards = Scorecards(fields.target, trained.summary.get("loss"))
             for rows in table.read(set_name):
                 columns = [as_column(rows.column(name)) for name in fields.feature_names]
                 unseen[set_name] += count_unseen(fields.features, columns)
-                target = fields.target.encode(rows.column(fields.target.name))
-                scorecard.add(learned.predict(fields, columns), target, table.weights(rows))
-            metrics[set_name] = scorecard.result()
+                targets = [own.encode(rows.column(own.name)) for own in fields.target.each]
+                scorecards.add(learned.predict(fields, columns), targets, table.weights(rows))
+            metrics[set_name] = scorecards.result()
         if "oob" in trained.summary:
             metrics["oob"] = trained.summary["oob"]
         draft.write("metrics.json", to_json({"format": 1, "metrics": metrics}))

@@ -159,7 +159,8 @@ class MetaMaker:
         """In the table's order, except that features keep their own, which may be inherited."""
         table = self.table
         roles: dict[str | None, Role] = {table.group: "group", table.time: "time"}
-        roles |= {table.weight: "weight", table.target.name: "target"}
+        roles |= {table.weight: "weight"}
+        roles |= {own.name: "target" for own in table.target.each}
         named = [
             Field(name, roles[name], table.types[name]) for name in table.types if name in roles
         ]

@@ -29,6 +29,7 @@ _ASKED_FOR = {"filtered out", "down-sampled"}  # reasons to leave a row out
 _JOB_KEYS = {
     "task": "model.task",
     "seed": "seed",
+    "other_targets": "the rest of data.target",
     "valid_share": "data.valid",
     "edited": "a type or role in fields.meta",
 }
