@@ -4,6 +4,7 @@ The tests that use it need nothing but the engines' packages, so `scripts/gpu-ch
 """
 
 import os
+import re
 import shutil
 from contextlib import contextmanager
 from unittest.mock import patch
@@ -39,3 +40,11 @@ def some_gpu(stand_ins=1):
         patch.multiple(CudaKernels, library="cuda_on_host", platform="cpu"),
     ):
         yield cpus[:stand_ins]
+
+
+def open_ended_loops(text):
+    """How many have any condition but a counter's being below a constant."""
+    conditions = re.findall(r"cond \{\n(.*?)\} do \{", text, re.DOTALL)
+    assert len(conditions) == text.count("stablehlo.while")
+    steps = (re.findall(r"stablehlo\.(\w+)|call", condition) for condition in conditions)
+    return sum(own != ["constant", "compare", "return"] for own in steps)

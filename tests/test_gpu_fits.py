@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.sparse import csr_array
-from some_gpu import IS_REAL, some_gpu, thorough
+from some_gpu import IS_REAL, open_ended_loops, some_gpu, thorough
 
 from shardfit import GBTClassifier, GBTRegressor, InputError, RandomForestRegressor
 from shardfit.parallel.workers import Workers, engine_settings
@@ -146,14 +146,6 @@ def lowered_for_cuda(name, monkeypatch, **compute):
     with some_gpu(stand_ins=2), suppress(StopIteration):
         fit(name, **compute)
     return texts[0]
-
-
-def open_ended_loops(text):
-    """How many have any condition but a counter's being below a constant."""
-    conditions = re.findall(r"cond \{\n(.*?)\} do \{", text, re.DOTALL)
-    assert len(conditions) == text.count("stablehlo.while")
-    steps = (re.findall(r"stablehlo\.(\w+)|call", condition) for condition in conditions)
-    return sum(own != ["constant", "compare", "return"] for own in steps)
 
 
 @pytest.mark.parametrize(

@@ -2,12 +2,16 @@
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 import quality
 from helpers import features_and_target
 from scipy.sparse import csr_array
+from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss, roc_auc_score
+from sklearn.preprocessing import scale
 from sklearn.utils.estimator_checks import parametrize_with_checks
+from some_gpu import thorough
 
 from shardfit import InputError, NetClassifier, NetRegressor
 
@@ -24,14 +28,23 @@ def test_scikit_learn_conventions(estimator, check):
     check(estimator)
 
 
-def test_a_raw_frame_is_learned_in_a_child_process_with_no_jax_setting_changed():
+def test_a_raw_frame_is_learned_with_no_jax_setting_changed():
     X, y = features_and_target("multiclass")
     settings, weight = dict(jax.config.values), np.arange(len(X)) % 5
+    model = NetClassifier(**SMALL).fit(X, y, weight)
+    assert jax.config.values == settings
+    plain = scale(pd.get_dummies(X.fillna({"gappy": X.gappy.mean()}), dummy_na=True))
+    linear = LogisticRegression().fit(plain, y, weight)
+    assert model.score(X, y) > linear.score(plain, y) + 0.05
+    assert X.columns[model.feature_importances_.argmax()] in ("city", "amount")
+
+
+@thorough
+def test_more_workers_than_devices_train_in_a_child_process():
+    X, y = features_and_target("multiclass")
+    weight = np.arange(len(X)) % 5
     here = NetClassifier(**SMALL).fit(X, y, weight)
     there = NetClassifier(**SMALL, workers=5, interim_every=10).fit(X, y, weight)
-    assert jax.config.values == settings
-    assert here.score(X, y) > 0.85
-    assert X.columns[here.feature_importances_.argmax()] in ("city", "amount")
     np.testing.assert_allclose(there.predict_proba(X), here.predict_proba(X), atol=1e-3)
     assert (there.parallel_["workers"], list(there.interim_)) == (5, ["bag-1-epoch-10"])
 

@@ -4,13 +4,14 @@ import numpy as np
 import pytest
 from sklearn.datasets import load_breast_cancer
 from sklearn.metrics import roc_auc_score
+from some_gpu import thorough
 
 from shardfit import NetClassifier
 from shardfit.nets.rules import make_rule
 from shardfit.parallel.workers import engine_settings
 
 N_ROWS, RATE, MOMENTUM, STEPS = 40, 0.01, 0.5, 40
-START = np.array([-1.2, 1.0, 0.3, -0.5, 2.0, 0.0])
+START = np.array([0.7, -1.0, 0.8, -1.5, 2.0, 0.0])
 
 
 def loss_and_gradient(w):
@@ -158,7 +159,9 @@ def test_a_rule_takes_the_steps_of_its_plain_version(name):
         assert (np.diff(path[:15], axis=0) == 0).all(axis=1).any(), "no step was refused"
 
 
-@pytest.mark.parametrize("name", PLAIN)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[thorough] * (at > 5)) for at, name in enumerate(PLAIN)]
+)
 def test_a_rule_learns_breast_cancer_at_its_defaults(name):
     X, y = load_breast_cancer(return_X_y=True)
     model = NetClassifier(optimizer=name, hidden=[10], activation="tanh", early_stopping=0)

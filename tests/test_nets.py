@@ -21,7 +21,8 @@ from shardfit.nets.params import Activation, NetParams
 from shardfit.nets.sampling import Sample, route_through
 from shardfit.nets.trainer import train_nets
 from shardfit.parallel.compute import Compute
-from shardfit.streams import Stream, ValueRows
+from shardfit.store import Draft, Folder
+from shardfit.streams import Stream, ValueRows, read_streams, write_streams
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(1001, 4)).astype(np.float32)
@@ -118,8 +119,7 @@ def test_the_gradient_is_the_slope_of_the_documented_loss(output, loss):
     )
     is_smooth = np.ones(len(start), bool)
     if output == "softmax":  # where relu gives a whole layer 0, the next bias sits on a kink
-        design.layers(is_smooth)[1][1][:] = design.layers(is_smooth)[4][1][:] = False
-        is_smooth = ~np.isin(np.arange(len(start)), np.flatnonzero(start == 0))
+        is_smooth = start != 0
     np.testing.assert_allclose(gradient[is_smooth], slopes[is_smooth], atol=2e-6)
 
 
@@ -201,25 +201,30 @@ def test_blocks_are_fair_samples_however_the_stream_is_cut():
 
 
 def test_on_disk_holds_only_a_few_blocks_at_a_time():
-    def read():
-        for start in range(0, 60 * len(X), len(X)):
-            yield ValueRows(start + np.arange(len(X)), X, Y[:, None].astype(float))
+    def peak(copies, on_disk):
+        def read():
+            for start in range(0, copies * 1000, 1000):
+                yield ValueRows(start + np.arange(1000), X[:1000], Y[:1000, None].astype(float))
 
-    def peak(on_disk):
-        problem = StreamedProblem(fit()._fields, {"train": Stream(60 * len(X), read)}, 0, print)
+        problem = StreamedProblem(fit()._fields, {"train": Stream(copies * 1000, read)}, 0, print)
+        params = NetParams(hidden=[], epochs=1, batch_size="all", on_disk=on_disk)
         tracemalloc.start()
-        train_nets(problem, NetParams(**keys, on_disk=on_disk), Compute())
+        train_nets(problem, params, Compute())
         most = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         return most
 
-    keys = USUAL | {"hidden": [8, 4], "activation": ["relu"], "epochs": 1, "bags": 1}
-    train_nets(
-        StreamedProblem(fit()._fields, {"train": Stream(60 * len(X), read)}, 0, print),
-        NetParams(**keys),
-        Compute(),
-    )
-    assert peak(on_disk=True) < 60 * X.nbytes < peak(on_disk=False)
+    peak(2, True)  # compiles
+    assert peak(20, True) - peak(4, True) < 2 * X.nbytes
+    assert peak(20, False) - peak(4, False) > 16 * X.nbytes
+
+
+def test_streams_reach_a_child_process_whole(tmp_path):
+    write_streams(draft := Draft(Folder(str(tmp_path)), "rows"), {"train": stream([400])})
+    (carried,) = read_streams(draft.folder).values()
+    assert carried.n_rows == len(X)
+    for rows, sent in zip(carried.read(), stream([400]).read(), strict=True):
+        np.testing.assert_equal(vars(rows), vars(sent) | {"weight": sent.weights})
 
 
 @pytest.mark.parametrize("combine", ["mean", "median", "min", "max"])
@@ -244,7 +249,8 @@ def test_early_stopping_keeps_the_epoch_with_the_least_validation_error():
         scores = model.interim_[f"bag-1-epoch-{epoch}"].predict_proba(X)
         assert log_loss(~Y, scores, sample_weight=WEIGHT) == pytest.approx(errors[epoch - 1], 1e-5)
     assert judged(keep_best=False)[0].kept_epochs_ == [best + 3]
-    assert judged(min_epochs=12)[0].kept_epochs_ == [12]
+    late, errors = judged(min_epochs=12)
+    assert late.kept_epochs_ == [12 + np.argmin(errors[11:])] == [late.n_iter_ - 3]
     assert judged(early_stopping=0)[0].n_iter_ == 30
 
 
