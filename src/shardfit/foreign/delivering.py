@@ -1,0 +1,129 @@
+"""Puts a model's files into folders of the user's, and replaces only what shardfit wrote there.
+
+A folder keeps a record of those files' checksums, so one that anyone has changed is theirs.
+"""
+
+import hashlib
+import json
+import logging
+import os
+import re
+import secrets
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+from shardfit.errors import InputError, listing
+from shardfit.store import MANIFEST, Folder, check_format, checksum, filesystem, is_remote, to_json
+
+log = logging.getLogger(__name__)
+
+OWN_FOLDER = ".shardfit"
+IMPORTANCES = "feature_importance"
+NET_NAME = re.compile(r"model(\d+)\.nn")
+FORMAT = 1
+
+_RECORD = f"{OWN_FOLDER}/delivered.json"
+_MODEL_FILES = [MANIFEST, "model.json", "fields.json", "model.onnx", "metrics.json", "job.json"]
+
+Record = dict[str, list[str]]  # a file has two checksums while it is being replaced
+
+
+def net_names(layout: str, n_bags: int) -> list[str]:
+    first = 1 if layout == "dtrain" else 0
+    return [f"model{number}.nn" for number in range(first, first + n_bags)]
+
+
+def check_folder(url: str, layout: str, n_bags: int) -> None:
+    """Before training, as far as the files' names are known by then."""
+    names = {
+        "model": _MODEL_FILES,
+        "angel": [*_MODEL_FILES, IMPORTANCES],
+        "dtrain": net_names(layout, n_bags),
+        "model_set": [*net_names(layout, n_bags), "ColumnConfig.json"],
+    }
+    if not is_remote(url):
+        nearest = next(place for place in (Path(url), *Path(url).parents) if os.path.lexists(place))
+        if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+            raise InputError(f"{url} cannot be written, as {nearest} is no folder open to writing.")
+    _refuse_strangers(Folder(url), names[layout])
+
+
+def deliver(files: Mapping[str, bytes], urls: Sequence[str]) -> None:
+    """No folder changes until the files lie ready in all of them."""
+    folders = [Folder(url) for url in dict.fromkeys(map(_real, urls))]
+    checksums = {name: [hashlib.sha256(content).hexdigest()] for name, content in files.items()}
+    for folder in folders:
+        _refuse_strangers(folder, files)
+    with ExitStack() as cleanup:
+        stages = [folder / OWN_FOLDER / f"new-{secrets.token_hex(4)}" for folder in folders]
+        for stage in stages:
+            cleanup.callback(_remove, stage)
+            for number, content in enumerate(files.values()):
+                stage.write(str(number), content)
+        for folder, stage in zip(folders, stages, strict=True):
+            _move_in(folder, stage, checksums)
+
+
+def is_as_delivered(folder: Folder) -> bool:
+    record = _record(folder)
+    return bool(record) and all(_is_ours(folder, name, record) for name in record)
+
+
+def _move_in(folder: Folder, stage: Folder, new: Record) -> None:
+    storage, old = filesystem(folder.url), _record(folder)
+    _write_record(folder, {name: old.get(name, []) + new.get(name, []) for name in old | new})
+    for number, name in enumerate(new):
+        if not _is_ours(folder, name, new):
+            storage.mv(stage.path(str(number)), folder.path(name))
+    for name in old.keys() - new.keys():
+        if _is_ours(folder, name, old):
+            storage.rm_file(folder.path(name))
+    _write_record(folder, new)
+    others = [x.name for x in folder.children("model") if NET_NAME.fullmatch(x.name)]
+    if others := [name for name in others if name not in new]:
+        log.warning("deliver: %s also holds %s, which is not ours.", folder.url, listing(others))
+
+
+def _refuse_strangers(folder: Folder, names: Iterable[str]) -> None:
+    storage, record = filesystem(folder.url), _record(folder)
+    taken = [x for x in names if storage.exists(folder.path(x)) and not _is_ours(folder, x, record)]
+    if taken:
+        raise InputError(
+            f"{folder.url} holds {listing(taken)}, which shardfit did not write, and so will not "
+            "replace. Move that away, or name another folder."
+        )
+
+
+def _is_ours(folder: Folder, name: str, record: Record) -> bool:
+    return name in record and folder.has(name) and checksum(folder.path(name)) in record[name]
+
+
+def _record(folder: Folder) -> Record:
+    if not folder.has(_RECORD):
+        return {}
+    try:
+        stored = json.loads(folder.read(_RECORD))
+        check_format(stored, FORMAT, folder.path(_RECORD))
+        files = {name: list(sums) for name, sums in stored["files"].items()}
+    except InputError:
+        raise
+    except (ValueError, KeyError, TypeError, AttributeError):
+        return {}
+    return {name: sums for name, sums in files.items() if ".." not in name.split("/")}
+
+
+def _write_record(folder: Folder, files: Record) -> None:
+    folder.write(_RECORD, to_json({"format": FORMAT, "files": files}))
+
+
+def _remove(stage: Folder) -> None:
+    if (storage := filesystem(stage.url)).exists(stage.url):
+        for file in stage.children(""):
+            storage.rm_file(file.url)
+        if storage.exists(stage.url):
+            storage.rmdir(stage.url)
+
+
+def _real(url: str) -> str:
+    return url if is_remote(url) else os.path.realpath(url)

@@ -1,0 +1,269 @@
+"""A Shifu model set, `ModelConfig.json` and perhaps `ColumnConfig.json`, as a job."""
+
+import re
+from dataclasses import replace
+
+from shardfit.foreign import shifu_models
+from shardfit.foreign.columns import ShifuColumn, Use, read_column_config
+from shardfit.foreign.delivering import check_folder
+from shardfit.foreign.model_config import COLUMN_CONFIG, combination, missing_values
+from shardfit.foreign.model_set_data import DataSet, chosen_evaluation, test_rows, validation_rows
+from shardfit.foreign.normalising import read_normalisation
+from shardfit.foreign.settings import Keys, Settings
+from shardfit.foreign.shifu_models import Sampling, Vocabulary
+from shardfit.foreign.stored_bins import coarse_bins, column_types, fine_bins
+
+MODELS_FOLDER = "shardfit-models"  # in the model set, whose own `models` are Shifu's
+
+_PARAMS = {
+    "rule": "Propagation",
+    "rate": "LearningRate",
+    "layers": "NumHiddenLayers",
+    "nodes": "NumHiddenNodes",
+    "activations": "ActivationFunc",
+    "trees": "TreeNum",
+    "depth": "MaxDepth",
+    "subset": "FeatureSubsetStrategy",
+    "impurity": "Impurity",
+    "loss": "Loss",
+    "min_rows": "MinInstancesPerNode",
+    "min_gain": "MinInfoGain",
+}
+_KEYS = {setting: f"train.params.{key}" for setting, key in _PARAMS.items()} | {
+    "epochs": "train.numTrainEpochs",
+    "bags": "train.baggingNum",
+    "sample": "train.baggingSampleRate",
+    "valid": "train.validSetRate",
+    "replacement": "train.baggingWithReplacement",
+    "fixed": "train.fixInitInput",
+    "on_disk": "train.trainOnDisk",
+}
+_COMMON = {"epochs": 100, "bags": 1, "sample": 1.0, "valid": 0.2}
+_COMMON |= dict.fromkeys(["replacement", "fixed", "on_disk"], False)
+_TREES = {"subset": "twothirds", "impurity": "variance", "loss": "squared", "min_gain": 0.0}
+_DEFAULTS: dict[str, Keys] = {
+    "nn": {"rule": "quickprop", "rate": 0.1, "nodes": [50], "activations": ["tanh"]},
+    "gbt": _TREES | {"rate": 0.05, "trees": 100, "depth": 7, "min_rows": 5},
+    "rf": _TREES | {"rate": 0.05, "trees": 10, "depth": 10, "min_rows": 1},
+}
+_RULES = shifu_models.RULES | {
+    name.upper(): name for name in ("adam", "adagrad", "rmsprop", "momentum", "nesterov")
+}
+_TOTAL, _POSITIVE, _NEGATIVE = "equal_total", "equal_positives", "equal_negatives"
+_BINNINGS = {"EqualPositive": _POSITIVE, "EqualTotal": _TOTAL, "EqualInterval": "equal_width"}
+_BINNINGS |= {"EqualNegative": _NEGATIVE, "EqualNegtive": _NEGATIVE}
+_NAME_FILES: dict[str, Use] = {
+    "varSelect.forceSelectColumnNameFile": "forced",
+    "varSelect.forceSelectColumnConf": "forced",
+    "varSelect.forceRemoveColumnNameFile": "unused",
+    "varSelect.forceRemoveColumnConf": "unused",
+}
+_META_FILE, _CATEGORY_FILE = "dataSet.metaColumnNameFile", "dataSet.categoricalColumnNameFile"
+
+# What shardfit lacks: the values that switch each off, and what to use in its place.
+_LACKING: dict[str, tuple[list[object], str]] = {
+    "basic.postTrainOn": ([False], ""),
+    "stats.cateMaxNumBin": ([0], "Use fields.binning: monotone, which merges categories"),
+    "stats.psiColumnName": ([], "Use data.time"),
+    "train.isContinuous": ([False], "For gbt, use model.start_from"),
+    "train.numKFold": ([-1, 0], ""),
+    "train.upSampleWeight": ([1], "Use a column of weights"),
+    "train.sampleNegOnly": ([False], "Use data.negative_sample"),
+    "train.stratifiedSample": ([False], "Use data.split: stratified"),
+    "train.convergenceThreshold": ([0], "Use model.early_stopping"),
+    "train.epochsPerIteration": ([1], ""),
+    "train.isCrossOver": ([False], ""),
+    "train.multiClassifyMethod": (["NATIVE"], ""),
+    "train.params.RegularizedConstant": ([0], "Use model.l2 or model.l1"),
+    "train.params.L1orL2": (["none"], "Use model.l2 or model.l1"),
+    "train.params.LearningDecay": ([0], ""),
+    "train.params.ValidationTolerance": ([0], "Use model.early_stopping"),
+    "train.params.MiniBatchs": ([1], "Use model.batch_size"),
+    "train.params.WeightInitializer": (["default"], ""),
+}
+# These say where Shifu runs, or how it saves time on its statistics.
+_IDLE = re.compile(
+    r"(?i)basic\.(runMode|customPaths\..*)|runConf\..*|dataSet\.autoType.*"
+    r"|stats\.(sampleRate|sampleNegOnly|binningAlgorithm)|normalize\.isParquet"
+    r"|train\.(workerThreadCount|customPaths\..*|params\.(MaxStatsMemoryMB|MaxBatchSplitSize))"
+    r"|varSelect\.(filterOutRatio|wrapperNum|wrapperBy)"
+)
+_BUILT_IN = "ml.shifu.shifu.di.builtin."  # of the classes that a set of 2014 names
+
+
+def translate_model_set(settings: Settings) -> Keys:
+    algorithm = settings.choice("train.algorithm", shifu_models.ALGORITHMS, "nn")
+    rows, missing = DataSet.read(settings, "dataSet"), missing_values(settings)
+    data = {
+        "train": rows.location,
+        "delimiter": rows.delimiter,
+        "header": rows.header,
+        "target": rows.column(settings, "dataSet.targetColumnName"),
+        **shifu_models.tags(settings, {"positive": "dataSet.posTags", "negative": "dataSet.negTags"}),
+        "weight": rows.column(settings, "dataSet.weightColumnName", None),
+        "missing": missing,
+        "filter": rows.row_filter(settings, "dataSet.filterExpressions"),
+    }
+    columns = [x for x in _columns(settings, rows) if x.name not in (data["target"], data["weight"])]
+    is_selected = any(column.use == "input" for column in columns)
+    uses = ("input",) if is_selected else ("candidate", "forced")
+    inputs = [column for column in columns if column.use in uses]
+    data |= {"ignore": [x.name for x in columns if x.use not in uses], **column_types(inputs)}
+    select = {} if is_selected else _selection(settings, inputs)
+    settings.idle(*(key for key in settings.unasked() if is_selected and key.startswith("varSel")))
+    if evaluation := chosen_evaluation(settings):
+        data |= test_rows(settings, evaluation, rows, data)
+
+    named = Vocabulary(_KEYS, _COMMON | _DEFAULTS[algorithm])
+    sampling, fields = _sampling(settings, named, data), _binning(settings)
+    if valid := validation_rows(settings, data["filter"]):
+        settings.idle(_KEYS["valid"])
+        sampling = replace(sampling, valid=0.0)
+    combine = combination(settings, evaluation) if evaluation else "mean"
+    if algorithm == "nn":
+        model, share = _net(settings, named, sampling)
+        fields |= _normalisation(settings) | coarse_bins(inputs, missing)
+        model["combine"] = combine
+    else:
+        n_features = min(len(inputs), select.get("top") or len(inputs))
+        model = shifu_models.tree_keys(settings, named, algorithm, sampling, n_features)
+        model |= _rest_of_trees(settings, inputs, fields, combine if sampling.bags > 1 else "mean")
+        fields, share = fields | fine_bins(inputs, missing), sampling.valid
+    data["valid"] = valid or share
+
+    folder = str(settings.file.absolute().parent / MODELS_FOLDER)
+    layout = "model_set" if algorithm == "nn" else "model"
+    if settings.needs_data:
+        with settings.blaming(MODELS_FOLDER):
+            check_folder(folder, layout, sampling.bags)
+    name = settings.text("basic.name", None)
+    _accept_the_rest(settings)
+    job = {"name": name, "data": data, "fields": fields, "select": select, "model": model}
+    return job | {"deliver": {"to": [folder], "layout": layout}}
+
+
+def _columns(settings: Settings, rows: DataSet) -> list[ShifuColumn]:
+    """With the data's names. Shifu has already put the files of names into a ColumnConfig."""
+    if (file := settings.file.with_name(COLUMN_CONFIG)).exists():
+        settings.idle(_META_FILE, _CATEGORY_FILE)
+        with settings.blaming(COLUMN_CONFIG):
+            stored = [replace(x, name=rows.spelt(x.name)) for x in read_column_config(str(file))]
+            known = {column.name for column in stored}
+            others = [name for name in rows.names if name and name not in known]
+            return stored + [ShifuColumn(-1, name, "unused") for name in others]
+        return []
+    unused = set(rows.columns_in_file(settings, _META_FILE))
+    categorical = set(rows.columns_in_file(settings, _CATEGORY_FILE))
+    if not rows.names and not settings.needs_data:
+        settings.refuse("dataSet.dataPath", f"must be at hand, since there is no {COLUMN_CONFIG}")
+    return [
+        ShifuColumn(at, name, "unused" if name in unused else "candidate", name in categorical or None)
+        for at, name in enumerate(rows.names)
+        if name
+    ]
+
+
+def _selection(settings: Settings, rows: DataSet, inputs: list[ShifuColumn]) -> Keys:
+    listed = {"forced": [x.name for x in inputs if x.use == "forced"], "unused": []}
+    is_forcing = settings.flag("varSelect.forceEnable", True)
+    for key, use in _NAME_FILES.items():
+        if is_forcing:
+            listed[use] += rows.columns_in_file(settings, key)
+        else:
+            settings.idle(key)
+    names = [column.name for column in inputs]
+    if candidates := rows.columns_in_file(settings, "varSelect.candidateColumnNameFile"):
+        listed["unused"] += {*names} - {*candidates, *listed["forced"]}
+    select: Keys = {
+        "keep": [name for name in names if name in listed["forced"]],
+        "drop": [name for name in names if name in listed["unused"]],
+    }
+    settings.only("varSelect.wrapperEnabled", False)
+    settings.only("varSelect.postCorrelationMetric", "IV", "KS")
+    ranking = {
+        "top": settings.integer("varSelect.filterNum", 200, ge=1),
+        "by": settings.choice("varSelect.filterBy", {"KS": "ks", "IV": "iv"}, "ks"),
+    }
+    correlation = settings.number("varSelect.correlationThreshold", 1.0, gt=0, le=1)
+    limits = {
+        "max_missing": settings.number("varSelect.missingRateThreshold", 0.98, ge=0, le=1),
+        "min_iv": settings.number("varSelect.minIvThreshold", 0.0, ge=0) or None,
+        "min_ks": settings.number("varSelect.minKsThreshold", 0.0, ge=0, le=100) or None,
+        "max_correlation": correlation if correlation < 1 else None,
+    }
+    select |= ranking if settings.flag("varSelect.filterEnable", True) else {}
+    return select | (limits if settings.flag("varSelect.autoFilterEnable", True) else {})
+
+
+def _sampling(settings: Settings, named: Vocabulary, data: Keys) -> Sampling:
+    """Shifu samples once as it normalises, and again for each bag."""
+    sampling = Sampling.read(settings, named)
+    rate = settings.number("normalize.sampleRate", 1.0, gt=0, le=1)
+    if not settings.flag("normalize.sampleNegOnly", False) or rate == 1:
+        return replace(sampling, rate=round(sampling.rate * rate, 12))
+    data["negative_sample"] = rate
+    settings.notes.append("Sampled negative rows get more weight, so scores keep the true rate.")
+    return sampling
+
+
+def _binning(settings: Settings) -> Keys:
+    ways = {name: (way, "rows") for name, way in _BINNINGS.items()}
+    ways |= {f"Weight{name}": (way, "weight") for name, way in _BINNINGS.items()}
+    binning, size_by = settings.choice("stats.binningMethod", ways, ways["EqualPositive"])
+    if (key := "stats.numBinningCalculator") and settings.has(key):
+        settings.only(key, f"{_BUILT_IN}TotalPercentileColumnNumBinningCalculator")
+        binning = _TOTAL
+    bins = settings.integer("stats.maxNumBin", 10, ge=2, le=200)
+    return {"binning": binning, "bins": bins, "size_by": size_by, "rare_share": 0.0, "rare_rows": 0}
+
+
+def _normalisation(settings: Settings) -> Keys:
+    classes = {f"{_BUILT_IN}WOENormalizer": "WOE", f"{_BUILT_IN}ZScoreNormalizer": "ZSCALE"}
+    usual = settings.choice("normalize.normalizer", classes, "ZSCALE")
+    return read_normalisation(settings, usual).job_keys()
+
+
+def _net(settings: Settings, named: Vocabulary, sampling: Sampling) -> tuple[Keys, float]:
+    model, share = shifu_models.net_keys(settings, named, sampling, _RULES)
+    model["loss"] = settings.choice(_KEYS["loss"], {"squared": "squared", "log": "log"}, "squared")
+    if model["loss"] == "log":
+        model["flat_spot"] = 0.0
+    if model["optimizer"] in ("backprop", "momentum", "nesterov"):
+        model["momentum"] = settings.number("train.params.Momentum", 0.5, ge=0, lt=1)
+    else:
+        settings.idle("train.params.Momentum")
+    model["dropout"] = settings.number("train.params.DropoutRate", 0.0, ge=0, lt=1)
+    return model | _early_stopping(settings), share
+
+
+def _rest_of_trees(
+    settings: Settings, inputs: list[ShifuColumn], fields: Keys, combine: str
+) -> Keys:
+    settings.idle(*(f"normalize.{key}" for key in ("normType", "normalizer", "stdDevCutOff")))
+    settings.only("train.params.DropoutRate", 0)
+    settings.only("train.params.EnableEarlyStop", False, advice="Use model.early_stopping")
+    settings.only("train.params.MaxLeaves", -1, advice="Use model.max_leaves")
+    if combine != "mean":
+        settings.refuse("performanceScoreSelector", "must be mean for bags of trees")
+    if any(column.edges is None and not column.is_categorical for column in inputs):
+        settings.notes.append("With no stored bins, the trees' bins have equal numbers of rows.")
+    return {"max_bins": fields["bins"]}
+
+
+def _early_stopping(settings: Settings) -> Keys:
+    """Shifu stops after more than 20 epochs."""
+    return {"early_stopping": 21} if settings.flag("train.params.EnableEarlyStop", False) else {}
+
+
+def _accept_the_rest(settings: Settings) -> None:
+    for key, (harmless, advice) in _LACKING.items():
+        settings.only(key, *harmless, advice=advice)
+    for key in ("basic.author", "basic.description", "basic.version"):
+        settings.raw(key)
+    for key in settings.unasked():
+        if _IDLE.fullmatch(key):
+            settings.idle(key)
+        elif re.fullmatch(r"stats\.\w+(Calculator|Processor)", key):
+            settings.idle(key)
+            if not settings.text(key).startswith(_BUILT_IN):
+                settings.only(key)

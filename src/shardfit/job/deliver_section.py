@@ -1,0 +1,29 @@
+"""The keys of `deliver:`."""
+
+import os
+from typing import Annotated, Literal, Self
+
+from pydantic import BeforeValidator, Field
+
+from shardfit.job.sections import Location, Section, as_list
+from shardfit.store import absolute
+
+
+class Deliver(Section):
+    to: Annotated[list[Location], BeforeValidator(as_list)] = Field(
+        [], description="Folders that get the published model's files, for other tools to find."
+    )
+    layout: Literal["model", "angel", "dtrain", "model_set"] = Field(
+        "model", description="[Which files](migrating.md#outputs). The last two are `.nn` files."
+    )
+    importance: Literal["mean_gain", "gain", "count"] = Field(
+        "mean_gain", description="The measure in `feature_importance`, in the layout `angel`."
+    )
+
+    def check_algorithm(self, name: str) -> None:
+        suited = {"angel": ("gbt", "rf"), "dtrain": ("nn",), "model_set": ("nn",)}
+        if name not in suited.get(self.layout, (name,)):
+            raise ValueError(f"deliver.layout is {self.layout}, which does not suit {name}")
+
+    def anchored(self, base: str | os.PathLike[str]) -> Self:
+        return self.model_copy(update={"to": [absolute(folder, base) for folder in self.to]})

@@ -1,0 +1,40 @@
+"""deliver: copies the published model into the user's folders, in the layout that they ask for."""
+
+import logging
+from typing import TYPE_CHECKING
+
+from shardfit.cache import StepResult
+from shardfit.data.files import find_files
+from shardfit.data.reader import TableFile
+from shardfit.errors import InputError
+
+if TYPE_CHECKING:
+    from shardfit.job.schema import Job
+
+log = logging.getLogger(__name__)
+
+
+def check_delivery(job: "Job") -> None:
+    """So that a folder that cannot take the model stops the run before it starts."""
+    for url in job.deliver.to:
+        from shardfit.foreign.delivering import check_folder  # most jobs never need it
+
+        try:
+            check_folder(url, job.deliver.layout, getattr(job.model, "bags", 1))
+        except InputError as error:
+            raise InputError(f"deliver.to: {error}") from None
+
+
+def deliver(job: "Job", published: StepResult) -> StepResult:
+    """Never cached, since it must look at the folders; but doing it twice changes nothing."""
+    from shardfit.foreign import delivering, outputs
+
+    files = outputs.files_of(published.folder, job.deliver, _columns(job))
+    delivering.deliver(files, job.deliver.to)
+    log.info("deliver: the model is in %s.", " and ".join(job.deliver.to))
+    return StepResult("deliver", published.key, published.folder, {}, cached=False)
+
+
+def _columns(job: "Job") -> list[str]:
+    urls = find_files(job.data.train, "data.train", skip=job.own_folders)
+    return next(filter(None, (TableFile(url, job.data.dialect()).names for url in urls)), [])
