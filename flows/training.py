@@ -7,6 +7,7 @@ from prefect import flow
 from shardfit import tasks
 from shardfit.job.loading import as_job
 from shardfit.job.schema import Job
+from shardfit.steps.deliver import check_delivery
 from shardfit.steps.publish import record_run
 
 
@@ -19,6 +20,7 @@ def train(job: Job | str) -> dict[str, Any]:
         job: The job's keys, or the path of its file.
     """
     job = as_job(job)
+    check_delivery(job)
 
     prepared = tasks.prepare(job)
     binned = tasks.bin_fields(job, prepared)
@@ -26,5 +28,6 @@ def train(job: Job | str) -> dict[str, Any]:
     evaluated = tasks.evaluate(job, prepared, trained)
     exported = tasks.export(job, prepared, trained)
     published = tasks.publish(job, prepared, trained, evaluated, exported)
+    delivered = [tasks.deliver(job, published)] if job.deliver.to else []
 
-    return record_run(job, [prepared, binned, trained, evaluated, exported, published])
+    return record_run(job, [prepared, binned, trained, evaluated, exported, published, *delivered])

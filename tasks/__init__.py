@@ -1,5 +1,5 @@
 """The pipeline's steps as Prefect tasks."""
 
-from shardfit.tasks.pipeline import bin_fields, evaluate, export, prepare, publish, train
+from shardfit.tasks.pipeline import bin_fields, deliver, evaluate, export, prepare, publish, train
 
-__all__ = ["bin_fields", "evaluate", "export", "prepare", "publish", "train"]
+__all__ = ["bin_fields", "deliver", "evaluate", "export", "prepare", "publish", "train"]

@@ -8,6 +8,7 @@ from shardfit.errors import listing
 from shardfit.fields.unseen import warn_of_unseen
 from shardfit.job.schema import Job
 from shardfit.steps import bin as bin_step
+from shardfit.steps import deliver as deliver_step
 from shardfit.steps import evaluate as evaluate_step
 from shardfit.steps import export as export_step
 from shardfit.steps import prepare as prepare_step
@@ -80,6 +81,11 @@ def publish(
     job: Job, prepared: StepResult, trained: StepResult, evaluated: StepResult, exported: StepResult
 ) -> StepResult:
     return publish_step.publish(job, prepared, trained, evaluated, exported)
+
+
+@step_task("deliver")
+def deliver(job: Job, published: StepResult) -> StepResult:
+    return deliver_step.deliver(job, published)
 
 
 def _run(job: Job, step: Step) -> StepResult:

@@ -5,12 +5,14 @@ import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from shardfit import pointer
 from shardfit.algorithms import Fit, Learned, algorithm
 from shardfit.data.conventions import Conventions
 from shardfit.data.dialect import Dialect, Expected
@@ -25,7 +27,6 @@ from shardfit.fields import meta
 from shardfit.fields.meta import FieldMeta
 from shardfit.fields.transforms import transformed, transformed_names
 from shardfit.fields.unseen import count_unseen, warn_of_unseen
-from shardfit.pointer import model_folder
 from shardfit.store import Draft, Folder, absolute, check_format, to_json
 
 log = logging.getLogger(__name__)
@@ -64,6 +65,10 @@ class Model:
         """Takes what `score` takes, and returns the features as their transforms give them."""
         return self._apply(_Transformer(self, _dialect(dialect)), rows)
 
+    def _dialect_for(self, urls: Sequence[str], given: Dialect) -> Dialect:
+        """Another tool's model may know more of how its files are written."""
+        return given
+
     @staticmethod
     def _apply(scorer: "Scorer", rows: Any) -> Any:
         if isinstance(rows, str | os.PathLike):
@@ -82,6 +87,7 @@ class Scorer:
 
     def __init__(self, model: Model, dialect: Dialect) -> None:
         self._fields, self._learned, self._dialect = model._fields, model._learned, dialect
+        self._dialect_for = model._dialect_for
         self._types = {field.name: field.type or "number" for field in self._fields.features}
         self._conventions = self._fields.conventions or Conventions()
         self.unseen: Counter[str] = Counter()  # categories and indices that the model lacks
@@ -97,7 +103,8 @@ class Scorer:
 
     def open_files(self, urls: Sequence[str]) -> list[TableFile]:
         expected = Expected(list(self._types), self._conventions, bool(self._fields.vector))
-        files = [TableFile(x, self._dialect, expected) for x in urls if x != self._dialect.header]
+        dialect = self._dialect_for(urls, self._dialect)
+        files = [TableFile(x, dialect, expected) for x in urls if x != dialect.header]
         if not any(file.names for file in files):
             raise InputError(f"{urls[0]} is empty.")
         settle_notation(files, self._types, self._fields.missing, self._dialect, self._conventions)
@@ -146,8 +153,15 @@ def _dialect(keys: dict[str, Any]) -> Dialect:
 
 
 def load(folder: str | os.PathLike[str]) -> Model:
-    """Opens a model folder, or the published model of a job's folder, `<output>/<name>`."""
-    return Model(*read_parts(model_folder(absolute(folder))))
+    """Opens a model folder, or the published model of a job's folder, `<output>/<name>`.
+
+    It also opens Shifu's `.nn` files: one, a folder of them, or their model set or request.
+    """
+    url = absolute(folder)
+    if not any(map(Folder(url).has, ("model.json", pointer.FILE_NAME))):
+        # By name, so that it stays out of the cache keys of the steps that import this module.
+        return import_module("shardfit.foreign.net_files").load_foreign(url)
+    return Model(*read_parts(pointer.model_folder(url)))
 
 
 def read_parts(folder: Folder) -> tuple[str, FieldMeta, Learned]:

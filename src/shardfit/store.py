@@ -7,17 +7,24 @@ manifest it did not happen, so nothing here needs a lock, and no finished file i
 import hashlib
 import json
 import os
+import re
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
+from urllib.parse import urlsplit
 
 from shardfit.errors import InputError
 
 MANIFEST = "manifest.json"
 MANIFEST_FORMAT = 1
+
+_HDFS_DRIVER = (
+    "there is no HDFS driver. Install Java and a Hadoop client with its libhdfs, then set "
+    "JAVA_HOME, HADOOP_HOME and CLASSPATH=$(hadoop classpath --glob). Or copy the files here."
+)
 
 
 def is_remote(url: str) -> bool:
@@ -39,9 +46,24 @@ def filesystem(url: str) -> Any:
         return fsspec.filesystem("file", auto_mkdir=True)
     try:
         # A cached listing hides what other processes have written since.
-        return fsspec.filesystem(url.partition("://")[0], use_listings_cache=False)
+        return fsspec.url_to_fs(url, use_listings_cache=False)[0]
     except (ImportError, ValueError) as error:
         raise InputError(f"Cannot open {url}: {error}") from None
+    except OSError as error:
+        if _is_hdfs(url) and re.search("libhdfs|libjvm", str(error)):
+            raise InputError(f"Cannot open {url}: {_HDFS_DRIVER}") from None
+        raise
+
+
+def full_url(path: str, beside: str) -> str:
+    """The location of a path that the file system of `beside` has listed."""
+    if _is_hdfs(beside):  # whose paths leave out the name node
+        return f"hdfs://{urlsplit(beside).netloc}{path}"
+    return filesystem(beside).unstrip_protocol(path) if is_remote(beside) else path
+
+
+def _is_hdfs(url: str) -> bool:
+    return url.startswith("hdfs://")
 
 
 def checksum(url: str) -> str:
@@ -64,6 +86,18 @@ def check_format(stored: dict[str, Any], newest: int, what: str) -> None:
 @contextmanager
 def replacing(url: str) -> Iterator[IO[bytes]]:
     """Writes a file that readers see whole or not at all, and that a failure leaves as it was."""
+    if _is_hdfs(url):  # which shows a file while it is being written
+        storage, folder = filesystem(url), url.rpartition("/")[0]
+        hidden = f"{folder}/.{secrets.token_hex(8)}.partial"
+        storage.makedirs(folder, exist_ok=True)
+        try:
+            with storage.open(hidden, "wb") as file:
+                yield file
+            storage.mv(hidden, url)
+        finally:
+            if storage.exists(hidden):
+                storage.rm_file(hidden)
+        return
     if is_remote(url):  # an object appears only once it is committed
         file = filesystem(url).open(url, "wb", autocommit=False)
         with file:

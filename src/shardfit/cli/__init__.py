@@ -42,8 +42,11 @@ def _parser() -> argparse.ArgumentParser:
     profile = command("profile", "prepare and bin, and write a page that describes each column")
     profile.add_argument("--out", metavar="FILE", help="an .html file to write the page to")
     run = command("run", "prepare, bin, train, evaluate, export and publish")
-    for with_job in (check, profile, run):
-        with_job.add_argument("job_file", metavar="JOB", help="a YAML or JSON job file")
+    convert = command("convert", "print the job file for a job of Shifu's or Angel's")
+    for with_job in (check, profile, run, convert):
+        with_job.add_argument(
+            "job_file", metavar="JOB", help="a YAML or JSON job file, or Shifu's or Angel's job"
+        )
         _add_set(with_job, "override a key, such as model.rounds=50")
     for with_result in (demo, profile, run):
         with_result.add_argument(
@@ -51,7 +54,9 @@ def _parser() -> argparse.ArgumentParser:
         )
 
     score = command("score", "score raw rows: one row each, in input order")
-    score.add_argument("model", metavar="MODEL", help="a model folder, or <output>/<job name>")
+    score.add_argument(
+        "model", metavar="MODEL", help="a model folder, <output>/<job name>, or Shifu's nets"
+    )
     score.add_argument("data", metavar="DATA", help="a file, folder or glob")
     score.add_argument("--out", required=True, metavar="FILE", help="a .csv or .parquet file")
     score.add_argument(

@@ -11,6 +11,7 @@ from shardfit.job.loading import load_job
 from shardfit.job.schema import Job
 from shardfit.parameters import checked
 from shardfit.steps.bin import earlier_model
+from shardfit.steps.deliver import check_delivery
 from shardfit.steps.prepare import input_files, precedent_of
 
 
@@ -34,6 +35,7 @@ def check(job_file: str, overrides: Sequence[str]) -> None:
 
 def read_head(job: Job) -> Reading:
     """Also refuses the keys of `model` that cannot suit the table."""
+    check_delivery(job)
     settings = job.table_settings()
     reading = read_table(
         input_files(job),

@@ -8,7 +8,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from shardfit.errors import InputError
-from shardfit.store import checksum, filesystem, is_remote
+from shardfit.store import checksum, filesystem, full_url, is_remote
 
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
@@ -30,7 +30,7 @@ def find_files(location: str, key: str, skip: Sequence[str] = ()) -> list[str]:
     else:
         raise InputError(f"{key}: {location} does not exist.")
 
-    urls = {storage.unstrip_protocol(path) if is_remote(location) else path for path in paths}
+    urls = {full_url(path, location) for path in paths}
     skipped = tuple(f"{folder}/" for folder in skip if not f"{root}/".startswith(f"{folder}/"))
     files = sorted(
         url

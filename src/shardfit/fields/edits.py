@@ -25,9 +25,11 @@ T = TypeVar("T")
 _MOST_FINE_BINS = 65_534
 
 
-def read_edits(url: str) -> Edits:
+def read_edits(given: str | dict[str, Any]) -> Edits:
+    """From a file, or from its keys as a job holds them."""
+    url, keys = (given, _read_file(given)) if isinstance(given, str) else ("fields.meta", {**given})
     edits = Edits(source=url)
-    for number, stored in enumerate(_stored_fields(url), 1):
+    for number, stored in enumerate(_stored_fields(keys, url), 1):
         name = stored.get("name") if isinstance(stored, dict) else None
         if not isinstance(name, str):
             raise InputError(f"{url}: field {number} has no name.")
@@ -37,13 +39,16 @@ def read_edits(url: str) -> Edits:
     return edits
 
 
-def _stored_fields(url: str) -> list[Any]:
+def _read_file(url: str) -> Any:
     try:
-        stored = json.loads(filesystem(url).cat_file(url))
+        return json.loads(filesystem(url).cat_file(url))
     except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
         raise InputError(f"fields.meta: {url} cannot be read: {error.strerror}.") from None
     except (ValueError, RecursionError) as error:
         raise InputError(f"fields.meta: {url} is not valid JSON: {error}") from None
+
+
+def _stored_fields(stored: Any, url: str) -> list[Any]:
     if not isinstance(stored, dict) or not isinstance(stored.get("fields"), list):
         raise InputError(f"fields.meta: {url} is no field meta: it needs a list named fields.")
     if not isinstance(stored.setdefault("format", meta.FORMAT), int):

@@ -133,7 +133,7 @@ def _column(entry: _Entry) -> ShifuColumn:
     def statistic(key: str) -> Any:
         return entry.get(_number, f"columnStats.{key}", f"columnNumStatsResult.{key}")
 
-    use = entry.get(one_of(_FLAGS), "columnFlag") or "candidate"
+    use: Use = entry.get(one_of(_FLAGS), "columnFlag") or "candidate"
     is_selected = entry.get(one_of({"true": True, "false": False}), "finalSelect")
     if is_selected and use in ("candidate", "forced"):
         use = "input"

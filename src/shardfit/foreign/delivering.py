@@ -65,9 +65,10 @@ def deliver(files: Mapping[str, bytes], urls: Sequence[str]) -> None:
             _move_in(folder, stage, checksums)
 
 
-def is_as_delivered(folder: Folder) -> bool:
+def is_as_delivered(folder: Folder, needed: str) -> bool:
+    """Whether the last delivery had this file, and all that it had is unchanged."""
     record = _record(folder)
-    return bool(record) and all(_is_ours(folder, name, record) for name in record)
+    return needed in record and all(_is_ours(folder, name, record) for name in record)
 
 
 def _move_in(folder: Folder, stage: Folder, new: Record) -> None:

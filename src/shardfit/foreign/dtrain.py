@@ -2,7 +2,6 @@
 
 import re
 from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
 
@@ -11,7 +10,7 @@ from shardfit.errors import InputError, listing, suggestion
 from shardfit.foreign import shifu_models
 from shardfit.foreign.columns import ShifuColumn, read_field_meta
 from shardfit.foreign.delivering import check_folder
-from shardfit.foreign.documents import Pairs
+from shardfit.foreign.documents import Pairs, parse_pairs
 from shardfit.foreign.peeking import data_files, first_cells
 from shardfit.foreign.settings import Keys, Settings
 from shardfit.foreign.shifu_models import Sampling, Vocabulary
@@ -62,10 +61,9 @@ _NETS = Vocabulary(_COMMON_KEYS | _NET_KEYS, _DEFAULTS | {"rate": 0.1})
 _TREES = Vocabulary(_COMMON_KEYS | _TREE_KEYS, _DEFAULTS | {"bags": 1})
 
 
-def read_request(file: Path, document: Any, overrides: Pairs, needs_data: bool) -> Settings:
+def read_request(file: Path, text: str, overrides: Pairs, needs_data: bool) -> Settings:
     """Its parameters lie under `params` or `processor.params`, or stand alone."""
-    if not isinstance(document, dict):
-        raise InputError(f"{file} is no request: it needs the key params.")
+    document = dict(parse_pairs(text, str(file)))
     processor = document.get("processor")
     envelope = document | (processor if isinstance(processor, dict) else {})
     params = envelope.pop("params", {})
@@ -175,7 +173,8 @@ def _tree_job(settings: Settings, algorithm: str, columns: list[ShifuColumn]) ->
     if settings.are_sound(_TARGET, FIELD_META):
         flagged = [column.name for column in columns if column.use == "target"]
         if target not in names:
-            settings.refuse(_TARGET, f"is {target!r}, which is no field.{suggestion(target, names)}")
+            hint = suggestion(target, names)
+            settings.refuse(_TARGET, f"is {target!r}, which is no field.{hint}")
         elif flagged and target not in flagged:
             settings.refuse(_TARGET, f"is {target!r}, but the TARGET field is {listing(flagged)}")
     inputs = [column for column in columns if column.use == "input" and column.name != target]
@@ -208,7 +207,7 @@ def _tree_job(settings: Settings, algorithm: str, columns: list[ShifuColumn]) ->
 
 def _accept_the_rest(settings: Settings) -> None:
     """Shifu hands these on to Hadoop, or overwrites them. A slip in a known key is not one."""
-    settings.idle(f"{PREFIX}zkservers", "queueName", "bindings", "spi")
+    settings.idle(f"{PREFIX}zkservers", "queueName", "localNumParallel", "bindings", "spi")
     settings.idle(f"{PREFIX}nn.input.nodes", f"{PREFIX}nn.output.nodes")
     accept_cluster_keys(settings)
     for key in settings.unasked():

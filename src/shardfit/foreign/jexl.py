@@ -19,7 +19,8 @@ _TOKEN = re.compile(
 )
 _WORDS = {
     **{"&&": "and", "||": "or", "!": "not", "=~": "in", "!~": "not in", "null": "None"},
-    **{"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">=", "div": "/", "mod": "%"},
+    **{"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="},
+    **{"div": "/", "mod": "%"},
     **{word: word for word in ("and", "or", "not", "true", "false")},
 }
 _ADVICE = "Make it empty, and set data.filter"

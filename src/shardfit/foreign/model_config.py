@@ -12,7 +12,7 @@ MODEL_CONFIG, COLUMN_CONFIG = "ModelConfig.json", "ColumnConfig.json"
 _COMBINATIONS = {name: name for name in ("mean", "median", "min", "max")}
 
 
-def read_model_config(url: str, overrides: Pairs = (), needs_data: bool = False) -> Settings:  # type: ignore[assignment]
+def read_model_config(url: str, overrides: Pairs, needs_data: bool) -> Settings:
     if not isinstance(document := read_json(url), dict):
         raise InputError(f"{url} is no ModelConfig: it needs the keys dataSet and train.")
     settings = Settings(Path(url), str.lower, needs_data)
@@ -35,5 +35,5 @@ def _flattened(value: Any, *path: str) -> Iterator[tuple[str, Any]]:
     if isinstance(value, dict) and len(path) < 5:
         for key, inner in value.items():
             yield from _flattened(inner, *path, str(key))
-    elif value != "" or path[-1] == "headerPath":
+    elif value != "":
         yield ".".join(path), value

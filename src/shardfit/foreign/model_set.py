@@ -7,7 +7,12 @@ from shardfit.foreign import shifu_models
 from shardfit.foreign.columns import ShifuColumn, Use, read_column_config
 from shardfit.foreign.delivering import check_folder
 from shardfit.foreign.model_config import COLUMN_CONFIG, combination, missing_values
-from shardfit.foreign.model_set_data import DataSet, chosen_evaluation, test_rows, validation_rows
+from shardfit.foreign.model_set_data import (
+    DataSet,
+    chosen_evaluation,
+    rows_to_test_on,
+    validation_rows,
+)
 from shardfit.foreign.normalising import read_normalisation
 from shardfit.foreign.settings import Keys, Settings
 from shardfit.foreign.shifu_models import Sampling, Vocabulary
@@ -58,6 +63,7 @@ _NAME_FILES: dict[str, Use] = {
     "varSelect.forceRemoveColumnNameFile": "unused",
     "varSelect.forceRemoveColumnConf": "unused",
 }
+_TAGS = {"positive": "dataSet.posTags", "negative": "dataSet.negTags"}
 _META_FILE, _CATEGORY_FILE = "dataSet.metaColumnNameFile", "dataSet.categoricalColumnNameFile"
 
 # What shardfit lacks: the values that switch each off, and what to use in its place.
@@ -99,20 +105,22 @@ def translate_model_set(settings: Settings) -> Keys:
         "delimiter": rows.delimiter,
         "header": rows.header,
         "target": rows.column(settings, "dataSet.targetColumnName"),
-        **shifu_models.tags(settings, {"positive": "dataSet.posTags", "negative": "dataSet.negTags"}),
+        **shifu_models.tags(settings, _TAGS),
         "weight": rows.column(settings, "dataSet.weightColumnName", None),
         "missing": missing,
         "filter": rows.row_filter(settings, "dataSet.filterExpressions"),
     }
-    columns = [x for x in _columns(settings, rows) if x.name not in (data["target"], data["weight"])]
+    columns = [
+        x for x in _columns(settings, rows) if x.name not in (data["target"], data["weight"])
+    ]
     is_selected = any(column.use == "input" for column in columns)
     uses = ("input",) if is_selected else ("candidate", "forced")
     inputs = [column for column in columns if column.use in uses]
     data |= {"ignore": [x.name for x in columns if x.use not in uses], **column_types(inputs)}
-    select = {} if is_selected else _selection(settings, inputs)
+    select = {} if is_selected else _selection(settings, rows, inputs)
     settings.idle(*(key for key in settings.unasked() if is_selected and key.startswith("varSel")))
     if evaluation := chosen_evaluation(settings):
-        data |= test_rows(settings, evaluation, rows, data)
+        data |= rows_to_test_on(settings, evaluation, rows, data)
 
     named = Vocabulary(_KEYS, _COMMON | _DEFAULTS[algorithm])
     sampling, fields = _sampling(settings, named, data), _binning(settings)
@@ -157,7 +165,9 @@ def _columns(settings: Settings, rows: DataSet) -> list[ShifuColumn]:
     if not rows.names and not settings.needs_data:
         settings.refuse("dataSet.dataPath", f"must be at hand, since there is no {COLUMN_CONFIG}")
     return [
-        ShifuColumn(at, name, "unused" if name in unused else "candidate", name in categorical or None)
+        ShifuColumn(
+            at, name, "unused" if name in unused else "candidate", name in categorical or None
+        )
         for at, name in enumerate(rows.names)
         if name
     ]
@@ -210,7 +220,7 @@ def _binning(settings: Settings) -> Keys:
     ways = {name: (way, "rows") for name, way in _BINNINGS.items()}
     ways |= {f"Weight{name}": (way, "weight") for name, way in _BINNINGS.items()}
     binning, size_by = settings.choice("stats.binningMethod", ways, ways["EqualPositive"])
-    if (key := "stats.numBinningCalculator") and settings.has(key):
+    if settings.has(key := "stats.numBinningCalculator"):
         settings.only(key, f"{_BUILT_IN}TotalPercentileColumnNumBinningCalculator")
         binning = _TOTAL
     bins = settings.integer("stats.maxNumBin", 10, ge=2, le=200)
@@ -233,7 +243,9 @@ def _net(settings: Settings, named: Vocabulary, sampling: Sampling) -> tuple[Key
     else:
         settings.idle("train.params.Momentum")
     model["dropout"] = settings.number("train.params.DropoutRate", 0.0, ge=0, lt=1)
-    return model | _early_stopping(settings), share
+    if settings.flag("train.params.EnableEarlyStop", False):
+        model["early_stopping"] = 21  # Shifu stops after more than 20
+    return model, share
 
 
 def _rest_of_trees(
@@ -248,11 +260,6 @@ def _rest_of_trees(
     if any(column.edges is None and not column.is_categorical for column in inputs):
         settings.notes.append("With no stored bins, the trees' bins have equal numbers of rows.")
     return {"max_bins": fields["bins"]}
-
-
-def _early_stopping(settings: Settings) -> Keys:
-    """Shifu stops after more than 20 epochs."""
-    return {"early_stopping": 21} if settings.flag("train.params.EnableEarlyStop", False) else {}
 
 
 def _accept_the_rest(settings: Settings) -> None:

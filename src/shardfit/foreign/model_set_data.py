@@ -112,7 +112,7 @@ def chosen_evaluation(settings: Settings) -> str | None:
     return chosen
 
 
-def test_rows(settings: Settings, evaluation: str, train: DataSet, data: Keys) -> Keys:
+def rows_to_test_on(settings: Settings, evaluation: str, train: DataSet, data: Keys) -> Keys:
     """One job reads all its files alike, but it can tell a delimiter and a header by itself."""
     test = DataSet.read(settings, f"{evaluation}.dataSet")
     advice = "Make them agree, or leave it out with --set evals=none"

@@ -79,21 +79,19 @@ def load_foreign(url: str) -> Model:
         return load_foreign(parent)
     if filesystem(url).isfile(url):
         if name.endswith(".nn"):
-            return _load_nets(Folder(parent), [name])
+            return _load_nets(Folder(parent), only=name)
         if name.endswith(".json"):
             return _load_request(url)
     for folder in (Folder(url), Folder(url) / "models"):
-        if names := _net_names(folder):
-            return _load_nets(folder, names, is_whole=True)
+        if _net_names(folder):
+            return _load_nets(folder)
         if any(file.name.endswith((".gbt", ".rf")) for file in folder.children("model")):
             raise InputError(f"{folder.url} holds trees in Java's format. Train them again here.")
     raise InputError(f"There is no model at {url}.")
 
 
 def _load_request(url: str) -> Model:
-    from shardfit.foreign.translating import read_request  # which needs pydantic
-
-    settings = read_request(Path(url), read_text(url), [], needs_data=False)
+    settings = dtrain.read_request(Path(url), read_text(url), [], needs_data=False)
     if not (settings.has(dtrain.FIELD_META) and settings.has(dtrain.OUTPUT)):
         raise InputError(f"There is no model at {url}, and it is no request that names one.")
     folder = Folder(settings.path(dtrain.LOCAL_MODELS, None) or settings.path(dtrain.OUTPUT))
@@ -101,9 +99,9 @@ def _load_request(url: str) -> Model:
     if settings.text(dtrain.ALGORITHM, "nn").lower() != "nn":
         trees, names = load(folder.url), [column.name for column in read_field_meta(field_meta)]
         return ShifuModel(trees._algorithm, trees._fields, trees._learned, lambda _: names)
-    if not (names := _net_names(folder)):
+    if not _net_names(folder):
         raise InputError(f"There is no model at {folder.url}, where {url} puts it.")
-    return _load_nets(folder, names, is_whole=True, field_meta=field_meta)
+    return _load_nets(folder, field_meta=field_meta)
 
 
 def _net_names(folder: Folder) -> list[str]:
@@ -113,31 +111,31 @@ def _net_names(folder: Folder) -> list[str]:
     return [match[0] for match in sorted(found, key=lambda match: int(match[1]))]
 
 
-def _load_nets(
-    folder: Folder, names: list[str], is_whole: bool = False, field_meta: str | None = None
-) -> Model:
-    bag = folder.read_json(outputs.BAG) if is_as_delivered(folder) else None
-    if bag and (is_whole or names[0] in bag["nets"]):
+def _load_nets(folder: Folder, only: str | None = None, field_meta: str | None = None) -> Model:
+    """What we delivered comes with its own field meta, and leaves any other nets there out."""
+    names = [only] if only else _net_names(folder)
+    bag = folder.read_json(outputs.BAG) if is_as_delivered(folder, outputs.BAG) else None
+    if bag:
         check_format(bag, outputs.FORMAT, folder.path(outputs.BAG))
-        names = bag["nets"] if is_whole else names
+    if bag and only in (None, *bag["nets"]):
+        names = [only] if only else bag["nets"]
         fields = FieldMeta.from_json(folder.read(outputs.FIELDS))
-        described = _Description(fields, partial(_as_trained, fields, bag["columns"]), bag["combine"])
+        layout = partial(_as_trained, fields, bag["columns"])
+        described = _Description(fields, layout, bag["combine"])
     else:
-        described = None
-    contents = {folder.path(name): folder.read(name) for name in names}
-    nets = {url: read_net(content, url) for url, content in contents.items()}
-    if described is None:
-        subsets = {tuple(read_input_columns(content)) for content in contents.values()}
+        subsets = {tuple(read_input_columns(folder.read(x), folder.path(x))) for x in names}
         if len(subsets) > 1:
             raise InputError(f"The nets in {folder.url} take different columns. Load each alone.")
         described = _describe(folder, set(*subsets), field_meta)
-    ensemble = Ensemble.of(list(nets.values()), described.combine, described.fields.features)
-    n_outputs = max(len(described.fields.target.classes), 1)
-    for url, net in nets.items():
-        if (net.sizes[0], net.sizes[-1]) != (sum(ensemble.widths), n_outputs if n_outputs > 2 else 1):
+
+    nets = [read_net(folder.read(name), folder.path(name)) for name in names]
+    ensemble = Ensemble.of(nets, described.combine, described.fields.features)
+    n_inputs, classes = sum(ensemble.widths), described.fields.target.classes
+    for name, net in zip(names, nets, strict=True):
+        if net.sizes[0] != n_inputs or net.sizes[-1] != (len(classes) if len(classes) > 2 else 1):
             raise InputError(
-                f"{url} has {net.sizes[0]} inputs and {net.sizes[-1]} outputs, but its columns "
-                f"give {sum(ensemble.widths)} inputs and one target. Are they from the same run?"
+                f"{folder.path(name)} has {net.sizes[0]} inputs and {net.sizes[-1]} outputs, but "
+                f"its columns give {n_inputs} inputs and one target. Are they from the same run?"
             )
     return ShifuModel("nn", described.fields, ensemble, described.layout)
 
@@ -167,7 +165,9 @@ def _describe(folder: Folder, subset: set[int], field_meta: str | None) -> _Desc
             for column in columns
             if column.use == "input"
         ]
-        return _Description(_meta(features, columns, {}), partial(dtrain.normalised_layout, columns))
+        return _Description(
+            _meta(features, columns, {}), partial(dtrain.normalised_layout, columns)
+        )
     raise InputError(
         f"The nets in {folder.url} do not name their inputs. Put their {COLUMN_CONFIG} and "
         f"{MODEL_CONFIG}, or their {FIELD_META}, in that folder or the one above; or name their "

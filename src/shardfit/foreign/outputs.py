@@ -15,6 +15,7 @@ from shardfit.store import MANIFEST, Folder, to_json
 if TYPE_CHECKING:
     from shardfit.job.deliver_section import Deliver
 
+FORMAT = 1
 BAG = f"{OWN_FOLDER}/bag.json"  # what `.nn` files cannot hold, with the field meta
 FIELDS = f"{OWN_FOLDER}/{meta.FILE_NAME}"
 
@@ -24,7 +25,9 @@ def files_of(model: Folder, deliver: "Deliver", columns: list[str]) -> dict[str,
     if deliver.layout in ("model", "angel"):
         files = {name: model.read(name) for name in (*model.manifest()["files"], MANIFEST)}
         if deliver.layout == "angel":
-            files[IMPORTANCES] = _importances(json.loads(files["training.json"]), deliver.importance)
+            files[IMPORTANCES] = _importances(
+                json.loads(files["training.json"]), deliver.importance
+            )
         return files
     _, fields, learned = read_parts(model)
     assert isinstance(learned, Ensemble)
@@ -32,7 +35,7 @@ def files_of(model: Folder, deliver: "Deliver", columns: list[str]) -> dict[str,
     files = dict(zip(names, map(write_net, learned.nets), strict=True))
     if deliver.layout == "model_set":
         files[COLUMN_CONFIG] = write_column_config(fields, columns)
-    bag = {"format": 1, "nets": names, "combine": learned.combine, "columns": columns}
+    bag = {"format": FORMAT, "nets": names, "combine": learned.combine, "columns": columns}
     return files | {FIELDS: model.read(meta.FILE_NAME), BAG: to_json(bag)}
 
 

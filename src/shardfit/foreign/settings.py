@@ -7,10 +7,11 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, TypeVar
 
-from shardfit.errors import InputError, listing, suggestion
+from shardfit.errors import InputError, listing
 from shardfit.foreign.documents import Pairs
 from shardfit.store import absolute
 
@@ -80,7 +81,8 @@ class Settings:
     def refuse(self, key: str, complaint: str) -> None:
         self._faulty.add(key)
         separator = "" if complaint.startswith(":") else " "
-        self.problems.append(f"{self.name_of(key)}{separator}{complaint.removesuffix('.')}.")
+        end = "" if complaint.endswith((".", "?")) else "."
+        self.problems.append(f"{self.name_of(key)}{separator}{complaint}{end}")
 
     @contextmanager
     def blaming(self, key: str) -> Iterator[None]:
@@ -91,7 +93,7 @@ class Settings:
             for line in str(error).splitlines():
                 self.refuse(key, f": {line.removeprefix(f'{key}: ')}")
 
-    def get(self, key: str, read: Callable[[Any], T], default: Any, stand_in: T) -> T:
+    def get(self, key: str, read: Callable[[Any], T], default: Any, stand_in: Any = None) -> T:
         """`read` raises a ValueError that says what the value must be."""
         if (value := self.raw(key)) is not None:
             try:
@@ -135,7 +137,9 @@ class Settings:
         """For a setting that can be honoured only while it is switched off."""
         value = self.raw(key)
         if value is not None and _shown(value).lower() not in [_shown(x).lower() for x in harmless]:
-            self.refuse(key, f"is {_shown(value):.80}, which shardfit cannot honour. {advice}".strip())
+            self.refuse(
+                key, f"is {_shown(value):.80}, which shardfit cannot honour. {advice}".strip()
+            )
 
     def idle(self, *keys: str) -> None:
         """Accepts settings that cannot change the model, and lists them."""
@@ -144,23 +148,20 @@ class Settings:
     def unasked(self) -> list[str]:
         return [given.spelling for key, given in self._given.items() if key not in self._asked]
 
-    def nearest(self, key: str) -> str:
+    def nearest(self, key: str, likeness: float = 0.7) -> str:
         """A sentence that names the known key most like this one, if any is close."""
-        if hint := suggestion(self._fold(key), self._asked):
-            return next(
-                f" Did you mean {known!r}?"
-                for folded, known in self._asked.items()
-                if repr(folded) in hint
-            )
-        return ""
+        found = get_close_matches(self._fold(key), self._asked, 1, likeness)
+        return f" Did you mean {self._asked[found[0]]!r}?" if found else ""
+
+    def raise_problems(self) -> None:
+        if self.problems:
+            raise InputError("\n".join(f"{self.file}: {x}" for x in dict.fromkeys(self.problems)))
 
     def finish(self) -> list[str]:
         """Raises all the faults, of which an unasked key is one; or else returns the notes."""
         for key in self.unasked():
             self.refuse(key, f"is not a setting that shardfit can honour.{self.nearest(key)}")
-        if self.problems:
-            lines = (f"{self.file}: {x.replace('?.', '?')}" for x in dict.fromkeys(self.problems))
-            raise InputError("\n".join(lines))
+        self.raise_problems()
         idle = ", ".join(dict.fromkeys(self._idle))
         return [f"These settings have no effect here: {idle}."] * bool(idle) + self.notes
 
@@ -196,7 +197,15 @@ def one_of(choices: Mapping[str, T]) -> Callable[[Any], T]:
     return read
 
 
-def any_number(kind: str = "a number", **bounds: float) -> Callable[[Any], float]:
+def any_number(**bounds: float) -> Callable[[Any], float]:
+    return _within("a number", bounds)
+
+
+def whole_number(**bounds: float) -> Callable[[Any], int]:
+    return lambda value: int(_within("a whole number", bounds)(value))
+
+
+def _within(kind: str, bounds: dict[str, float]) -> Callable[[Any], float]:
     limits = " and ".join(f"{_BOUNDS[name][1]} {limit:,}" for name, limit in bounds.items())
 
     def read(value: Any) -> float:
@@ -210,10 +219,6 @@ def any_number(kind: str = "a number", **bounds: float) -> Callable[[Any], float
         return number
 
     return read
-
-
-def whole_number(**bounds: float) -> Callable[[Any], int]:
-    return lambda value: int(any_number("a whole number", **bounds)(value))
 
 
 def _delimiter(value: Any) -> str:

@@ -1,10 +1,11 @@
-"""Shifu's training settings as the keys of `model:`. Requests and model sets only name them apart."""
+"""Shifu's training settings as the keys of `model:`. Requests and model sets share them."""
 
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from shardfit.errors import listing
 from shardfit.foreign.settings import (
     REQUIRED,
     Keys,
@@ -135,7 +136,7 @@ def tree_keys(
         }
     if impurity != "variance":
         settings.refuse(impurity_key, f"is {impurity}, which only suits rf. Use variance")
-    if min_gain:
+    if min_gain and settings.are_sound(named.keys["min_gain"]):
         advice = "Make it 0, and set model.min_gain, which is summed over a node's rows"
         settings.only(named.keys["min_gain"], 0, advice=advice)
     return model | {
@@ -152,7 +153,7 @@ def tree_keys(
 
 def _loss_and_rate(settings: Settings, named: Vocabulary) -> Keys:
     key, usual = named("loss")
-    loss, factor = settings.choice(key, _LOSSES, usual if usual is REQUIRED else _LOSSES[usual])
+    loss, factor = settings.choice(key, _LOSSES, _LOSSES.get(usual, usual))
     rate = settings.number(*named("rate"), gt=0, le=1)
     if rate * factor > 1 and settings.are_sound(key, named.keys["rate"]):
         settings.refuse(

@@ -1,26 +1,27 @@
 """Tells which tool a job's file is for, and translates it to our keys."""
 
+import logging
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from shardfit.errors import InputError
 from shardfit.foreign import angel, dtrain
-from shardfit.foreign.documents import Pairs, parse_json, parse_pairs, read_text
+from shardfit.foreign.documents import Pairs, parse_pairs, read_text
 from shardfit.foreign.model_config import MODEL_CONFIG, read_model_config
 from shardfit.foreign.model_set import translate_model_set
-from shardfit.foreign.settings import Keys, Settings
-from shardfit.job.parsing import parse
-from shardfit.job.schema import Job
+from shardfit.foreign.settings import Keys
+from shardfit.job.schema import Job, job_name
+
+log = logging.getLogger(__name__)
+
+_ANGEL_KEY = re.compile(r"""(?m)(^|[\s"'])(spark\.)?ml\.(train|model|gbdt|predict)\.""")
 
 
-@dataclass(frozen=True)
-class Translation:
+class Translation(NamedTuple):
     file: Path  # from whose folder its paths are taken
     keys: Keys
-    notes: list[str]
     overrides: list[str]  # those of our own keys, which are still to be applied
 
 
@@ -34,23 +35,16 @@ def translate(path: Path, overrides: Sequence[str], needs_data: bool) -> Transla
     if path.is_dir() or re.search(r'"dataSet"\s*:', text):
         settings = read_model_config(str(file), theirs, needs_data)
         keys = translate_model_set(settings)
-    elif is_request(text):
-        settings = read_request(file, text, theirs, needs_data)
+    elif not _ANGEL_KEY.search(text):
+        settings = dtrain.read_request(file, text, theirs, needs_data)
         keys = dtrain.translate_request(settings)
     else:
         settings = angel.read_parameters(file, parse_pairs(text, str(file)), theirs, needs_data)
         keys = angel.translate_parameters(settings)
-    notes = settings.finish()
-    return Translation(file, _without_blanks(keys), notes, ours)
-
-
-def is_request(text: str) -> bool:
-    return not re.search(r"""(?m)(^|[\s"'])(spark\.)?ml\.(train|model|gbdt|predict)\.""", text)
-
-
-def read_request(file: Path, text: str, overrides: Pairs, needs_data: bool) -> Settings:
-    read = parse_json if text.lstrip().startswith("{") else parse
-    return dtrain.read_request(file, read(text, str(file)), overrides, needs_data)
+    for note in settings.finish():
+        log.warning("%s", note)
+    keys["name"] = keys.get("name") and job_name(keys["name"])
+    return Translation(file, _without_blanks(keys), ours)
 
 
 def _without_blanks(keys: Keys) -> Keys:

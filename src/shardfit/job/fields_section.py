@@ -26,6 +26,13 @@ def _unless_absent(check: Any) -> BeforeValidator:
     return BeforeValidator(lambda given: None if given is None else check(given))
 
 
+def _path_or_keys(given: Any) -> Any:
+    """Or pydantic would complain once for each."""
+    if given == "" or not isinstance(given, str | os.PathLike | dict | None):
+        raise ValueError("must be a path, or have keys under it")
+    return given
+
+
 class ColumnSection(Section):
     binning: Method | None = Field(None, description="As `fields.binning`.")
     bins: Annotated[int | None, BeforeValidator(not_boolean)] = Field(
@@ -47,10 +54,13 @@ class ColumnSection(Section):
 class FieldsSection(_CommonKeys):
     period: Unit = Field("month", description="For PSI by period, if `data.time` holds dates.")
     columns: dict[Text, ColumnSection] = Field({}, description="Keys for one column, by its name.")
-    meta: Location | None = Field(None, description="An edited `fields.json`, to be honoured.")
+    meta: Annotated[Location | dict[str, Any] | None, BeforeValidator(_path_or_keys)] = Field(
+        None, description="An edited `fields.json` to be honoured: its path, or its keys."
+    )
 
     def anchored(self, base: str | os.PathLike[str]) -> Self:
-        return self.model_copy(update={"meta": self.meta and absolute(self.meta, base)})
+        meta = absolute(self.meta, base) if isinstance(self.meta, str) else self.meta
+        return self.model_copy(update={"meta": meta})
 
     def edits(self) -> Edits:
         return read_edits(self.meta) if self.meta else Edits()

@@ -20,14 +20,46 @@ from shardfit.job.data_section import Data
 from shardfit.job.fields_section import ColumnSection
 from shardfit.job.model_section import MODEL_SECTIONS
 from shardfit.job.parsing import MAX_JOB_BYTES, parse, too_large
-from shardfit.job.schema import Job
+from shardfit.job.schema import Job, job_name
 
 _ANY_COLUMN = "fields.columns.<name>"
+_FOREIGN_KEY = re.compile(r'(?i)shifu.dtrain|pathFieldMeta|"(dataSet|params)"|\bml\.\w+\.\w')
+_OWN_KEY = re.compile(r"""(?m)(^|[{,])\s*["']?(data|model)["']?\s*:""")
 
 
 def load_job(path: str | os.PathLike[str], overrides: Sequence[str] = ()) -> Job:
-    """Overrides look like `model.rounds=50`. Paths are taken from the file's folder."""
-    path = Path(path)
+    """Overrides look like `model.rounds=50`. Paths are taken from the file's folder.
+
+    The job may also be Shifu's or Angel's, whose own keys can be overridden too.
+    """
+    return _load(Path(path), overrides, needs_data=True)
+
+
+def converted_keys(path: str, overrides: Sequence[str]) -> dict[str, Any]:
+    """The keys that a job sets, with absolute paths, so that their file can lie anywhere."""
+    keys = _load(Path(path), overrides, needs_data=False).model_dump(exclude_unset=True)
+    for section, key in ((keys, "cache"), (keys["fields"], "meta"), (keys["deliver"], "to")):
+        if not section[key]:
+            del section[key]
+    return {name: value for name, value in keys.items() if value != {}}
+
+
+def _load(path: Path, overrides: Sequence[str], needs_data: bool) -> Job:
+    raw = _own_keys(path)
+    if raw is None:
+        from shardfit.foreign.translating import translate  # most jobs never need it
+
+        path, raw, overrides = translate(path, overrides, needs_data)
+    raw.setdefault("name", job_name(path.stem))
+    for override in overrides:
+        _override(raw, override)
+    return _validated(raw, str(path), path.parent)
+
+
+def _own_keys(path: Path) -> dict[str, Any] | None:
+    """None if the job is another tool's."""
+    if path.is_dir():
+        return None
     try:
         with path.open("rb") as file:
             content = file.read(MAX_JOB_BYTES + 1)
@@ -38,13 +70,12 @@ def load_job(path: str | os.PathLike[str], overrides: Sequence[str] = ()) -> Job
         raise InputError(f"The job file {path} does not exist.") from None
     except (OSError, UnicodeDecodeError) as error:
         raise InputError(f"The job file {path} cannot be read as UTF-8 text: {error}") from None
+    if _FOREIGN_KEY.search(text) and not _OWN_KEY.search(text):
+        return None
     raw = parse(text, str(path))
     if not isinstance(raw, dict):
         raise InputError(f"{path} is not a job: it needs the keys data and model.")
-    raw.setdefault("name", re.sub(r"[^\w. -]+", "-", path.stem).lstrip("-_. ")[:50] or "job")
-    for override in overrides:
-        _override(raw, override)
-    return _validated(raw, str(path), path.parent)
+    return raw
 
 
 def as_job(job: Job | dict[str, Any] | str | os.PathLike[str]) -> Job:

@@ -1,6 +1,7 @@
 """A job's keys. Prefect's run form and the docs' table of keys both come from these classes."""
 
 import os
+import re
 import unicodedata
 from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
@@ -16,6 +17,7 @@ from pydantic import (
 from shardfit.data.settings import TableSettings
 from shardfit.fields.rules import FieldRules
 from shardfit.job.data_section import Data
+from shardfit.job.deliver_section import Deliver
 from shardfit.job.fields_section import FieldsSection, SelectSection
 from shardfit.job.model_section import MODEL_SECTIONS, AnyModel, ModelSection
 from shardfit.job.sections import Location, Section, Text, as_list, keys_of, not_boolean
@@ -40,6 +42,7 @@ class Job(Section):
     export: Annotated[list[Literal["onnx"]], BeforeValidator(as_list)] = Field(
         ["onnx"], description="The formats to export; `[]` for none."
     )
+    deliver: Deliver = Deliver.model_validate({})
     output: Location = Field("runs", description="The folder for models and run records.")
     cache: Location | None = Field(
         None, description="The folder for steps' results. By default, `cache` in `output`."
@@ -79,6 +82,11 @@ class Job(Section):
             )
         return self
 
+    @model_validator(mode="after")
+    def _layout_suits_algorithm(self) -> Self:
+        self.deliver.check_algorithm(self.model.algorithm)
+        return self
+
     def anchored(self, base: str | os.PathLike[str]) -> "Job":
         """The job with every path made absolute, from the folder `base`."""
         earlier = {"start_from": absolute(self.start_from, base)} if self.start_from else {}
@@ -87,6 +95,7 @@ class Job(Section):
                 "model": self.model.model_copy(update=earlier),
                 "data": self.data.anchored(base),
                 "fields": self.fields.anchored(base),
+                "deliver": self.deliver.anchored(base),
                 "output": absolute(self.output, base),
                 "cache": self.cache and absolute(self.cache, base),
             }
@@ -107,7 +116,7 @@ class Job(Section):
     @property
     def own_folders(self) -> list[str]:
         """Where runs write, so that nothing there is taken for data."""
-        return [self.output, self.folder.url, self.cache_folder.url]
+        return [self.output, self.folder.url, self.cache_folder.url, *self.deliver.to]
 
     def field_rules(self) -> FieldRules:
         return self.fields.rules(self.select)
@@ -115,3 +124,9 @@ class Job(Section):
     def table_settings(self) -> TableSettings:
         settings = self.data.table_settings(self.model.task, self.seed)
         return replace(settings, edited=self.fields.edits().types_to_read)
+
+
+def job_name(text: str) -> str:
+    """A name that a job may have, from that of a file or of another tool's job."""
+    name = re.sub(r"[^\w. -]+", "-", text).lstrip("-_. ")[:50]
+    return name.encode()[:100].decode(errors="ignore") if name not in ("", "cache") else "job"

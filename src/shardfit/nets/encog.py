@@ -4,8 +4,8 @@ It holds no names and no transforms. Every list in it runs from the output layer
 """
 
 import math
-import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from itertools import accumulate, pairwise
 
 import numpy as np
@@ -60,7 +60,7 @@ def write_net(net: Net) -> bytes:
     needs_shifu = any(layer.activation in _SHIFU_ACTIVATIONS for layer in layers)
     kind = _SHIFU_CLASS if needs_shifu else _ENCOG_CLASS
     lines = [
-        f"encog,{kind},java,3.0.0,1,{int(time.time() * 1000)}",
+        f"encog,{kind},java,3.0.0,1,0",  # with no time, so that one net always gives one file
         "[BASIC]",
         "[BASIC:PARAMS]",
         "[BASIC:NETWORK]",
@@ -74,18 +74,25 @@ def write_net(net: Net) -> bytes:
 
 def read_net(content: bytes, name: str) -> Net:
     """`name` is the file's, for messages."""
-    try:
+    with _faults_of(name):
         return _net(_sections(content))
+
+
+def read_input_columns(content: bytes, name: str) -> list[int]:
+    """The inputs' numbers in Shifu's ColumnConfig, or none if the file does not list them."""
+    with _faults_of(name):
+        listed = _keys(_sections(content).get("[BASIC:SUBSET]", [])).get("SUBSETFEATURES")
+        return [int(number) for number in listed.split(",")] if listed else []
+
+
+@contextmanager
+def _faults_of(name: str) -> Iterator[None]:
+    try:
+        yield
     except KeyError as error:
         raise InputError(f"{name} is not a whole Encog net: it lacks {error.args[0]}.") from None
     except ValueError as error:
         raise InputError(f"{name} cannot be read as an Encog net: {error}.") from None
-
-
-def read_input_columns(content: bytes) -> list[int]:
-    """The inputs' numbers in Shifu's ColumnConfig, or none if the file does not list them."""
-    listed = _keys(_sections(content).get("[BASIC:SUBSET]", [])).get("SUBSETFEATURES")
-    return [int(number) for number in listed.split(",")] if listed else []
 
 
 def _sections(content: bytes) -> Sections:

@@ -24,12 +24,15 @@ def check_boosting(params: BoostingParams, inputs: Inputs | None, target: Target
         raise InputError("huber_delta is set, so loss must be 'huber'.")
     if target is None:
         return
-    if params.loss is not None and (params.loss == "log") == (target.task == "regression"):
+    fits_labels = params.loss == "squared" and target.task == "binary"
+    suits_task = fits_labels or (params.loss == "log") != (target.task == "regression")
+    if params.loss is not None and not suits_task:
         advice = " For counts or ratings, set the task to regression." * (params.loss != "log")
         raise InputError(f"loss is {params.loss!r}, but the task is {target.task}.{advice}")
     known = _METRICS[target.task] + [params.loss] * (
         params.loss in ("huber", "quantile", "poisson")
     )
+    known = ["rmse", "auc"] if fits_labels else known
     if unknown := [name for name in params.metrics or () if name not in known]:
         raise InputError(
             f"metrics lists {listing(unknown)}, but this task and loss have {listing(known)}."

@@ -11,7 +11,7 @@ from shardfit.trees.params import BoostingParams
 
 def choose_objective(problem: Problem, params: BoostingParams) -> Objective:
     if problem.fields.target.task == "binary":
-        return objectives.Logistic()
+        return objectives.Squared() if params.loss == "squared" else objectives.Logistic()
     if problem.fields.target.task == "multiclass":
         return objectives.Softmax(is_full=params.multiclass == "full_hessian")
     match params.loss:

@@ -126,7 +126,10 @@ class _Trainer:
         if earlier.n_bags > 1 or self._params.bags > 1:
             raise InputError("start_from cannot be used with bags, in either model.")
         if earlier.link != self._objective.link:
-            raise InputError("start_from: either both models have the poisson loss, or neither.")
+            raise InputError(
+                "start_from: either both models have the poisson loss, or neither; "
+                "and with classes, the same goes for the squared loss."
+            )
         if earlier.values.shape[1] != self._wish.criterion.n_outputs:
             raise InputError(
                 "start_from: either both models have multiclass 'per_class', or neither."
