@@ -11,10 +11,12 @@ from shardfit.job.schema import Job
 from shardfit.steps import bin as bin_step
 from shardfit.steps import evaluate as evaluate_step
 from shardfit.steps import export as export_step
+from shardfit.steps import no_target
 from shardfit.steps import prepare as prepare_step
 from shardfit.steps import publish as publish_step
 from shardfit.steps import train as train_step
 from shardfit.tasks.artifacts import RoundReporter, show_table
+from shardfit.tasks.findings import tell
 from shardfit.tasks.step_task import step_task
 
 log = logging.getLogger(__name__)
@@ -22,6 +24,8 @@ log = logging.getLogger(__name__)
 
 @step_task("prepare")
 def prepare(job: Job) -> StepResult:
+    if job.no_target:
+        return tell(job, _run(job, no_target.plan_prepare(job)))
     result = _run(job, prepare_step.plan(job))
     summary = result.summary
     for name, dialect in summary["dialects"].items():
@@ -51,6 +55,8 @@ def prepare(job: Job) -> StepResult:
 
 @step_task("bin")
 def bin_fields(job: Job, prepared: StepResult) -> StepResult:
+    if job.no_target:
+        return tell(job, _run(job, no_target.plan_bin(job, prepared)))
     result = _run(job, bin_step.plan(job, prepared))
     bin_step.log_findings(result.summary)
     if dropped := result.summary["dropped"]:
@@ -61,6 +67,11 @@ def bin_fields(job: Job, prepared: StepResult) -> StepResult:
 
 @step_task("train")
 def train(job: Job, binned: StepResult) -> StepResult:
+    if job.no_target:
+        reporter = RoundReporter(job.no_target.unit)
+        result = _run(job, no_target.plan_train(job, binned, reporter.report))
+        reporter.finish()
+        return tell(job, result)
     reporter = RoundReporter("epoch" if algorithm(job.model.algorithm).is_streamed else "round")
     result = _run(job, train_step.plan(job, binned, reporter.report))
     reporter.finish()
@@ -74,6 +85,8 @@ def train(job: Job, binned: StepResult) -> StepResult:
 
 @step_task("evaluate")
 def evaluate(job: Job, prepared: StepResult, trained: StepResult) -> StepResult:
+    if job.no_target:
+        return tell(job, _run(job, no_target.plan_evaluate(job, prepared, trained)))
     result = _run(job, evaluate_step.plan(prepared, trained))
     table = [{"set": name, **metrics} for name, metrics in result.summary["metrics"].items()]
     for name, counts in result.summary["unseen"].items():
@@ -87,7 +100,8 @@ def evaluate(job: Job, prepared: StepResult, trained: StepResult) -> StepResult:
 
 @step_task("export")
 def export(job: Job, prepared: StepResult, trained: StepResult) -> StepResult:
-    result = _run(job, export_step.plan(job, prepared, trained))
+    plan = no_target.plan_export if job.no_target else export_step.plan
+    result = _run(job, plan(job, prepared, trained))
     for name, check in result.summary["exports"].items():
         difference, rows = check["largest_difference"], check["rows_checked"]
         log.info("export: %s is within %.1e of the model on %d rows.", name, difference, rows)

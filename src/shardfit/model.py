@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from shardfit.algorithms import Fit, Learned, algorithm
+from shardfit.algorithms import Fit, Learned, Scoring, algorithm, without_target
 from shardfit.data.conventions import Conventions
 from shardfit.data.dialect import Dialect, Expected
 from shardfit.data.files import find_files
@@ -37,11 +37,12 @@ class Model:
     """Open one with `shardfit.load`. Its public parts are `score` and `digest`."""
 
     _algorithm: str
-    _fields: FieldMeta
-    _learned: Learned
+    _fields: Any  # FieldMeta, or None where there is no target
+    _learned: Any
 
     def __repr__(self) -> str:
-        return f"<shardfit {self._algorithm} model of {self._fields.target.name!r}>"
+        subject = f" of {self._fields.target.name!r}" if self._fields else ""
+        return f"<shardfit {self._algorithm} model{subject}>"
 
     @property
     def digest(self) -> str:
@@ -55,27 +56,33 @@ class Model:
         Keywords such as `decimal=","` say how the rows are written, as those keys of `data:` do.
 
         Returns a pandas frame with one row each: `score`, or for multiclass `label` and one
-        `score_<class>` each.
+        `score_<class>` each. An algorithm with no target has columns of its own.
         """
         if isinstance(header := dialect.get("header"), str | os.PathLike):
             dialect["header"] = absolute(header)
-        scorer = Scorer(self, Dialect(**dialect))
+        scorer = scorer_of(self, Dialect(**dialect))
         if isinstance(rows, str | os.PathLike):
             files = scorer.open_files(find_files(absolute(rows), "rows"))
             batches = list(scorer.score_files(files, Rejects(allowed_share=0)))
-            log.info("%s was read as %s.", rows, describe_files(files))
+            log.info("%s was read as %s.", rows, scorer.describe(files))
         else:
             batches = [scorer.score_frame(rows)]
-        warn_of_unseen(scorer.unseen, "the rows")
+        scorer.warn("the rows")
         scores = pa.Table.from_batches(batches, scorer.schema).to_pandas()
         return scores.set_axis(rows.index) if hasattr(rows, "iloc") else scores
+
+
+def scorer_of(model: Model, dialect: Dialect) -> Scoring:
+    if chosen := without_target(model._algorithm):
+        return chosen.scoring(model._learned, dialect)
+    return Scorer(model._fields, model._learned, dialect)
 
 
 class Scorer:
     """Scores batches into the columns that users get."""
 
-    def __init__(self, model: Model, dialect: Dialect) -> None:
-        self._fields, self._learned, self._dialect = model._fields, model._learned, dialect
+    def __init__(self, fields: FieldMeta, learned: Learned, dialect: Dialect) -> None:
+        self._fields, self._learned, self._dialect = fields, learned, dialect
         self._types = {field.name: field.type or "number" for field in self._fields.features}
         self._conventions = self._fields.conventions or Conventions()
         self.unseen: Counter[str] = Counter()  # categories and indices that the model lacks
@@ -102,6 +109,12 @@ class Scorer:
             yield self._score(*rejects.screen(batch, self._fields.columns_of))
         rejects.check_share()
 
+    def describe(self, files: Sequence[TableFile]) -> str:
+        return describe_files(files)
+
+    def warn(self, source: str) -> None:
+        warn_of_unseen(self.unseen, source)
+
     def _score(self, columns: list[Column], malformed: Sequence[int] = ()) -> pa.RecordBatch:
         """A malformed row keeps its place, with NaN for a score and no label."""
         self.unseen += count_unseen(self._fields.features, columns)
@@ -124,19 +137,31 @@ class Scorer:
 
 def load(folder: str | os.PathLike[str]) -> Model:
     """Opens a model folder, or the published model of a job's folder, `<output>/<name>`."""
-    return Model(*read_parts(model_folder(absolute(folder))))
+    found = model_folder(absolute(folder))
+    name = _algorithm_of(found)
+    if chosen := without_target(name):
+        return Model(name, None, chosen.load(found.read(chosen.file_name)))
+    return Model(*read_parts(found))
 
 
 def read_parts(folder: Folder) -> tuple[str, FieldMeta, Learned]:
-    header = folder.read_json("model.json")
-    check_format(header, FORMAT, folder.path("model.json"))
-    chosen = algorithm(header["algorithm"])
+    chosen = algorithm(name := _algorithm_of(folder))
     fields = FieldMeta.from_json(folder.read(meta.FILE_NAME))
-    return header["algorithm"], fields, chosen.load(folder.read(chosen.file_name))
+    return name, fields, chosen.load(folder.read(chosen.file_name))
 
 
 def write_parts(draft: Draft, name: str, fields: FieldMeta, fit: Fit, **facts: Any) -> None:
     draft.write(meta.FILE_NAME, fields.to_json())
     draft.write(algorithm(name).file_name, fit.stored or fit.learned.to_bytes())
-    header = {"format": FORMAT, "algorithm": name, "digest": fit.learned.digest, **facts}
+    write_header(draft, name, fit.learned.digest, **facts)
+
+
+def write_header(draft: Draft, name: str, digest: str, **facts: Any) -> None:
+    header = {"format": FORMAT, "algorithm": name, "digest": digest, **facts}
     draft.write("model.json", to_json(header))
+
+
+def _algorithm_of(folder: Folder) -> str:
+    header = folder.read_json("model.json")
+    check_format(header, FORMAT, folder.path("model.json"))
+    return header["algorithm"]

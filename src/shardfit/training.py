@@ -79,7 +79,7 @@ def fit_in_child(
             "scratch": scratch,
             "reports": report is not None,
         }
-        run_in_child(_fit, arguments, on_event, _jax_settings(compute))
+        run_in_child(_fit, arguments, on_event, jax_settings(compute))
         stored = Path(scratch, "learned").read_bytes()
         facts, history = json.loads(Path(scratch, "notes").read_text())
         return Fit(load(stored), facts, history, stored)
@@ -137,7 +137,7 @@ def _read_problem(
     )
 
 
-def _jax_settings(compute: Compute) -> dict[str, str]:
+def jax_settings(compute: Compute) -> dict[str, str]:
     # Compiled programs are machine code, so they stay in the user's own cache, not a shared one.
     cache_home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     defaults = {

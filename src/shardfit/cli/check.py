@@ -10,12 +10,19 @@ from shardfit.fields.meta import Field, FieldMeta
 from shardfit.job.loading import load_job
 from shardfit.job.schema import Job
 from shardfit.parameters import checked
+from shardfit.steps import no_target
 from shardfit.steps.bin import earlier_model
 from shardfit.steps.prepare import input_files, precedent_of
 
 
 def check(job_file: str, overrides: Sequence[str]) -> None:
     job = load_job(job_file, overrides)
+    if job.no_target:
+        findings = no_target.check(job)
+        print(*findings.notes, f"{job_file} is valid.", sep="\n")
+        for warning in findings.warnings:
+            print(f"warning: {warning}", file=sys.stderr)
+        return
     reading = read_head(job)
     roles = {job.data.weight: "weight", job.data.target: "target"}
     for name, column_type in reading.columns.types.items():

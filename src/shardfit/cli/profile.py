@@ -23,6 +23,8 @@ def profile(job_file: str, overrides: Sequence[str], out: str | None, as_json: b
     if out is not None and not out.lower().endswith((".html", ".htm")):
         raise InputError(f"--out must name an .html file, not {out}.")
     job = load_job(job_file, overrides)
+    if job.no_target:
+        raise InputError(f"profile needs a target, and {job.model.algorithm} has none.")
     with library_log_on_stderr():
         prepared = run_cached(prepare_step.plan(job), job.cache_folder, job.name)
         binned = run_cached(bin_step.plan(job, prepared), job.cache_folder, job.name)

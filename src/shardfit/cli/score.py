@@ -14,11 +14,9 @@ import pyarrow.parquet
 
 from shardfit.data.dialect import Dialect
 from shardfit.data.files import find_files
-from shardfit.data.reader import describe_files
 from shardfit.data.rejects import Rejects
 from shardfit.errors import InputError
-from shardfit.fields.unseen import warn_of_unseen
-from shardfit.model import Scorer, load
+from shardfit.model import load, scorer_of
 from shardfit.store import absolute, replacing
 
 
@@ -28,7 +26,7 @@ def score(model: str, data: str, out: str, columns: str | None, overrides: Seque
     if not is_parquet and not out.lower().endswith(".csv"):
         raise InputError(f"--out must name a .csv or .parquet file, not {out}.")
     dialect, max_malformed = _how_to_read(columns, overrides)
-    scorer = Scorer(load(model), dialect)
+    scorer = scorer_of(load(model), dialect)
     urls = find_files(absolute(data), "DATA")
     if os.path.realpath(out) in map(os.path.realpath, urls):
         raise InputError(f"--out {out} is one of the files to score. Choose another place.")
@@ -40,10 +38,10 @@ def score(model: str, data: str, out: str, columns: str | None, overrides: Seque
             for batch in scorer.score_files(files, rejects):
                 writer.write_batch(batch if is_parquet else _safe_in_spreadsheets(batch))
                 n_rows += len(batch)
-        print(f"{data} was read as {describe_files(files)}.", file=sys.stderr)
+        print(f"{data} was read as {scorer.describe(files)}.", file=sys.stderr)
         if rejects.count:
             _save_rejects(kept, rejects.count, f"{out}.rejects.csv")
-    warn_of_unseen(scorer.unseen, data)
+    scorer.warn(data)
     print(f"Scored {n_rows - rejects.count:,} rows into {out}.", file=sys.stderr)
 
 

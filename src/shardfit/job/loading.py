@@ -77,7 +77,8 @@ def _validated(keys: Any, source: str, base: Path) -> Job:
         for place in (Path(folder.url), *Path(folder.url).parents):
             if os.path.isfile(place):
                 raise InputError(f"{source}: {key} needs a folder at {place}, but that is a file.")
-    return job if job.data.target is not None else _with_libsvm_target(job, source)
+    needs_target = job.data.target is None and not job.no_target
+    return _with_libsvm_target(job, source) if needs_target else job
 
 
 def _with_libsvm_target(job: Job, source: str) -> Job:

@@ -9,7 +9,7 @@ from pydantic import (
     create_model,
 )
 
-from shardfit.algorithms import algorithm
+from shardfit.algorithms import any_algorithm
 from shardfit.data.settings import Task
 from shardfit.job.sections import Location, Section, keys_of
 
@@ -23,7 +23,7 @@ class ModelSection(Section):
 
 def _model_section(title: str, name: str, **keys: Any) -> Any:
     tag: Any = Literal[name], Field(description=ModelSection.model_fields["algorithm"].description)
-    params = keys_of(algorithm(name).params)
+    params = keys_of(any_algorithm(name).params)
     return create_model(title, __base__=ModelSection, algorithm=tag, **params, **keys)
 
 

@@ -12,11 +12,13 @@ from pydantic import (
     model_validator,
 )
 
+from shardfit.algorithms import NoTarget, without_target
 from shardfit.data.settings import TableSettings
 from shardfit.fields.rules import FieldRules
 from shardfit.job.data_section import Data
 from shardfit.job.fields_section import FieldsSection, SelectSection
 from shardfit.job.model_section import MODEL_SECTIONS, AnyModel, ModelSection
+from shardfit.job.no_target import refuse_idle_keys, take_own_defaults
 from shardfit.job.sections import Location, Section, Text, as_list, keys_of, not_boolean
 from shardfit.parallel.compute import Compute
 from shardfit.store import Folder, absolute
@@ -71,6 +73,13 @@ class Job(Section):
         return name
 
     @model_validator(mode="after")
+    def _suits_no_target(self) -> Self:
+        if chosen := self.no_target:
+            take_own_defaults(self, chosen)
+            refuse_idle_keys(self, chosen)
+        return self
+
+    @model_validator(mode="after")
     def _labels_mean_binary(self) -> Self:
         if (self.data.positive or self.data.negative) and self.model.task not in (None, "binary"):
             raise ValueError(
@@ -90,6 +99,11 @@ class Job(Section):
                 "cache": self.cache and absolute(self.cache, base),
             }
         )
+
+    @property
+    def no_target(self) -> NoTarget | None:
+        """The algorithm, if it has no target."""
+        return without_target(self.model.algorithm)
 
     @property
     def start_from(self) -> str | None:
