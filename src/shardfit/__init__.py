@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from shardfit.errors import InputError
     from shardfit.model import Model, load
     from shardfit.nets.estimators import NetClassifier, NetRegressor
+    from shardfit.pca.estimator import PCA
     from shardfit.trees.estimators import (
         GBTClassifier,
         GBTRegressor,
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
+    "PCA",
     "GBTClassifier",
     "GBTRegressor",
     "InputError",
@@ -35,6 +37,7 @@ _HOMES = {
     "Model": "shardfit.model",
     "NetClassifier": "shardfit.nets.estimators",
     "NetRegressor": "shardfit.nets.estimators",
+    "PCA": "shardfit.pca.estimator",
     "RandomForestClassifier": "shardfit.trees.estimators",
     "RandomForestRegressor": "shardfit.trees.estimators",
     "load": "shardfit.model",

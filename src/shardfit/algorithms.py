@@ -30,6 +30,7 @@ MODULES = {
     "gbt": "shardfit.trees.algorithm",
     "rf": "shardfit.trees.algorithm",
     "nn": "shardfit.nets.algorithm",
+    "pca": "shardfit.pca.algorithm",
 }
 
 # Called after each round or epoch with its number, the most there can be, and its metrics.

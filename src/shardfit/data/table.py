@@ -45,7 +45,7 @@ def read_table(
     head_only: bool = False,
 ) -> Reading:
     """Streams the inputs in `urls`, handing `keep` each batch of rows and the name of its set."""
-    files, columns, conventions = _open_table(urls, settings, precedent)
+    files, columns, conventions = open_table(urls, settings, precedent)
     new_census = partial(
         TargetCensus, settings, columns.types[settings.target], conventions.version > 1
     )
@@ -117,7 +117,7 @@ def _check_sides(settings: TableSettings, filled: Collection[str], census: Targe
         raise InputError(f"In {settings.time!r}, no row is from data.valid_from on.")
 
 
-def _open_table(
+def open_table(
     urls: Mapping[str, Sequence[str]], settings: TableSettings, precedent: Precedent | None
 ) -> tuple[_Inputs, Survey, Conventions]:
     """Learns all that the heads of the files can tell."""

@@ -1,0 +1,130 @@
+"""PCA for scikit-learn."""
+
+import warnings
+from dataclasses import dataclass, replace
+from numbers import Integral
+from typing import Any, Self
+
+import jax
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+from scipy.sparse import issparse
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import assert_all_finite, check_random_state
+from sklearn.utils.validation import check_array, check_is_fitted, validate_data
+
+from shardfit.data.frames import SOURCE, frame_batch
+from shardfit.data.vectors import canonical
+from shardfit.errors import InputError
+from shardfit.parallel.compute import Compute
+from shardfit.parallel.devices import fits_here
+from shardfit.parameters import checked, plain
+from shardfit.pca.array_column import is_array_type, usual_length
+from shardfit.pca.basis import output_names
+from shardfit.pca.inputs import Inputs
+from shardfit.pca.matrix import Block, Matrix
+from shardfit.pca.params import PCAParams
+from shardfit.pca.reading import check_named
+from shardfit.pca.trainer import NotFinite, fit_pca
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class PCA(PCAParams, Compute, TransformerMixin, BaseEstimator):
+    """Principal components of an array, a data frame, an Arrow table or a SciPy sparse matrix.
+
+    The arguments are the keys of a job's `model` and `compute`. The fitted attributes have
+    scikit-learn's names, and there are also `scale_`, `solver_`, `parallel_` and `digest_`.
+    """
+
+    random_state: Any = 0
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        self.__dict__.pop("_basis", None)  # or a failed fit leaves an old model with new columns
+        params, compute = checked(PCAParams, self), checked(Compute, self)
+        if not fits_here(compute):  # more workers would give the same, so no child is started
+            compute = replace(compute, workers=jax.local_device_count("cpu"))
+        rows = self._numbers(X, reset=True)
+        try:
+            outcome = fit_pca(Matrix.of(rows), params, compute, self._seed())
+        except NotFinite:
+            assert_all_finite(rows, input_name="X")  # only now, as it takes a pass of its own
+            raise
+        for warning in outcome.facts["warnings"]:
+            warnings.warn(warning, ConvergenceWarning, stacklevel=2)
+
+        self._basis = basis = outcome.learned
+        self.solver_, self.parallel_ = outcome.facts["solver"], outcome.facts["parallel"]
+        self.components_, self.mean_, self.scale_ = basis.components, basis.mean, basis.scale
+        self.explained_variance_, self.explained_variance_ratio_ = basis.variances, basis.shares
+        self.singular_values_ = np.sqrt(basis.variances * (basis.n_rows - 1))
+        self.n_components_, self.n_samples_ = len(basis.variances), basis.n_rows
+        n_left = min(rows.shape) - self.n_components_
+        left = max(basis.total_variance - basis.variances.sum(), 0.0)
+        self.noise_variance_, self.digest_ = left / n_left if n_left else 0.0, basis.digest
+        return self
+
+    def transform(self, X: Any) -> NDArray[Any]:
+        check_is_fitted(self)
+        rows = self._numbers(X, reset=False)
+        return self._basis.transform(rows, np.float32 if rows.dtype == np.float32 else np.float64)
+
+    def inverse_transform(self, X: Any) -> NDArray[np.float64]:
+        """Always float64, as the rows may lie too far from the origin for float32."""
+        check_is_fitted(self)
+        outputs = check_array(X, dtype=np.float64)
+        if outputs.shape[1] != self.n_components_:
+            raise InputError(
+                f"X has {outputs.shape[1]} columns, but there are {self.n_components_} components."
+            )
+        return self._basis.inverse_transform(outputs)
+
+    def get_feature_names_out(self, input_features: Any = None) -> NDArray[Any]:
+        check_is_fitted(self)
+        return np.array(output_names(self.n_components_, self.output_column), object)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_basis")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+    def _seed(self) -> int:
+        if isinstance(self.random_state, Integral):
+            return int(self.random_state)
+        return int(check_random_state(self.random_state).randint(2**31))
+
+    def _numbers(self, X: Any, reset: bool) -> Block:
+        rows = validate_data(
+            self,
+            self._chosen(X, reset),
+            reset=reset,
+            accept_sparse=True,
+            dtype=[np.float64, np.float32],
+            ensure_all_finite=False,
+        )
+        rows = canonical(rows) if issparse(rows) else rows
+        if not reset:
+            assert_all_finite(rows, input_name="X")
+        return rows
+
+    def _chosen(self, X: Any, reset: bool) -> Any:
+        """The columns that `input_columns` names. A lone one of arrays becomes a matrix."""
+        is_pandas = hasattr(X, "iloc") and hasattr(X, "columns")
+        if not is_pandas and not hasattr(X, "schema"):
+            if self.input_columns is not None:
+                raise InputError("input_columns needs a data frame or an Arrow table for X.")
+            return X
+        present = [str(name) for name in (X.columns if is_pandas else pa.table(X).column_names)]
+        names = plain(self.input_columns)
+        if names is not None:
+            check_named(names, present, SOURCE, "input_columns")
+        batch = frame_batch(X, names or present[:1])
+        if len(names or present) > 1 or not is_array_type(batch.cells.column(0).type):
+            return batch.cells.to_pandas() if names else X
+        width = usual_length(batch.cells.column(0)) if reset else self.n_features_in_
+        return Inputs("array", {batch.cells.column_names[0]: "vector"}, width).block(batch)

@@ -1,0 +1,49 @@
+"""Checks a job's files, and turns them into shards."""
+
+import tempfile
+from collections import Counter
+
+import numpy as np
+
+from shardfit.algorithms import Findings, Source
+from shardfit.errors import InputError
+from shardfit.pca.params import InputParams, PCAParams, check_params
+from shardfit.pca.reading import Reader
+from shardfit.pca.shards import PreparedMatrix, ShardWriter
+from shardfit.store import Draft
+
+
+def check(source: Source, params: PCAParams) -> Findings:
+    reader, rows = Reader(source, params.input_columns), Counter[str]()
+    for set_name, block in reader.blocks(head_only=True):
+        rows[set_name] += block.shape[0]
+    is_complete = "train" in reader.left_out
+    check_params(params, rows["train"] if is_complete else None, reader.inputs.width)
+    return Findings(notes=reader.notes, warnings=reader.warnings)
+
+
+def prepare(source: Source, params: InputParams, draft: Draft) -> Findings:
+    reader, writers = Reader(source, params.input_columns), dict[str, ShardWriter]()
+    indices = np.empty(0, np.int64) if reader.inputs.kind == "libsvm" else None
+    with tempfile.SpooledTemporaryFile(1 << 24) as rejects:
+        for set_name, block in reader.blocks(rejects):
+            writers.setdefault(set_name, ShardWriter(draft, set_name)).add(block)
+            if indices is not None and set_name == "train":
+                indices = np.union1d(indices, block.indices)
+        if rejects.tell():
+            rejects.seek(0)
+            draft.write("rejects.csv", rejects.read())
+    for writer in writers.values():
+        writer.close()
+
+    warnings = reader.warnings
+    if "train" not in writers:
+        raise InputError("data.valid: every row fell in the validation split. Lower data.valid.")
+    if indices is not None and not len(indices):
+        raise InputError("data.train: no training row has a value other than 0.")
+    if source.settings.valid_share and "valid" not in writers:
+        warnings.append("The table is so small that no row fell in the validation split.")
+    shards = {name: writers[name].shards for name in ("train", "valid", "test") if name in writers}
+    PreparedMatrix(draft.folder, reader.inputs, shards, indices).save(draft)
+    rows = {name: sum(own.values()) for name, own in shards.items()}
+    return Findings(notes=reader.notes, warnings=warnings, rows=rows, left_out=reader.left_out)
