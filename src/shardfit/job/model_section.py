@@ -9,21 +9,22 @@ from pydantic import (
     create_model,
 )
 
-from shardfit.algorithms import algorithm
+from shardfit.algorithms import any_algorithm
 from shardfit.data.settings import Task
 from shardfit.job.sections import Location, Section, keys_of
 
 
 class ModelSection(Section):
-    algorithm: Literal["gbt", "rf", "nn"] = Field(
-        description="`gbt` is gradient-boosted trees, `rf` a random forest, and `nn` neural nets."
+    algorithm: Literal["gbt", "rf", "nn", "pca"] = Field(
+        description="`gbt` is gradient-boosted trees, `rf` a random forest, `nn` neural nets, "
+        "and `pca` principal components."
     )
     task: Task | None = Field(None, description="By default, read off the target.")
 
 
 def _model_section(title: str, name: str, **keys: Any) -> Any:
     tag: Any = Literal[name], Field(description=ModelSection.model_fields["algorithm"].description)
-    params = keys_of(algorithm(name).params)
+    params = keys_of(any_algorithm(name).params)
     return create_model(title, __base__=ModelSection, algorithm=tag, **params, **keys)
 
 
@@ -32,6 +33,7 @@ MODEL_SECTIONS = {
     "gbt": _model_section("BoostedTrees", "gbt", start_from=(Location | None, _START_FROM)),
     "rf": _model_section("RandomForest", "rf"),
     "nn": _model_section("NeuralNets", "nn"),
+    "pca": _model_section("PrincipalComponents", "pca"),
 }
 
 if TYPE_CHECKING:

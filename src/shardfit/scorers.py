@@ -1,0 +1,125 @@
+"""Turns raw rows into the columns that users get from a model with a target."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from itertools import product
+from typing import Any, cast
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from shardfit.algorithms import Bagged, Learned
+from shardfit.data.conventions import Conventions
+from shardfit.data.dialect import Dialect, Expected
+from shardfit.data.frames import frame_batch, matrix_batch
+from shardfit.data.notation import settle_notation, with_notation
+from shardfit.data.reader import TableFile, describe_files, read_batches
+from shardfit.data.rejects import Rejects
+from shardfit.data.values import Column
+from shardfit.errors import InputError
+from shardfit.fields.meta import FieldMeta
+from shardfit.fields.transforms import transformed, transformed_names
+from shardfit.fields.unseen import count_unseen, warn_of_unseen
+
+DialectFor = Callable[[Sequence[str], Dialect], Dialect]  # for these files, given this one
+
+
+class Scorer:
+    """Scores batches into the columns that users get."""
+
+    def __init__(
+        self, fields: FieldMeta, learned: Learned, dialect: Dialect, dialect_for: DialectFor
+    ) -> None:
+        self._fields, self._learned = fields, learned
+        self._dialect, self._dialect_for = dialect, dialect_for
+        self._types = {field.name: field.type or "number" for field in self._fields.features}
+        self._conventions = self._fields.conventions or Conventions()
+        self.unseen: Counter[str] = Counter()  # categories and indices that the model lacks
+        self.schema = self._columns(np.empty((0, self._fields.target.n_scores))).schema
+
+    def score_frame(self, rows: Any) -> pa.RecordBatch:
+        if self._fields.vector:
+            batch = matrix_batch(rows, *self._types)
+        else:
+            batch = frame_batch(rows, list(self._types))
+            batch = with_notation(batch, self._types, self._dialect, self._conventions)
+        return self._score(self._fields.columns_of(batch))
+
+    def open_files(self, urls: Sequence[str]) -> list[TableFile]:
+        expected = Expected(list(self._types), self._conventions, bool(self._fields.vector))
+        dialect = self._dialect_for(urls, self._dialect)
+        files = [TableFile(x, dialect, expected) for x in urls if x != dialect.header]
+        if not any(file.names for file in files):
+            raise InputError(f"{urls[0]} is empty.")
+        settle_notation(files, self._types, self._fields.missing, self._dialect, self._conventions)
+        return files
+
+    def score_files(self, files: Sequence[TableFile], rejects: Rejects) -> Iterator[pa.RecordBatch]:
+        for batch in read_batches(files, list(self._types)):
+            yield self._score(*rejects.screen(batch, self._fields.columns_of))
+        rejects.check_share()
+
+    def describe(self, files: Sequence[TableFile]) -> str:
+        return describe_files(files)
+
+    def warn(self, source: str) -> None:
+        warn_of_unseen(self.unseen, source)
+
+    def _score(self, columns: list[Column], malformed: Sequence[int] = ()) -> pa.RecordBatch:
+        """A malformed row keeps its place, with NaN for a score and no label."""
+        self.unseen += count_unseen(self._fields.features, columns)
+        predicted = self._learned.predict(self._fields, columns)
+        if malformed:
+            predicted = predicted.copy()
+            predicted[list(malformed)] = np.nan
+        return self._columns(predicted)
+
+    def _columns(self, predicted: NDArray[np.float64]) -> pa.RecordBatch:
+        target = self._fields.target
+        if target.others:
+            named = zip(target.each, predicted.T, strict=True)
+            return pa.record_batch({f"score_{own.name}": scores for own, scores in named})
+        if target.task != "multiclass":
+            return pa.record_batch({"score": predicted[:, -1]})
+        scores = {f"score_{name}": predicted[:, at] for at, name in enumerate(target.classes)}
+        labels = pa.array(target.classes).take(
+            pa.array(predicted.argmax(axis=1), mask=np.isnan(predicted[:, 0]))
+        )
+        return pa.record_batch({"label": labels, **scores})
+
+
+class BagScorer(Scorer):
+    """Adds the scores that each bag would give alone."""
+
+    def __init__(
+        self, fields: FieldMeta, learned: Learned, dialect: Dialect, dialect_for: DialectFor
+    ) -> None:
+        super().__init__(fields, learned, dialect, dialect_for)
+        self._bags = cast(Bagged, learned)
+        self._names = [name for name in self.schema.names if name != "label"]
+        for bag, name in product(range(self._bags.n_bags), self._names):
+            self.schema = self.schema.append(pa.field(f"bag_{bag + 1}_{name}", pa.float64()))
+
+    def _score(self, columns: list[Column], malformed: Sequence[int] = ()) -> pa.RecordBatch:
+        by_bag = self._bags.predict_bags(self._fields, columns)
+        by_bag[list(malformed)] = np.nan
+        arrays = super()._score(columns, malformed).columns
+        for predicted in by_bag.swapaxes(0, 1):
+            arrays += self._columns(predicted).select(self._names).columns
+        return pa.record_batch(arrays, self.schema)
+
+
+class Transformer(Scorer):
+    """Gives the features as their transforms do, in place of scores."""
+
+    def __init__(
+        self, fields: FieldMeta, learned: Learned, dialect: Dialect, dialect_for: DialectFor
+    ) -> None:
+        super().__init__(fields, learned, dialect, dialect_for)
+        names = transformed_names(self._fields.features)
+        self.schema = pa.schema([(name, pa.float32()) for name in names])
+
+    def _score(self, columns: list[Column], malformed: Sequence[int] = ()) -> pa.RecordBatch:
+        self.unseen += count_unseen(self._fields.features, columns)
+        return pa.record_batch(list(transformed(self._fields.features, columns).T), self.schema)
