@@ -1,0 +1,1 @@
+"""Topic models: LDA by collapsed Gibbs sampling, with the word counts rotating among workers."""
