@@ -48,9 +48,10 @@ struct SparseCounts {
     return {topics + start, counts + start, extents[row].size};
   }
 
-  void Prefetch(int32_t index) const {
+  // Unless it is inlined at once, GCC finds that it changes nothing, and drops the call.
+  __attribute__((always_inline)) void Prefetch(int32_t index) const {
     const Row row = (*this)[index];
-    for (int at = 0; at < row.size; at += 32) {
+    for (int at = 0; at < row.size + 16; at += 32) {
       __builtin_prefetch(row.topics + at);
       __builtin_prefetch(row.counts + at);
       __builtin_prefetch(row.counts + at + 16);

@@ -46,7 +46,7 @@ class Sampler {
         running_(n_topics + kLanes) {}
 
   void Sample(int64_t token, int64_t end, uint64_t key) {
-    constexpr int kAhead = 4;
+    constexpr int kAhead = 6;
     while (token < end) {
       const int32_t word = tokens_.words[token];
       word_.Open(words_[word]);
@@ -60,31 +60,16 @@ class Sampler {
 
  private:
   void Resample(int16_t& topic, Row document, float uniform) {
-    const int16_t old = topic;
-    word_.Remove(old);
-    const int from = document.PlaceOf(old);
-    --document.counts[from];
-
-    Floats* running = reinterpret_cast<Floats*>(running_.data());
+    word_.Remove(topic);
     const int n_groups = (document.size + kLanes - 1) / kLanes;
-    Floats sums{};
-    for (int group = 0; group < n_groups; ++group) {
-      const Ints counts = reinterpret_cast<const Ints*>(document.counts)[group];
-      const Floats weights = Gather(word_.weights(), document.topics + group * kLanes);
-      running[group] = sums += __builtin_convertvector(counts, Floats) * weights;
-    }
-    ++document.counts[from];
-    float before[kLanes + 1] = {};
-    for (int lane = 0; lane < kLanes; ++lane) before[lane + 1] = before[lane] + sums[lane];
-
-    const float own = before[kLanes];
+    const auto [by_lane, from] = Weigh(document, n_groups, topic);
+    const Floats ends = RunningSums(by_lane);
+    const float own = ends[kLanes - 1];
     const float point = uniform * (own + alpha_ * static_cast<float>(word_.sum()));
     int to;
     if (point < own) {
-      int lane = 0, group = 0;
-      for (int next = 1; next < kLanes; ++next) lane += point >= before[next];
-      const float rest = point - before[lane];
-      for (int at = 0; at < n_groups; ++at) group += rest >= running_[at * kLanes + lane];
+      const int lane = CountTrue(ends <= point);
+      const int group = GroupsPassed(point - (ends - by_lane), n_groups)[lane];
       to = group < n_groups ? group * kLanes + lane : from;  // rounding can overshoot
       topic = document.topics[to];
     } else {
@@ -93,6 +78,36 @@ class Sampler {
     }
     word_.Add(topic);
     document.Move(from, to, topic, padding_);
+  }
+
+  struct Weighed {
+    Floats by_lane;
+    int place;  // of the token's topic
+  };
+
+  // Sums count * weight down each lane, leaving out the token itself.
+  Weighed Weigh(Row document, int n_groups, int16_t topic) {
+    Floats* const running = reinterpret_cast<Floats*>(running_.data());
+    const float* const weights = word_.weights();
+    Floats sums{};
+    Shorts found{}, places{0, 1, 2, 3, 4, 5, 6, 7};
+    for (int group = 0; group < n_groups; ++group, places += kLanes) {
+      const int16_t* topics = document.topics + group * kLanes;
+      const Shorts is_own = *reinterpret_cast<const Shorts*>(topics) == topic;  // 0 or -1
+      const Ints counts = reinterpret_cast<const Ints*>(document.counts)[group] + Widened(is_own);
+      running[group] = sums += __builtin_convertvector(counts, Floats) * Gather(weights, topics);
+      found |= is_own & places;
+    }
+    return {sums, SumOfLanes(found)};
+  }
+
+  // In each lane, the groups before its running sum passes its point.
+  Ints GroupsPassed(Floats points, int n_groups) const {
+    const Floats* running = reinterpret_cast<const Floats*>(running_.data());
+    points = points > 0 ? points : 0;  // or rounding could choose a place with no weight
+    Ints passed{};
+    for (int group = 0; group < n_groups; ++group) passed -= running[group] <= points;
+    return passed;
   }
 
   const Tokens tokens_;

@@ -9,28 +9,39 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
+from shardfit.threads import in_threads
+
+import os
+_TILE = int(os.environ.get("TILE", 512))  # documents, whose counts fit a core's own cache
+_LEAST_RUN = int(os.environ.get("RUN", 32))  # tokens of a word in a row, to be worth spreading out its counts
+
 
 @dataclass(frozen=True)
 class Hand:
-    """One worker's tokens, by slice, then word, then document."""
+    """One worker's tokens, slice by slice."""
 
-    words: NDArray[np.int32]  # places in `Deal.words`
+    words: NDArray[np.int32]  # rows in the slice
     documents: NDArray[np.int32]  # from the worker's first
+    block_starts: NDArray[np.int64]  # (slices + 1,)
     n_documents: int
 
 
 @dataclass(frozen=True)
 class Deal:
-    words: NDArray[np.int64]  # those that occur, slice by slice
-    slice_starts: NDArray[np.int64]  # (slices + 1,) in `words`
+    slices: list[NDArray[np.int64]]  # of the words that occur
     hands: list[Hand]
 
 
 def deal(counts: csr_array, n_workers: int) -> Deal:
     slices = slice_words(counts.sum(axis=0), 2 * n_workers)
-    words = np.concatenate(slices)
-    hands = [_hand(counts[run].tocsc()[:, words]) for run in _runs(counts.sum(axis=1), n_workers)]
-    return Deal(words, np.cumsum([0, *map(len, slices)]), hands)
+
+    def hand(run: slice) -> Hand:
+        by_word = counts[run].tocsc()
+        words, documents = zip(*(_block(by_word[:, each]) for each in slices), strict=True)
+        starts = np.cumsum([0, *map(len, words)])
+        return Hand(np.concatenate(words), np.concatenate(documents), starts, by_word.shape[0])
+
+    return Deal(slices, in_threads(hand, _runs(counts.sum(axis=1), n_workers)))
 
 
 def slice_words(frequencies: NDArray[np.int64], n_slices: int) -> list[NDArray[np.int64]]:
@@ -51,7 +62,16 @@ def _runs(lengths: NDArray[np.int64], n_runs: int) -> list[slice]:
     return [slice(start, stop) for start, stop in pairwise([0, *cuts, len(lengths)])]
 
 
-def _hand(by_word: Any) -> Hand:
-    n_documents, n_words = by_word.shape
-    words = np.repeat(np.arange(n_words, dtype=np.int32), by_word.sum(axis=0))
-    return Hand(words, np.repeat(by_word.indices.astype(np.int32), by_word.data), n_documents)
+def _block(by_word: Any) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
+    """Each token's word and document, in the order of sampling.
+
+    That is word by word, but a tile of documents at a time, while their counts are cached. A rarer
+    word waits for the last of 2, 4, 8 or more tiles, until enough of its tokens come together.
+    """
+    n_tiles, cells = by_word.shape[0] / _TILE, by_word.tocoo()
+    wanted = n_tiles * _LEAST_RUN / np.maximum(by_word.sum(axis=0), 1)
+    spans = 1 << np.log2(wanted + 0.5).clip(0).astype(int)
+    turns = np.minimum(cells.row // _TILE | spans[cells.col] - 1, int(n_tiles))
+    order = np.argsort(turns.astype(np.min_scalar_type(int(n_tiles))), kind="stable")
+    words, documents = (at[order].astype(np.int32) for at in (cells.col, cells.row))
+    return np.repeat(words, cells.data[order]), np.repeat(documents, cells.data[order])

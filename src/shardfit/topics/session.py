@@ -59,9 +59,9 @@ class Session:
         """(words, topics)"""
         halves = [self._tables(half) for half in self.state.slices]
         slices = (table for pair in zip(*halves, strict=True) for table in pair)
-        sizes = np.diff(self._deal.slice_starts)
+        sizes = map(len, self._deal.slices)
         cells = vstack([table[:size] for table, size in zip(slices, sizes, strict=True)]).tocoo()
-        places = self._deal.words[cells.row], cells.col
+        places = np.concatenate(self._deal.slices)[cells.row], cells.col
         return csr_array((cells.data, places), shape=(self._n_words, self._params.topics))
 
     def document_counts(self) -> csr_array:
@@ -75,25 +75,26 @@ class Session:
         return [self._sampler.unpack(type(placed)(*own), self._params.topics) for own in parts]
 
     def _tokens_of(self, hand: Hand) -> Tokens:
-        slice_starts = self._deal.slice_starts
-        block_starts: Any = np.searchsorted(hand.words, slice_starts)
-        rows = hand.words - np.repeat(slice_starts[:-1].astype(np.int32), np.diff(block_starts))
-        return Tokens(self._padded(rows), self._padded(hand.documents), block_starts)
+        block_starts: Any = hand.block_starts
+        return Tokens(self._padded(hand.words), self._padded(hand.documents), block_starts)
 
     def _first_states(self) -> list[State]:
         """Every token starts in a topic drawn evenly."""
         n_topics, hands = self._params.topics, self._deal.hands
         topics, documents = [], []
-        words = csr_array((len(self._deal.words), n_topics), dtype=np.int32)
+        words = [csr_array((len(each), n_topics), dtype=np.int32) for each in self._deal.slices]
         for rank, hand in enumerate(hands):
             hashes = row_hashes(self._seed, f"topics {rank}", np.arange(len(hand.words)))
-            topics.append((hashes % np.uint64(n_topics)).astype(np.int16))
-            documents.append(_tally(hand.documents, topics[-1], (hand.n_documents, n_topics)))
-            words += _tally(hand.words, topics[-1], words.shape)
-        slices = self._sampler.pack([words[a:b] for a, b in pairwise(self._deal.slice_starts)])
-        common: Any = words.sum(axis=0).astype(np.int32), np.zeros(len(slices), np.int64), np.inf
+            drawn = (hashes % np.uint64(n_topics)).astype(np.int16)
+            topics.append(self._padded(drawn))
+            documents.append(_tally(hand.documents, drawn, (hand.n_documents, n_topics)))
+            for at, (start, stop) in enumerate(pairwise(hand.block_starts)):
+                words[at] += _tally(hand.words[start:stop], drawn[start:stop], words[at].shape)
+        slices = self._sampler.pack(words)
+        totals = vstack(words).sum(axis=0).astype(np.int32)
+        common: Any = totals, np.zeros(len(slices), np.int64), np.inf
         return [
-            State(self._padded(topics[rank]), own, (slices[2 * rank], slices[2 * rank + 1]), *common)
+            State(topics[rank], own, (slices[2 * rank], slices[2 * rank + 1]), *common)
             for rank, own in enumerate(self._sampler.pack(documents))
         ]
 
