@@ -4,17 +4,18 @@ import logging
 
 from shardfit.algorithms import algorithm
 from shardfit.cache import Step, StepResult, run_cached
-from shardfit.data.labelled import describe_left_out
 from shardfit.errors import listing
 from shardfit.fields.unseen import warn_of_unseen
 from shardfit.job.schema import Job
 from shardfit.steps import bin as bin_step
 from shardfit.steps import evaluate as evaluate_step
 from shardfit.steps import export as export_step
+from shardfit.steps import no_target
 from shardfit.steps import prepare as prepare_step
 from shardfit.steps import publish as publish_step
 from shardfit.steps import train as train_step
 from shardfit.tasks.artifacts import RoundReporter, show_table
+from shardfit.tasks.findings import tell
 from shardfit.tasks.step_task import step_task
 
 log = logging.getLogger(__name__)
@@ -22,35 +23,21 @@ log = logging.getLogger(__name__)
 
 @step_task("prepare")
 def prepare(job: Job) -> StepResult:
+    if job.no_target:
+        return tell(job, _run(job, no_target.plan_prepare(job)))
     result = _run(job, prepare_step.plan(job))
-    summary = result.summary
-    for name, dialect in summary["dialects"].items():
-        log.info("prepare: data.%s is read as %s.", name, dialect)
-    for warning in summary["warnings"]:
-        log.warning("prepare: %s", warning)
-    if rejects := summary["rejects"]:
-        log.warning("prepare: the malformed rows are in %s.", result.folder.path(rejects))
-    sizes = ", ".join(f"{count:,} {name}" for name, count in summary["rows"].items())
-    features = "1 feature column" if summary["features"] == 1 else f"{summary['features']} features"
-    log.info("prepare: %s rows; %s; %s.", sizes, features, summary["task"])
-    table = [{"rows": count, "use": name} for name, count in summary["rows"].items()]
-    for name, counts in summary["left_out"].items():
-        if counts:
-            log.warning("prepare: rows left out of data.%s: %s.", name, describe_left_out(counts))
+    prepare_step.log_findings(result)
+    table = [{"rows": count, "use": name} for name, count in result.summary["rows"].items()]
+    for name, counts in result.summary["left_out"].items():
         table += [{"rows": n, "use": f"left out of {name}: {why}"} for why, n in counts.items()]
-    for name, counts in summary["class_rows"].items():
-        shown = [f"{count:,} {label!r}" for label, count in counts.items()]
-        log.info(
-            "prepare: %s has %s%s.", name, ", ".join(shown[:8]), " and more" * (len(shown) > 8)
-        )
-    if absent := summary["absent_labels"]:
-        log.warning("prepare: the job lists the label %s, but no row has it.", listing(absent))
     show_table(job, "rows", "Rows used and left out", table)
     return result
 
 
 @step_task("bin")
 def bin_fields(job: Job, prepared: StepResult) -> StepResult:
+    if job.no_target:
+        return tell(job, _run(job, no_target.plan_bin(job, prepared)))
     result = _run(job, bin_step.plan(job, prepared))
     bin_step.log_findings(result.summary)
     if dropped := result.summary["dropped"]:
@@ -60,9 +47,14 @@ def bin_fields(job: Job, prepared: StepResult) -> StepResult:
 
 
 @step_task("train")
-def train(job: Job, prepared: StepResult, binned: StepResult) -> StepResult:
+def train(job: Job, binned: StepResult) -> StepResult:
+    if job.no_target:
+        reporter = RoundReporter(job.no_target.unit)
+        result = _run(job, no_target.plan_train(job, binned, reporter.report))
+        reporter.finish()
+        return tell(job, result)
     reporter = RoundReporter("epoch" if algorithm(job.model.algorithm).is_streamed else "round")
-    result = _run(job, train_step.plan(job, prepared, binned, reporter.report))
+    result = _run(job, train_step.plan(job, binned, reporter.report))
     reporter.finish()
     if epochs := result.summary.get("kept_epochs"):
         log.info("train: the epoch kept for each bag is %s.", listing(epochs))
@@ -74,6 +66,8 @@ def train(job: Job, prepared: StepResult, binned: StepResult) -> StepResult:
 
 @step_task("evaluate")
 def evaluate(job: Job, prepared: StepResult, trained: StepResult) -> StepResult:
+    if job.no_target:
+        return tell(job, _run(job, no_target.plan_evaluate(job, prepared, trained)))
     result = _run(job, evaluate_step.plan(prepared, trained))
     table = [{"set": name, **metrics} for name, metrics in result.summary["metrics"].items()]
     for name, counts in result.summary["unseen"].items():
@@ -87,7 +81,8 @@ def evaluate(job: Job, prepared: StepResult, trained: StepResult) -> StepResult:
 
 @step_task("export")
 def export(job: Job, prepared: StepResult, trained: StepResult) -> StepResult:
-    result = _run(job, export_step.plan(job, prepared, trained))
+    plan = no_target.plan_export if job.no_target else export_step.plan
+    result = _run(job, plan(job, prepared, trained))
     for name, check in result.summary["exports"].items():
         difference, rows = check["largest_difference"], check["rows_checked"]
         log.info("export: %s is within %.1e of the model on %d rows.", name, difference, rows)
