@@ -1,13 +1,35 @@
 """The keys of `model:` for LDA."""
 
+import math
 from dataclasses import dataclass
+from typing import Literal
 
 from shardfit.errors import InputError
+from shardfit.parallel.compute import usable_cores
 from shardfit.parameters import parameter
+
+_LEAST_STEP = 100_000  # tokens that a worker samples between exchanges, for it to be worth having
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class TopicParams:
+class VocabularyParams:
+    stop_list: Literal["english", "none"] = parameter(
+        "english", "A list of common words to leave out of raw text."
+    )
+    stop_words: list[str] | None = parameter(None, "More words to leave out, of any input.")
+    min_documents: int = parameter(
+        1, "A word in fewer training documents than this is left out.", ge=1
+    )
+    max_share: float = parameter(
+        1.0, "A word in a greater share of the training documents is left out.", gt=0, le=1
+    )
+    max_words: int | None = parameter(
+        None, "Of the words that remain, only so many are kept: the commonest.", ge=1
+    )
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class TopicParams(VocabularyParams):
     topics: int = parameter(20, "Topics to find.", ge=1, le=32_000)
     alpha: float = parameter(
         0.1, "The prior count of each topic in a document. Lower gives it fewer.", ge=1e-6, le=1000
@@ -33,3 +55,8 @@ def check_timer(params: TopicParams) -> None:
         "timer must be two shares above 0 and at most 1, the lesser first, such as [0.4, 0.9]; "
         f"not {params.timer}."
     )
+
+
+def cpu_workers(n_tokens: int) -> int:
+    """The default: one for each core, as a sampler has one thread, but fewer for a small corpus."""
+    return max(min(usable_cores(), math.isqrt(n_tokens // _LEAST_STEP)), 1)

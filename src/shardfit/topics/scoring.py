@@ -1,0 +1,97 @@
+"""Infers the topics of documents, as the columns that users get."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from scipy.sparse import issparse
+
+from shardfit.data.dialect import Dialect
+from shardfit.data.frames import frame_batch
+from shardfit.data.rejects import Rejects
+from shardfit.errors import InputError
+from shardfit.threads import runs_of
+from shardfit.topics.documents import Documents
+from shardfit.topics.in_memory import are_texts, matrix_documents, text_documents
+from shardfit.topics.model import TopicModel
+from shardfit.topics.reading.files import CorpusFiles
+from shardfit.topics.reading.raw_text import column_documents
+
+log = logging.getLogger(__name__)
+
+_BATCH_CELLS = 1 << 22  # documents times topics
+
+
+@dataclass
+class Coverage:
+    """How much of some documents a model knows."""
+
+    documents: int = 0
+    empty_documents: int = 0  # that have no known word
+    tokens: int = 0
+    unknown_tokens: int = 0
+
+    def __str__(self) -> str:
+        return (
+            f"{self.unknown_tokens:,} of {self.tokens:,} tokens are of unknown or left-out words, "
+            f"and {self.empty_documents:,} of {self.documents:,} documents have no other"
+        )
+
+
+class TopicScorer:
+    def __init__(self, model: TopicModel, dialect: Dialect) -> None:
+        self._model, self._dialect, self._trained = model, dialect, Dialect(**model.reading)
+        shares = [(f"topic_{topic}", pa.float64()) for topic in range(model.n_topics)]
+        self.schema = pa.schema([("document", pa.string()), ("tokens", pa.int64()), *shares])
+        self.coverage = Coverage()
+
+    def score_frame(self, rows: Any) -> pa.RecordBatch:
+        return self._score(self._documents_in(rows))
+
+    def open_files(self, urls: Sequence[str]) -> CorpusFiles:
+        data = [url for url in urls if url != self._dialect.header]
+        return CorpusFiles(data, self._dialect, self._trained)
+
+    def score_files(self, files: CorpusFiles, rejects: Rejects) -> Iterator[pa.RecordBatch]:
+        for documents in files.read(rejects):
+            yield from self.score_documents(documents)
+
+    def score_documents(self, documents: Documents) -> Iterator[pa.RecordBatch]:
+        for run in runs_of(len(documents), _BATCH_CELLS // self._model.n_topics):
+            yield self._score(documents[np.arange(run.start, run.stop)])
+
+    def describe(self, files: CorpusFiles) -> str:
+        return files.describe()
+
+    def warn(self, source: str) -> None:
+        level = logging.WARNING if self.coverage.empty_documents else logging.INFO
+        log.log(level, "In %s, %s.", source, self.coverage)
+
+    def _score(self, documents: Documents) -> pa.RecordBatch:
+        """A malformed document keeps its place, with NaN for its shares."""
+        counts = self._model.vocabulary.counts_in(documents)
+        shares, lengths = self._model.shares(counts), counts.sum(axis=1)
+        shares[list(documents.malformed)] = np.nan
+        n_tokens, n_malformed = int(documents.counts.sum()), len(documents.malformed)
+        self.coverage.documents += len(documents) - n_malformed
+        self.coverage.empty_documents += int(np.count_nonzero(lengths == 0)) - n_malformed
+        self.coverage.tokens += n_tokens
+        self.coverage.unknown_tokens += n_tokens - int(lengths.sum())
+        return pa.record_batch([documents.names, lengths, *shares.T], schema=self.schema)
+
+    def _documents_in(self, rows: Any) -> Documents:
+        if are_texts(rows):
+            return text_documents(rows)
+        if issparse(rows) or (isinstance(rows, np.ndarray) and rows.ndim == 2):
+            return matrix_documents(rows, "The matrix")
+        if (text := self._dialect.text or self._trained.text) is None:
+            raise InputError(
+                "Expected texts or a matrix of counts. For a table, name its column with text=."
+            )
+        present = rows.column_names if isinstance(rows, pa.Table) else getattr(rows, "columns", ())
+        name = self._dialect.id or (self._trained.id if self._trained.id in present else None)
+        batch = frame_batch(rows, list(dict.fromkeys([text, name or text])))
+        return column_documents(batch, text, name, "", Rejects(allowed_share=0))
