@@ -1,6 +1,7 @@
 """Finds the files behind a path, and fingerprints them."""
 
 import glob
+import os
 from collections.abc import Sequence
 from itertools import takewhile
 from pathlib import PurePosixPath
@@ -40,6 +41,12 @@ def find_files(location: str, key: str, skip: Sequence[str] = ()) -> list[str]:
     if not files:
         raise InputError(f"{key}: there are no data files at {location}.")
     return files
+
+
+def file_names(urls: Sequence[str]) -> list[str]:
+    """Below the folder that has them all."""
+    start = os.path.commonprefix(urls).rfind("/") + 1
+    return [os.fsencode(url[start:]).decode(errors="replace") for url in urls]
 
 
 def is_hidden(path: PurePosixPath) -> bool:

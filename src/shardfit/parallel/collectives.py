@@ -86,6 +86,12 @@ def reduce_scatter(local: Array, axis: int) -> Array:
     return lax.psum_scatter(local, AXIS, scatter_dimension=axis, tiled=True)
 
 
+def pass_on(local: T) -> T:
+    """Sends arrays to the next worker round the ring, and returns those of the one before."""
+    ring = [(rank, (rank + 1) % n_workers()) for rank in range(n_workers())]
+    return lax.ppermute(local, AXIS, ring) if len(ring) > 1 else local
+
+
 def _sends(array: Array, shares: int) -> bool:
     """Meters `shares` shares of the array for each other worker, and says if there is any.
 

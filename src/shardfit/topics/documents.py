@@ -47,7 +47,8 @@ class Documents:
 
     def __getitem__(self, rows: NDArray[np.int64]) -> "Documents":
         names = [self.names[row] for row in rows.tolist()]
-        return replace(self, names=names, counts=self.counts[rows], malformed=())
+        malformed = np.flatnonzero(np.isin(rows, self.malformed)).tolist()
+        return replace(self, names=names, counts=self.counts[rows], malformed=malformed)
 
     def counts_of(self, columns: dict[str, int]) -> csr_array:
         """The counts with each word in its given column, and without the words that have none."""

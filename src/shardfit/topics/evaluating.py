@@ -32,7 +32,7 @@ def evaluate(model: TopicModel, stored: Stored, draft: Draft) -> Findings:
     for name, content in harp_files(model).items():
         draft.write(name, content)
 
-    for name in dict.fromkeys(["train", *prepared.sets]):
+    for name in prepared.set_names:
         documents = prepared.of_set(name)
         counts = model.vocabulary.counts_in(documents)
         metrics: dict[str, float] = {}
@@ -43,7 +43,7 @@ def evaluate(model: TopicModel, stored: Stored, draft: Draft) -> Findings:
             metrics["perplexity"] = value
         else:
             findings.warnings.append(f"The {name} set has too few known words for a perplexity.")
-        coverage = Coverage.of(documents, counts)
+        (coverage := Coverage()).add(documents, counts)
         findings.notes.append(f"In the {name} set, {coverage}.")
         findings.metrics[name] = metrics | {
             "empty_documents": coverage.empty_documents,

@@ -12,7 +12,7 @@ from shardfit.data.formats.text import TextFile
 from shardfit.data.rejects import Rejects
 from shardfit.errors import InputError
 from shardfit.hashing import row_uniforms
-from shardfit.store import Draft, Folder
+from shardfit.store import Draft, Folder, to_json
 from shardfit.topics.archive import packed, unpacked
 from shardfit.topics.corpus import Corpus
 from shardfit.topics.documents import Documents, stacked
@@ -30,6 +30,10 @@ class Prepared:
     sets: list[str]  # each document's
     spellings: list[str] | None  # from data.vocabulary
     reading: dict[str, Any]  # keys of `data:` that scoring inherits
+
+    @property
+    def set_names(self) -> list[str]:
+        return [name for name in ("train", "valid", "test") if name in self.sets]
 
     def of_set(self, name: str) -> Documents:
         return self.documents[np.flatnonzero(np.array(self.sets) == name)]
@@ -56,7 +60,7 @@ def prepare(source: Source, draft: Draft) -> Findings:
     prepared.save(draft)
     if rejects.tell():
         draft.write("rejects.csv", rejects.getvalue())
-    return replace(findings, rows={name: prepared.sets.count(name) for name in sorted({*prepared.sets}, key=["train", "valid", "test"].index)})
+    return replace(findings, rows={name: prepared.sets.count(name) for name in prepared.set_names})
 
 
 def choose_words(folder: Folder, params: VocabularyParams, draft: Draft) -> Findings:
@@ -65,6 +69,7 @@ def choose_words(folder: Folder, params: VocabularyParams, draft: Draft) -> Find
     vocabulary, left_out = choose_vocabulary(training, params, prepared.spellings)
     corpus = Corpus(vocabulary.counts_in(training), vocabulary, prepared.reading)
     corpus.save(draft)
+    draft.write("size.json", to_json({"format": 1, "tokens": corpus.n_tokens}))
     notes = [f"Training has {corpus.n_tokens:,} tokens of {len(vocabulary):,} words."]
     if left_out:
         notes.append(f"Words left out: {describe_reasons(left_out)}.")

@@ -2,12 +2,11 @@
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.special import gammaln
 
-from shardfit.parallel.collectives import AXIS, all_sum, n_workers, own_rank
+from shardfit.parallel.collectives import all_sum, n_workers, own_rank, pass_on
 from shardfit.topics.records import Chain, Counts, Priors, Sampler, Tokens, Visit
 from shardfit.topics.timer import retuned
 
@@ -87,9 +86,3 @@ def _log_rising(prior: Array, counts: Array) -> Array:
     large = jnp.maximum(counts, n_small) + prior
     stirling = (large - 0.5) * jnp.log(large) - large + jnp.log(2 * jnp.pi) / 2 + 1 / (12 * large)
     return jnp.where(counts < n_small, table[counts], stirling - gammaln(prior)).sum()
-
-
-def pass_on(local):
-    if n_workers() == 1:
-        return local
-    return lax.ppermute(local, AXIS, [(r, (r + 1) % n_workers()) for r in range(n_workers())])

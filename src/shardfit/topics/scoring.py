@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from scipy.sparse import issparse
+from scipy.sparse import csr_array, issparse
 
 from shardfit.data.dialect import Dialect
 from shardfit.data.frames import frame_batch
@@ -34,6 +34,13 @@ class Coverage:
     tokens: int = 0
     unknown_tokens: int = 0
 
+    def add(self, documents: Documents, known: csr_array) -> None:
+        n_sound, n_tokens = len(documents) - len(documents.malformed), int(documents.counts.sum())
+        self.documents += n_sound
+        self.empty_documents += n_sound - int(np.count_nonzero(np.diff(known.indptr)))
+        self.tokens += n_tokens
+        self.unknown_tokens += n_tokens - int(known.sum())
+
     def __str__(self) -> str:
         return (
             f"{self.unknown_tokens:,} of {self.tokens:,} tokens are of unknown or left-out words, "
@@ -46,7 +53,7 @@ class TopicScorer:
         self._model, self._dialect, self._trained = model, dialect, Dialect(**model.reading)
         shares = [(f"topic_{topic}", pa.float64()) for topic in range(model.n_topics)]
         self.schema = pa.schema([("document", pa.string()), ("tokens", pa.int64()), *shares])
-        self.coverage = Coverage()
+        self._coverage = Coverage()
 
     def score_frame(self, rows: Any) -> pa.RecordBatch:
         return self._score(self._documents_in(rows))
@@ -67,19 +74,15 @@ class TopicScorer:
         return files.describe()
 
     def warn(self, source: str) -> None:
-        level = logging.WARNING if self.coverage.empty_documents else logging.INFO
-        log.log(level, "In %s, %s.", source, self.coverage)
+        level = logging.WARNING if self._coverage.empty_documents else logging.INFO
+        log.log(level, "In %s, %s.", source, self._coverage)
 
     def _score(self, documents: Documents) -> pa.RecordBatch:
         """A malformed document keeps its place, with NaN for its shares."""
         counts = self._model.vocabulary.counts_in(documents)
+        self._coverage.add(documents, counts)
         shares, lengths = self._model.shares(counts), counts.sum(axis=1)
         shares[list(documents.malformed)] = np.nan
-        n_tokens, n_malformed = int(documents.counts.sum()), len(documents.malformed)
-        self.coverage.documents += len(documents) - n_malformed
-        self.coverage.empty_documents += int(np.count_nonzero(lengths == 0)) - n_malformed
-        self.coverage.tokens += n_tokens
-        self.coverage.unknown_tokens += n_tokens - int(lengths.sum())
         return pa.record_batch([documents.names, lengths, *shares.T], schema=self.schema)
 
     def _documents_in(self, rows: Any) -> Documents:

@@ -1,11 +1,11 @@
 """Tells how an input's files hold their documents, and reads them."""
 
-import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from shardfit.data.dialect import CorpusFormat, Dialect, Expected
+from shardfit.data.files import file_names
 from shardfit.data.formats.columnar import ARROW_FILE, ARROW_STREAM
 from shardfit.data.formats.json_lines import looks_like_json_lines
 from shardfit.data.formats.text import TextFile
@@ -98,12 +98,6 @@ class CorpusFiles:
                 f"one of {listing(names)}. Or, if each line is a document, set data.format to lines."
             )
         raise InputError(f"{self._tables[0].url} is empty.")
-
-
-def file_names(urls: Sequence[str]) -> list[str]:
-    """Below the folder that has them all."""
-    start = os.path.commonprefix(list(urls)).rfind("/") + 1
-    return [os.fsencode(url[start:]).decode(errors="replace") for url in urls]
 
 
 def _is_text_table(url: str, head: list[bytes], dialect: Dialect, column: str | None) -> bool:
