@@ -101,7 +101,7 @@ def random_net(*sizes, activations=("tanh", "sigmoid"), seed=0):
 
 
 def encog_forward(path, inputs):
-    """Encog's own way through a file of tanh and sigmoid layers: by its indices, with bias units."""
+    """Encog's own way through a file of tanh and sigmoid layers: by indices, with bias units."""
     lines = path.read_text().splitlines()
     keys = {k: v.split(",") for k, _, v in (line.partition("=") for line in lines if "=" in line)}
     feeds, counts, layer_at, weight_at = (
