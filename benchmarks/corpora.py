@@ -1,7 +1,8 @@
-"""A made-up corpus with the shape of real text, since no real one of its size can be shipped."""
+"""A made-up corpus with the shape of real text, and the one formula that judges every sampler."""
 
 import numpy as np
 from scipy.sparse import csr_array
+from scipy.special import gammaln
 
 WORDS, THEMES, MEAN_LENGTH = 30_000, 300, 200
 
@@ -29,6 +30,19 @@ def made_up(n_tokens: int, seed: int = 0) -> csr_array:
     places = np.concatenate(documents), np.concatenate(words)
     counts = csr_array((np.ones(lengths.sum(), np.int32), places), shape=(len(lengths), WORDS))
     return counts[:, np.flatnonzero(counts.sum(axis=0))]
+
+
+def log_likelihood(
+    by_word: np.ndarray, by_document: np.ndarray, alpha: float, beta: float
+) -> float:
+    """log p(words, topics) for each token, from (words, topics) and (documents, topics) counts."""
+
+    def part(rows: np.ndarray, prior: float) -> float:
+        whole, cells = prior * rows.shape[1], rows[rows > 0]
+        normalisers = gammaln(whole) - gammaln(whole + rows.sum(axis=1))
+        return normalisers.sum() + (gammaln(prior + cells) - gammaln(prior)).sum()
+
+    return float((part(by_word.T, beta) + part(by_document, alpha)) / by_word.sum())
 
 
 def _zipf(size: int, offset: int) -> np.ndarray:

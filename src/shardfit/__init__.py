@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from shardfit.model import Model, load
     from shardfit.nets.estimators import NetClassifier, NetRegressor
     from shardfit.pca.estimator import PCA
+    from shardfit.topics.estimator import LDA
     from shardfit.trees.estimators import (
         GBTClassifier,
         GBTRegressor,
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
+    "LDA",
     "PCA",
     "GBTClassifier",
     "GBTRegressor",
@@ -34,6 +36,7 @@ _HOMES = {
     "GBTClassifier": "shardfit.trees.estimators",
     "GBTRegressor": "shardfit.trees.estimators",
     "InputError": "shardfit.errors",
+    "LDA": "shardfit.topics.estimator",
     "Model": "shardfit.model",
     "NetClassifier": "shardfit.nets.estimators",
     "NetRegressor": "shardfit.nets.estimators",

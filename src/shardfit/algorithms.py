@@ -30,6 +30,7 @@ MODULES = {
     "gbt": "shardfit.trees.algorithm",
     "rf": "shardfit.trees.algorithm",
     "nn": "shardfit.nets.algorithm",
+    "lda": "shardfit.topics.algorithm",
     "pca": "shardfit.pca.algorithm",
 }
 
@@ -182,6 +183,10 @@ class NoTarget(ABC):
     def check(self, source: Source, params: Any) -> Findings:
         """Reads the head of the data, and raises InputError if the job cannot suit it."""
 
+    def fingerprints(self, source: Source) -> dict[str, Any]:
+        """What else `prepare` depends on, besides the data's content and the keys of `data:`."""
+        return {}
+
     @abstractmethod
     def prepare(self, source: Source, params: Any, draft: "Draft") -> Findings:
         """Writes the raw files in a form of its own, and any malformed rows as `rejects.csv`."""
@@ -189,6 +194,10 @@ class NoTarget(ABC):
     def bin(self, prepared: "Folder", params: Any, draft: "Draft") -> Findings:
         """Writes what it must learn of the training rows before it fits, such as a vocabulary."""
         return Findings()
+
+    def cpu_workers(self, binned: "Folder") -> int:
+        """The default of `compute.workers`, where there is no GPU."""
+        return 1
 
     @abstractmethod
     def fit(self, stored: Stored, params: Any, compute: Compute, report: Report) -> Outcome:

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from shardfit import pointer
 from shardfit.algorithms import Bagged, Fit, Learned, Scoring, algorithm, without_target
-from shardfit.data.dialect import Dialect
+from shardfit.data.dialect import CORPUS_KEYS, Dialect
 from shardfit.data.files import find_files
 from shardfit.data.rejects import Rejects
 from shardfit.errors import InputError
@@ -82,7 +82,11 @@ class Model:
 def scorer_of(model: Model, dialect: Dialect, bags: bool = False) -> Scoring:
     if bags and not isinstance(model._learned, Bagged):
         raise InputError(f"Only nets keep their bags apart, and this is {model._algorithm}.")
-    if chosen := without_target(model._algorithm):
+    chosen = without_target(model._algorithm)
+    for key in CORPUS_KEYS:
+        if getattr(dialect, key, None) and not (chosen and key in chosen.data_keys):
+            raise InputError(f"{key} is only for topic models, and this is {model._algorithm}.")
+    if chosen:
         return chosen.scoring(model._learned, dialect)
     kind = BagScorer if bags else Scorer
     return kind(model._fields, model._learned, dialect, model._dialect_for)

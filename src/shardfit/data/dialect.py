@@ -3,9 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from typing import Literal, get_args
 
 from shardfit.data.conventions import VERSION, Conventions
 from shardfit.errors import InputError
+
+CorpusFormat = Literal["lines", "files", "table", "trec", "uci", "ldac", "harp"]
+CORPUS_KEYS = "format", "text", "id", "vocabulary"  # of `data:`, which only topic models take
+
+_FORMATS = get_args(CorpusFormat)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,6 +26,9 @@ class Dialect:
     header: bool | str | None = None  # whether there is a header row, or a header file's location
     columns: list[str] | None = None
     sheet: str | None = None
+    format: CorpusFormat | None = None
+    text: str | None = None
+    id: str | None = None
 
     def __post_init__(self) -> None:
         rules = {
@@ -27,6 +36,7 @@ class Dialect:
             "encoding": (_is_encoding, "the name of an encoding, such as cp1251"),
             "decimal": ((".", ",").__contains__, "'.' or ','"),
             "date_format": (_is_date_format, "a pattern with a year, such as '%d/%m/%Y'"),
+            "format": (_FORMATS.__contains__, f"one of {', '.join(_FORMATS)}"),
         }
         for key, (is_valid, rule) in rules.items():
             if (value := getattr(self, key)) is not None and not is_valid(value):

@@ -45,7 +45,8 @@ def find_files(location: str, key: str, skip: Sequence[str] = ()) -> list[str]:
 
 def file_names(urls: Sequence[str]) -> list[str]:
     """Below the folder that has them all."""
-    start = os.path.commonprefix(urls).rfind("/") + 1
+    folders = zip(*(url.split("/")[:-1] for url in urls), strict=False)
+    start = sum(len(level[0]) + 1 for level in takewhile(lambda x: len(set(x)) == 1, folders))
     return [os.fsencode(url[start:]).decode(errors="replace") for url in urls]
 
 

@@ -34,6 +34,7 @@ class TableSettings(Dialect):
     valid_share: float = 0.0
     valid_from: str | None = None
     negative_sample: float = 1.0
+    vocabulary: str | None = None
     seed: int = 0
 
     @property

@@ -12,8 +12,8 @@ from shardfit.fields.meta import MISSING_BIN, Field, FieldMeta
 from shardfit.fields.vector import VectorEdges
 
 _ML = "ai.onnx.ml"
-_OPSETS = {"": 17, _ML: 3}
-_IR_VERSION = 8
+OPSETS = {"": 17, _ML: 3}
+IR_VERSION = 8
 _MAX_WIDTH = 1 << 26  # at which one row of the input takes 256 MB
 
 
@@ -69,8 +69,8 @@ class Graph:
             outputs.append(tensor(output, False, "bags", n_scores))
         model = helper.make_model(
             helper.make_graph(self._nodes, "shardfit", inputs, outputs),
-            opset_imports=[helper.make_opsetid(*opset) for opset in _OPSETS.items()],
-            ir_version=_IR_VERSION,
+            opset_imports=[helper.make_opsetid(*opset) for opset in OPSETS.items()],
+            ir_version=IR_VERSION,
             producer_name="shardfit",
             producer_version=shardfit.__version__,
         )
@@ -89,12 +89,7 @@ class Graph:
 
     def _gathered(self, name: str, vector: VectorEdges) -> str:
         """The columns in use, of an input whose column i is index i."""
-        if (largest := int(vector.indices[-1])) >= _MAX_WIDTH:
-            raise InputError(
-                f"export: ONNX takes dense rows, and the index {largest:,} makes each one "
-                f"{4 * largest // 10**6:,} MB long. Set `export: []`, or number the features "
-                f"below {_MAX_WIDTH:,}."
-            )
+        require_dense_room(int(vector.indices[-1]))
         return self.add("Gather", name, self.constant(vector.indices), axis=1)
 
     def _category_bins(self, field: Field) -> str:
@@ -104,4 +99,13 @@ class Graph:
             keys_strings=["", *field.lookup.bins],
             values_floats=[float(number) for number in (MISSING_BIN, *field.lookup.bins.values())],
             default_float=float(MISSING_BIN),
+        )
+
+
+def require_dense_room(largest_index: int) -> None:
+    if largest_index >= _MAX_WIDTH:
+        raise InputError(
+            f"export: ONNX takes dense rows, and the index {largest_index:,} makes each one "
+            f"{4 * largest_index // 10**6:,} MB long. Set `export: []`, or number the features "
+            f"below {_MAX_WIDTH:,}."
         )

@@ -14,7 +14,7 @@ from pydantic import (
     model_validator,
 )
 
-from shardfit.data.dialect import Dialect
+from shardfit.data.dialect import CorpusFormat, Dialect
 from shardfit.data.settings import SplitKind, TableSettings, Task
 from shardfit.job.sections import Location, Section, Text, Texts, not_boolean
 from shardfit.store import absolute
@@ -34,7 +34,7 @@ class Data(Section):
     target: Text | list[Text] | None = Field(
         None,
         description="The column to predict; for `nn`, perhaps several. Required, except for "
-        "libsvm, where it is `label`.",
+        "`lda`, `pca` and libsvm, where it is `label`.",
     )
     positive: Texts = Field(
         [], description="The labels of the positive class. By default, the last of two in order."
@@ -92,6 +92,14 @@ class Data(Section):
     sheet: Text | None = Field(None, description="The name of a workbook's sheet.")
     max_malformed: Annotated[float, BeforeValidator(not_boolean)] = Field(
         0, ge=0, lt=1, description="The share of an input's rows that may go to a rejects file."
+    )
+    format: CorpusFormat | None = Field(
+        None, description="For `lda`: how the files hold their documents. By default, detected."
+    )
+    text: Text | None = Field(None, description="For `lda`: a table's column of documents.")
+    id: Text | None = Field(None, description="For `lda`: a table's column that names them.")
+    vocabulary: Location | None = Field(
+        None, description="For `lda`: a file that spells numbered words, one on each line."
     )
 
     @field_validator("target", mode="before")
@@ -184,6 +192,7 @@ class Data(Section):
 
     def anchored(self, base: str | os.PathLike[str]) -> Self:
         places = {name: absolute(place, base) for name, place in self.locations.items()}
-        if isinstance(self.header, str):
-            places["header"] = absolute(self.header, base)
+        for name, place in (("header", self.header), ("vocabulary", self.vocabulary)):
+            if isinstance(place, str):
+                places[name] = absolute(place, base)
         return self.model_copy(update=places)

@@ -15,9 +15,9 @@ from shardfit.job.sections import Location, Section, keys_of
 
 
 class ModelSection(Section):
-    algorithm: Literal["gbt", "rf", "nn", "pca"] = Field(
+    algorithm: Literal["gbt", "rf", "nn", "lda", "pca"] = Field(
         description="`gbt` is gradient-boosted trees, `rf` a random forest, `nn` neural nets, "
-        "and `pca` principal components."
+        "`lda` a topic model, and `pca` principal components."
     )
     task: Task | None = Field(None, description="By default, read off the target.")
 
@@ -33,6 +33,7 @@ MODEL_SECTIONS = {
     "gbt": _model_section("BoostedTrees", "gbt", start_from=(Location | None, _START_FROM)),
     "rf": _model_section("RandomForest", "rf"),
     "nn": _model_section("NeuralNets", "nn"),
+    "lda": _model_section("TopicModel", "lda"),
     "pca": _model_section("PrincipalComponents", "pca"),
 }
 

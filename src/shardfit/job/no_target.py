@@ -4,14 +4,14 @@ from dataclasses import fields
 from typing import TYPE_CHECKING
 
 from shardfit.algorithms import NoTarget
-from shardfit.data.dialect import Dialect
+from shardfit.data.dialect import CORPUS_KEYS, Dialect
 from shardfit.errors import listing
 from shardfit.job.sections import Section
 
 if TYPE_CHECKING:
     from shardfit.job.schema import Job
 
-_ALWAYS_TAKEN = {"train", "valid", "test", *(key.name for key in fields(Dialect))}
+_ALWAYS_TAKEN = {"train", "valid", "test", *(key.name for key in fields(Dialect))} - {*CORPUS_KEYS}
 
 
 def take_own_defaults(job: "Job", chosen: NoTarget) -> None:

@@ -15,6 +15,7 @@ from pydantic import (
 )
 
 from shardfit.algorithms import NoTarget, without_target
+from shardfit.data.dialect import CORPUS_KEYS
 from shardfit.data.settings import TableSettings
 from shardfit.fields.rules import FieldRules
 from shardfit.job.data_section import Data
@@ -42,7 +43,7 @@ class Job(Section):
     model: AnyModel
     compute: ComputeSection = ComputeSection()
     export: Annotated[list[Literal["onnx"]], BeforeValidator(as_list)] = Field(
-        ["onnx"], description="The formats to export; `[]` for none."
+        ["onnx"], description="The formats to export; `[]` for none, as `lda` has."
     )
     deliver: Deliver = Deliver.model_validate({})
     output: Location = Field("runs", description="The folder for models and run records.")
@@ -81,6 +82,8 @@ class Job(Section):
         if chosen := self.no_target:
             take_own_defaults(self, chosen)
             refuse_idle_keys(self, chosen)
+        elif given := [key for key in CORPUS_KEYS if getattr(self.data, key)]:
+            raise ValueError(f"data.{given[0]} is only for the algorithm lda")
         return self
 
     @model_validator(mode="after")

@@ -36,13 +36,13 @@ def require_device(device: Device) -> None:
         raise _no_gpu()
 
 
-def count_workers(compute: Compute) -> int:
+def count_workers(compute: Compute, on_cpu: int = 1) -> int:
     """That a child process would train with."""
     if compute.workers or compute.device == "cpu" or not _has_plugin():
-        return compute.workers or 1
+        return compute.workers or on_cpu
     counts: list[int] = []
     run_in_child(_count_gpus, {"device": compute.device}, counts.append, child_settings(compute))
-    return counts[0] or 1
+    return counts[0] or on_cpu
 
 
 def child_settings(compute: Compute) -> dict[str, str]:

@@ -33,7 +33,8 @@ class Inputs:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Inputs":
-        return cls(**stored | {"conventions": Conventions(**stored["conventions"])})
+        keys: dict[str, Any] = stored | {"conventions": Conventions(**stored["conventions"])}
+        return cls(**keys)
 
     def block(self, batch: Batch, wanted: NDArray[np.bool_] | None = None) -> Block:
         """The wanted rows that are not yet known to be malformed. Raises BadRows for more such."""

@@ -49,7 +49,8 @@ def export(projection: Projection, dtype: Any) -> bytes:
     basis, names = projection.basis, list(projection.inputs.types)
     if basis.components.size > _MOST_WEIGHTS:
         raise InputError("export: ONNX cannot hold so many components. Set `export: []`.")
-    element, nodes, taken = helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), [], set(names)
+    element, taken = helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), set(names)
+    nodes: list[Any] = []
 
     def add(operator: str, *inputs: str, name: str = "", **attributes: Any) -> str:
         name = name or f"step_{len(nodes)}"
@@ -70,7 +71,8 @@ def export(projection: Projection, dtype: Any) -> bytes:
     outputs = add("MatMul", centred, constant(basis.weights))
     output = add("Cast", outputs, to=element, name=projection.output_column or "components")
 
-    width = {"columns": 1, "array": len(basis.mean), "libsvm": "width"}[projection.inputs.kind]
+    widths: dict[str, int | str] = {"columns": 1, "array": len(basis.mean), "libsvm": "width"}
+    width = widths[projection.inputs.kind]
     inputs = [helper.make_tensor_value_info(name, element, ["rows", width]) for name in names]
     result = helper.make_tensor_value_info(output, element, ["rows", len(basis.variances)])
     model = helper.make_model(

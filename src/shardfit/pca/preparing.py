@@ -43,7 +43,8 @@ def prepare(source: Source, params: InputParams, draft: Draft) -> Findings:
         raise InputError("data.train: no training row has a value other than 0.")
     if source.settings.valid_share and "valid" not in writers:
         warnings.append("The table is so small that no row fell in the validation split.")
-    shards = {name: writers[name].shards for name in ("train", "valid", "test") if name in writers}
+    order: list[str] = ["train", "valid", "test"]
+    shards = {name: writers[name].shards for name in order if name in writers}
     PreparedMatrix(draft.folder, reader.inputs, shards, indices).save(draft)
     rows = {name: sum(own.values()) for name, own in shards.items()}
     return Findings(notes=reader.notes, warnings=warnings, rows=rows, left_out=reader.left_out)

@@ -36,10 +36,11 @@ class Projection:
     def to_bytes(self) -> bytes:
         columns = {"inputs": self.inputs.to_json(), "output_column": self.output_column}
         arrays: dict[str, Any] = {"format": FORMAT, "columns": json.dumps(columns)}
+        arrays |= self.basis.arrays()
         if self.indices is not None:
             arrays["indices"] = self.indices
         content = io.BytesIO()
-        np.savez(content, **arrays, **self.basis.arrays())
+        np.savez(content, **arrays)
         return content.getvalue()
 
     @classmethod

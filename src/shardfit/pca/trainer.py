@@ -23,11 +23,7 @@ log = logging.getLogger(__name__)
 
 Floats = NDArray[np.float64]
 
-_WIDE = {
-    "dense": 2048,
-    "sparse": 1024,
-    "for a share": 4096,
-}  # columns, past which `auto` may switch
+_WIDE = {"dense": 2048, "sparse": 1024, "for a share": 4096}  # columns, past which `auto` switches
 _MOST_CELLS = 1 << 29  # 4 GB, of a solver's largest matrix
 _FIRST_GUESS = 20  # of how many components a share takes
 _ROUNDING = 16 * np.finfo(np.float64).eps
@@ -43,7 +39,7 @@ def fit_pca(
     matrix: Matrix, params: PCAParams, compute: Compute, seed: int, report: Report | None = None
 ) -> Outcome:
     check_params(params, matrix.n_rows, matrix.width)
-    solver, history = choose_solver(matrix, params), []
+    solver, history = choose_solver(matrix, params), list[dict[str, float]]()
     workers = Workers.first(compute.workers, compute.device)
     passes, divisor = Passes(matrix, workers, compute), matrix.n_rows - 1
     log.info("train: the %s solver, on %s.", solver, workers)

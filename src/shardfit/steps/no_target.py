@@ -28,14 +28,16 @@ def plan_prepare(job: "Job") -> Step:
     """It depends on the files and on `data:` just as a table's does."""
     chosen, usual = _algorithm(job), table_prepare.plan(job)
     params: Any = checked(chosen.prepare_params, job.model)
+    inputs = usual.inputs | chosen.fingerprints(_source(job))
 
     def run(draft: Draft) -> Summary:
         findings = chosen.prepare(_source(job), params, draft)
-        if table_prepare.plan(job).inputs != usual.inputs:
+        if plan_prepare(job).inputs != inputs:
             raise PassingError("A data file changed while it was being read.")
         return asdict(findings)
 
-    return replace(usual, run=run, code=_code(job), settings=usual.settings | _keys(job, params))
+    settings = usual.settings | _keys(job, params)
+    return replace(usual, run=run, code=_code(job), settings=settings, inputs=inputs)
 
 
 def plan_bin(job: "Job", prepared: StepResult) -> Step:
@@ -54,6 +56,7 @@ def plan_train(job: "Job", binned: StepResult, report: Report) -> Step:
     params: Any = checked(chosen.params, job.model)
     compute = checked(Compute, job.compute)
     require_device(compute.device)  # even if the cache has the model
+    compute = replace(compute, workers=count_workers(compute, chosen.cpu_workers(binned.folder)))
     stored = Stored(Folder(binned.summary["prepared"]), binned.folder, job.seed)
 
     def run(draft: Draft) -> Summary:
@@ -68,7 +71,7 @@ def plan_train(job: "Job", binned: StepResult, report: Report) -> Step:
     # These engines sum floats or draw samples, so where and how they run shows in the result.
     settings = _keys(job, params) | {
         "seed": job.seed,
-        "compute.workers": count_workers(compute),
+        "compute.workers": compute.workers,
         "compute.device": compute.device,
         "compute.kernels": compute.kernels,
     }

@@ -68,6 +68,7 @@ def plan(job: "Job") -> Step:
 
     keys = {_JOB_KEYS.get(key, f"data.{key}"): value for key, value in asdict(settings).items()}
     keys["data.header"] = "a file" if isinstance(settings.header, str) else settings.header
+    keys["data.vocabulary"] = settings.vocabulary and "a file"
     sources: dict[str, Any] = {
         f"the content of data.{name}": list(files.values()) for name, files in inputs.items()
     }

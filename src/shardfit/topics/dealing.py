@@ -11,9 +11,8 @@ from scipy.sparse import csr_array
 
 from shardfit.threads import in_threads
 
-import os
-_TILE = int(os.environ.get("TILE", 512))  # documents, whose counts fit a core's own cache
-_LEAST_RUN = int(os.environ.get("RUN", 32))  # tokens of a word in a row, to be worth spreading out its counts
+_TILE = 512  # documents, whose counts fit a core's own cache
+_LEAST_RUN = 32  # tokens of a word in a row, to be worth spreading out its counts
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,9 @@ def harp_files(model: TopicModel) -> dict[str, bytes]:
     """The word model has a line `word topic:count ...` for each word, its largest count first."""
     counts, vocabulary, lines = model.counts, model.vocabulary, []
     for number, (start, stop) in zip(vocabulary.numbers, pairwise(counts.indptr), strict=True):
-        cells = zip(counts.indices[start:stop].tolist(), counts.data[start:stop].tolist(), strict=True)
+        cells = zip(
+            counts.indices[start:stop].tolist(), counts.data[start:stop].tolist(), strict=True
+        )
         pairs = (f" {topic}:{n}" for topic, n in sorted(cells, key=lambda cell: -cell[1]))
         lines.append(f"{number}{''.join(pairs)}\n")
     likelihood = model.last_sweep["word_log_likelihood"] * int(counts.sum())

@@ -28,7 +28,9 @@ def text_documents(texts: Any, names: list[str] | None = None) -> Documents:
             return []
         raise InputError(f"Document {row} is not a text, but {text!r:.80}.")
 
-    return Documents.of_tokens(names or row_names(len(texts)), map(tokens, range(len(texts)), texts))
+    return Documents.of_tokens(
+        names or row_names(len(texts)), map(tokens, range(len(texts)), texts)
+    )
 
 
 def matrix_documents(matrix: Any, source: str) -> Documents:

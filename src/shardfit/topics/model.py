@@ -51,7 +51,9 @@ class TopicModel:
     def top_words(self, n_words: int) -> list[NDArray[np.int64]]:
         """Each topic's likeliest words, among those that it has at all."""
         by_topic = self.counts.tocsc()
-        words, counts = (np.split(x, by_topic.indptr[1:-1]) for x in (by_topic.indices, by_topic.data))
+        words, counts = (
+            np.split(x, by_topic.indptr[1:-1]) for x in (by_topic.indices, by_topic.data)
+        )
         return [
             own[np.argsort(-times, kind="stable")[:n_words]]
             for own, times in zip(words, counts, strict=True)

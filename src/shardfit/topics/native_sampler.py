@@ -16,7 +16,7 @@ from shardfit.native import loaded
 from shardfit.parallel.workers import padded_size
 from shardfit.topics.records import Chain, Priors, Tokens, Visit
 
-LIBRARY = "topics"
+_LIBRARY = "topics"
 _SYMBOL = "shardfit_sample_topics"
 _LANES = 8
 
@@ -79,5 +79,5 @@ def _places(extents: NDArray[np.int32]) -> NDArray[np.int64]:
 
 @cache
 def _register() -> None:
-    handler = jax.ffi.pycapsule(getattr(loaded(LIBRARY), _SYMBOL))
+    handler = jax.ffi.pycapsule(getattr(loaded(_LIBRARY), _SYMBOL))
     jax.ffi.register_ffi_target(_SYMBOL, handler, platform="cpu")

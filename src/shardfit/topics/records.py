@@ -3,7 +3,7 @@
 With W workers, the words are cut into 2W slices. A block is one worker's tokens of one slice.
 """
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from jax import Array
@@ -44,7 +44,7 @@ class Chain(NamedTuple):
     totals: Array  # (topics,) int32
 
 
-class Sampler(Protocol):
+class Sampler(Hashable, Protocol):
     def pack(self, tables: Sequence[csr_array]) -> list[Counts]:
         """Turns (rows, topics) tables into counts that all have the same shapes."""
 

@@ -26,14 +26,14 @@ class Session:
         self, counts: csr_array, params: TopicParams, seed: int, workers: Workers, sampler: Sampler
     ) -> None:
         self._params, self._seed, self._workers, self._sampler = params, seed, workers, sampler
-        self._deal, self._n_words = deal(counts, len(workers)), counts.shape[1]
+        self.deal, self._n_words = deal(counts, len(workers)), counts.shape[1]
         lengths, alpha_sum = counts.sum(axis=1), params.topics * params.alpha
         self._n_tokens = int(lengths.sum())
         self._length_terms = float((gammaln(alpha_sum) - gammaln(alpha_sum + lengths)).sum())
-        self._capacity = padded_size(max(len(hand.words) for hand in self._deal.hands))
+        self._capacity = padded_size(max(len(hand.words) for hand in self.deal.hands))
         self.sweeps = 0
         with engine_settings():
-            self.tokens = workers.place([self._tokens_of(hand) for hand in self._deal.hands])
+            self.tokens = workers.place([self._tokens_of(hand) for hand in self.deal.hands])
             self.state = workers.place(self._first_states())
 
     def advance(self, n_sweeps: int) -> dict[str, float]:
@@ -59,14 +59,14 @@ class Session:
         """(words, topics)"""
         halves = [self._tables(half) for half in self.state.slices]
         slices = (table for pair in zip(*halves, strict=True) for table in pair)
-        sizes = map(len, self._deal.slices)
+        sizes = map(len, self.deal.slices)
         cells = vstack([table[:size] for table, size in zip(slices, sizes, strict=True)]).tocoo()
-        places = np.concatenate(self._deal.slices)[cells.row], cells.col
+        places = np.concatenate(self.deal.slices)[cells.row], cells.col
         return csr_array((cells.data, places), shape=(self._n_words, self._params.topics))
 
     def document_counts(self) -> csr_array:
         """(documents, topics)"""
-        tables = zip(self._tables(self.state.documents), self._deal.hands, strict=True)
+        tables = zip(self._tables(self.state.documents), self.deal.hands, strict=True)
         return vstack([table[: hand.n_documents] for table, hand in tables]).sorted_indices()
 
     def _tables(self, placed: Counts) -> list[csr_array]:
@@ -80,9 +80,9 @@ class Session:
 
     def _first_states(self) -> list[State]:
         """Every token starts in a topic drawn evenly."""
-        n_topics, hands = self._params.topics, self._deal.hands
+        n_topics, hands = self._params.topics, self.deal.hands
         topics, documents = [], []
-        words = [csr_array((len(each), n_topics), dtype=np.int32) for each in self._deal.slices]
+        words = [csr_array((len(each), n_topics), dtype=np.int32) for each in self.deal.slices]
         for rank, hand in enumerate(hands):
             hashes = row_hashes(self._seed, f"topics {rank}", np.arange(len(hand.words)))
             drawn = (hashes % np.uint64(n_topics)).astype(np.int16)

@@ -33,7 +33,9 @@ class CorpusFiles:
     `trained` is how a model's own data was read, for all that `dialect` and the files leave open.
     """
 
-    def __init__(self, urls: Sequence[str], dialect: Dialect, trained: Dialect | None = None) -> None:
+    def __init__(
+        self, urls: Sequence[str], dialect: Dialect, trained: Dialect | None = None
+    ) -> None:
         trained = trained or Dialect()
         self._names = file_names(urls)
         self._files = [TextFile(url, dialect.encoding, trained.encoding) for url in urls]
@@ -55,7 +57,11 @@ class CorpusFiles:
     def describe(self) -> str:
         if self.format == "table":
             return f"the column {self.text!r} of a table: {describe_files(self._tables)}"
-        return "text, with a document in each file" if self.format == "files" else _READERS[self.format][1]
+        return (
+            "text, with a document in each file"
+            if self.format == "files"
+            else _READERS[self.format][1]
+        )
 
     def read(self, rejects: Rejects) -> Iterator[Documents]:
         prefixes = [f"{name}:" if len(self._names) > 1 else "" for name in self._names]
@@ -95,7 +101,7 @@ class CorpusFiles:
                 return names[0]
             raise InputError(
                 f"{table.url} is a table. Set data.text to the column that has the documents: "
-                f"one of {listing(names)}. Or, if each line is a document, set data.format to lines."
+                f"one of {listing(names)}. If each line is a document, set data.format to lines."
             )
         raise InputError(f"{self._tables[0].url} is empty.")
 

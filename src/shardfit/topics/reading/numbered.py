@@ -91,7 +91,9 @@ def read_spellings(file: TextFile) -> list[str]:
     while words and not words[-1]:
         words.pop()
     if "" in words:
-        raise InputError(f"{file.url}, line {words.index('') + 1}: expected a word, but it is blank.")
+        raise InputError(
+            f"{file.url}, line {words.index('') + 1}: expected a word, but it is blank."
+        )
     return words
 
 
@@ -107,14 +109,19 @@ def _uci_entries(run: Run, first: int, n_documents: int, n_words: int) -> NDArra
         if not UCI_LINE.fullmatch(run.texts[at]):
             raise _bad_uci(run, at, "expected three whole numbers: document, word and count")
     entries = _numbers(" ".join(run.texts[first:]))
-    for values, name, most in (entries[::3], "document", n_documents), (entries[1::3], "word", n_words):
+    for values, name, most in (
+        (entries[::3], "document", n_documents),
+        (entries[1::3], "word", n_words),
+    ):
         for at in np.flatnonzero((values < 1) | (values > most))[:1]:
             raise _bad_uci(run, first + at, f"the {name} must be from 1 to the header's {most:,}")
     return entries
 
 
 def _bad_uci(run: Run, at: int, reason: str) -> InputError:
-    return InputError(f"{run.url}, line {run.numbers[at]}: {reason}, but it has {run.texts[at]!r:.60}.")
+    return InputError(
+        f"{run.url}, line {run.numbers[at]}: {reason}, but it has {run.texts[at]!r:.60}."
+    )
 
 
 def _sound(run: Run, malformed: list[int]) -> list[str]:
