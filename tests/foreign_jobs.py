@@ -44,7 +44,7 @@ TREES = {
 def trips(n_rows=400):
     random = np.random.default_rng(0)
     km, mode = random.integers(0, 90, n_rows), random.choice(["rail", "road", "air"], n_rows)
-    is_late = (km >= 25) + (mode == "road") + random.normal(0, 0.3, n_rows) > 1.3
+    is_late = 1.0 * (km >= 25) + (mode == "road") + random.normal(0, 0.3, n_rows) > 1.3
     late = np.where(is_late, "yes", "no")
     return pd.DataFrame({"id": np.arange(n_rows), "km": km, "late": late, "mode": mode})
 

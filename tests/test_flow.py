@@ -248,8 +248,8 @@ def test_a_killed_trainer_is_retried(run, server, job):
 def test_input_that_changes_while_it_is_read_is_read_again(run, job, monkeypatch):
     read_table = prepare.read_table
 
-    def read_then_change(*arguments):
-        reading = read_table(*arguments)
+    def read_then_change(*arguments, **options):
+        reading = read_table(*arguments, **options)
         make_table(n_rows=900).to_csv(job.parent / "train.csv", index=False)
         return reading
 

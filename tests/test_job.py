@@ -1,5 +1,6 @@
 """The job file."""
 
+import json
 import re
 import subprocess
 import sys
@@ -9,6 +10,8 @@ import pytest
 
 from shardfit import InputError
 from shardfit.job.loading import load_job
+from shardfit.job.model_section import MODEL_SECTIONS
+from shardfit.job.schema import Job
 
 ROOT = Path(__file__).parents[1]
 LEAST = "data:\n  train: a.csv\n  target: y\nmodel:\n  algorithm: gbt\n"
@@ -125,3 +128,11 @@ def test_aliases_serve_and_delimiters_need_no_quotes(tmp_path):
     assert job.data.test == job.data.train
     for written, meant in {"|": "|", "tab": "\t", "\\t": "\t", ";": ";", ",": ","}.items():
         assert load(tmp_path, LEAST, f"data.delimiter={written}").data.delimiter == meant
+
+
+@pytest.mark.parametrize("algorithm", MODEL_SECTIONS)
+def test_a_default_is_the_same_when_it_is_spelt_out(algorithm):
+    """1 and 1.0 would give two cache keys."""
+    job = Job.model_validate({"data": {"train": "a.csv"}, "model": {"algorithm": algorithm}})
+    stored = json.dumps(job.model_dump())
+    assert json.dumps(Job.model_validate_json(stored).model_dump()) == stored

@@ -199,7 +199,7 @@ def test_loaded_nets_get_shifus_inputs(tmp_path, norm_type, numbers, categories)
 def test_a_local_column_config_gives_missing_values_a_neutral_input(tmp_path):
     columns = column_config()
     for column in (columns[1], columns[3]):
-        column["columnBinning"]["binCountWoe"].pop()
+        column["columnBinning"]["binCountWoe"] = [1.0, -2.0]
     columns[3]["columnBinning"]["binCategory"][1] = "?"
     folder = write_set(tmp_path, columns, normalize={"normType": "WOE"})
     write_nets(folder, random_net(2, 3, 1))

@@ -22,6 +22,7 @@ from fsspec.implementations.arrow import HadoopFileSystem
 from helpers import free_port, make_table, recomputed, run_steps, write_job
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from sklearn.metrics import roc_auc_score
 
 import shardfit
 from shardfit.cli import main
@@ -280,7 +281,8 @@ def test_an_ordinary_job_does_not_import_the_translators(tmp_path):
 def test_a_net_request_runs(tmp_path, run, capsys):
     request, rows = write_request(tmp_path), normalised(trips())
     result = run(request)
-    assert result["metrics"]["train"]["auc"] > 0.9
+    truth = 1.0 * (trips().km >= 25) + rows["mode"]  # the rest of the label is noise
+    assert result["metrics"]["train"]["auc"] > roc_auc_score(rows.late, truth) - 0.01
     expected = shardfit.load(result["model"]).score(rows).score
     for folder in (tmp_path / "out", tmp_path / "local"):
         assert sorted(os.listdir(folder)) == [".shardfit", "model1.nn", "model2.nn"]

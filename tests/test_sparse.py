@@ -35,7 +35,7 @@ def problem_of(X, y=None, fit=(), **arguments):
         raise Binned(problem)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(estimator, "_fit_anywhere", stop)
+        patch.setattr(estimator, "fit_anywhere", stop)
         with pytest.raises(Binned) as caught:
             GBTRegressor(**arguments).fit(X, np.ones(X.shape[0]) if y is None else y, **dict(fit))
     return caught.value.args[0]

@@ -55,6 +55,11 @@ def test_raw_text_becomes_a_model_that_scores_new_text(run, tmp_path, capsys):
     pd.testing.assert_frame_equal(model.score(pd.read_csv(tmp_path / "later.csv")), expected)
     assert model.score(["rocket comet orbit probe"]).iloc[0, 1:].equals(expected.iloc[0, 1:])
 
+    (tmp_path / "new.csv").write_text("key,body\n=1+1,comet\n")
+    out = tmp_path / "scores.csv"
+    assert main(["score", str(folder), str(tmp_path / "new.csv"), "--out", str(out)]) == 0
+    assert pd.read_csv(out).document.tolist() == ["'=1+1"]
+
     assert recomputed(run(job)) == []
     assert recomputed(run(job, "model.max_words=12"))[0] == "bin"
 

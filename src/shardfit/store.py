@@ -148,7 +148,7 @@ class Folder:
     def children(self, prefix: str) -> list["Folder"]:
         try:
             paths = filesystem(self.url).ls(self.url, detail=False)
-        except FileNotFoundError:
+        except (FileNotFoundError, NotADirectoryError):
             return []
         names = sorted(path.rstrip("/").rpartition("/")[2] for path in paths)
         return [self / name for name in names if name.startswith(prefix)]

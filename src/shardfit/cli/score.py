@@ -38,7 +38,7 @@ def score(
         rejects = Rejects(max_malformed, kept)
         with replacing(out) as file, _writer(file, scorer.schema, is_parquet) as writer:
             for batch in scorer.score_files(files, rejects):
-                writer.write_batch(batch if is_parquet else _safe_in_spreadsheets(batch))
+                writer.write_batch(batch if is_parquet else _for_csv(batch))
                 n_rows += len(batch)
         print(f"{data} was read as {scorer.describe(files)}.", file=sys.stderr)
         if rejects.count:
@@ -65,17 +65,27 @@ def _save_rejects(kept: IO[bytes], count: int, url: str) -> None:
 
 
 def _writer(file: IO[bytes], schema: pa.Schema, is_parquet: bool) -> Any:
-    return (pyarrow.parquet.ParquetWriter if is_parquet else pyarrow.csv.CSVWriter)(file, schema)
+    if is_parquet:
+        return pyarrow.parquet.ParquetWriter(file, schema)
+    return pyarrow.csv.CSVWriter(file, _for_csv(pa.RecordBatch.from_pylist([], schema)).schema)
 
 
-def _safe_in_spreadsheets(batch: pa.RecordBatch) -> pa.RecordBatch:
-    """Puts an apostrophe before a label that a spreadsheet would run as a formula."""
-    if "label" not in batch.column_names:
-        return batch
-    labels = batch["label"]
+def _for_csv(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """A column of arrays becomes one for each place in them."""
+    columns = {}
+    for name, column in zip(batch.column_names, batch.columns, strict=True):
+        if pa.types.is_fixed_size_list(column.type):
+            places = range(column.type.list_size)
+            columns |= {f"{name}_{at + 1}": pc.list_element(column, at) for at in places}
+        else:
+            columns[name] = _safe_in_spreadsheets(column) if column.type == pa.string() else column
+    return pa.record_batch(columns)
+
+
+def _safe_in_spreadsheets(texts: pa.Array) -> pa.Array:
+    """Puts an apostrophe before a text that a spreadsheet would run as a formula."""
     is_formula = pc.and_not(
-        pc.match_substring_regex(labels, r"^[=+\-@\t\r]"),
-        pc.match_substring_regex(labels, r"^[-+]+[\d.]*(e[-+]?\d+)?$"),
+        pc.match_substring_regex(texts, r"^[=+\-@\t\r]"),
+        pc.match_substring_regex(texts, r"^[-+]+[\d.]*(e[-+]?\d+)?$"),
     )
-    quoted = pc.binary_join_element_wise("'", labels, "")
-    return batch.set_column(0, "label", pc.if_else(is_formula, quoted, labels))
+    return pc.if_else(is_formula, pc.binary_join_element_wise("'", texts, ""), texts)

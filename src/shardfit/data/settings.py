@@ -14,7 +14,7 @@ SplitKind = Literal["random", "stratified", "time", "group"]
 
 @dataclass(frozen=True, kw_only=True)
 class TableSettings(Dialect):
-    target: str
+    target: str  # empty if the algorithm has none
     other_targets: list[str] = field(default_factory=list)
     task: Task | None = None
     positive: list[str] = field(default_factory=list)
@@ -39,7 +39,7 @@ class TableSettings(Dialect):
 
     @property
     def targets(self) -> list[str]:
-        return [self.target, *self.other_targets]
+        return [self.target, *self.other_targets] if self.target else []
 
     @property
     def roles(self) -> dict[str, Role]:

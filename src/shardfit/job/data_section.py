@@ -62,7 +62,10 @@ class Data(Section):
         None, description="The `time` from which rows validate, in place of a share."
     )
     negative_sample: Annotated[float, BeforeValidator(not_boolean)] = Field(
-        1, gt=0, le=1, description="The share of negative training rows to keep, with more weight."
+        1.0,
+        gt=0,
+        le=1,
+        description="The share of negative training rows to keep, with more weight.",
     )
     ignore: Texts = Field([], description="Columns not to learn from.")
     categorical: Texts = Field(
@@ -91,7 +94,7 @@ class Data(Section):
     )
     sheet: Text | None = Field(None, description="The name of a workbook's sheet.")
     max_malformed: Annotated[float, BeforeValidator(not_boolean)] = Field(
-        0, ge=0, lt=1, description="The share of an input's rows that may go to a rejects file."
+        0.0, ge=0, lt=1, description="The share of an input's rows that may go to a rejects file."
     )
     format: CorpusFormat | None = Field(
         None, description="For `lda`: how the files hold their documents. By default, detected."
@@ -179,7 +182,7 @@ class Data(Section):
 
     def table_settings(self, task: Task | None, seed: int) -> TableSettings:
         keys = self.model_dump(exclude={"train", "valid", "test", "split", "ignore"})
-        keys["target"] = next(iter(self.targets), None)
+        keys["target"] = next(iter(self.targets), "")
         return TableSettings(
             **keys,
             other_targets=self.targets[1:],

@@ -99,9 +99,13 @@ class Workers:
 
         `state` and `data` come from `place`, and `shared` is the same for all.
         """
-        mapped = jax.pmap(per_worker, AXIS, in_axes=(0, 0, None), devices=self.devices)
+        # Nested, as JAX matches flat `in_axes` to the arrays whenever there are just as many.
+        axes = ((0, 0, None),)
+        mapped = jax.pmap(
+            lambda given: per_worker(*given), AXIS, in_axes=axes, devices=self.devices
+        )
         options = compiler_options(self.platform) if compiles_quickly else {}
-        return jax.jit(mapped, compiler_options=options)
+        return jax.jit(lambda *given: mapped(given), compiler_options=options)
 
 
 def first_copy(replicated: T) -> T:
