@@ -1,5 +1,7 @@
 """A made-up corpus with the shape of real text, and the one formula that judges every sampler."""
 
+import os
+
 import numpy as np
 from scipy.sparse import csr_array
 from scipy.special import gammaln
@@ -30,6 +32,16 @@ def made_up(n_tokens: int, seed: int = 0) -> csr_array:
     places = np.concatenate(documents), np.concatenate(words)
     counts = csr_array((np.ones(lengths.sum(), np.int32), places), shape=(len(lengths), WORDS))
     return counts[:, np.flatnonzero(counts.sum(axis=0))]
+
+
+def read(path: str) -> csr_array:
+    """(documents, words) counts, from a file in any format that a job takes."""
+    from shardfit.data.dialect import Dialect
+    from shardfit.data.rejects import Rejects
+    from shardfit.topics.documents import stacked
+    from shardfit.topics.reading.files import CorpusFiles
+
+    return stacked(list(CorpusFiles([os.path.abspath(path)], Dialect()).read(Rejects(0)))).counts
 
 
 def log_likelihood(

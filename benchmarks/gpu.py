@@ -13,6 +13,8 @@ from pathlib import Path
 
 import gpu_kernels
 import gpu_nets
+import gpu_pca
+import gpu_topics
 import gpu_trees
 import jax
 from some_gpu import IS_REAL, some_gpu
@@ -23,6 +25,8 @@ BENCHMARKS = {
     "tree_kernels": gpu_kernels.by_level,
     "tree_profile": gpu_trees.profile,
     "net_fits": gpu_nets.fits,
+    "topic_fits": gpu_topics.fits,
+    "pca_fits": gpu_pca.fits,
 }
 
 

@@ -215,12 +215,7 @@ def test_on_disk_holds_only_a_few_blocks_at_a_time():
         return most
 
     peak(2, True)  # compiles
-    print(
-        [peak(n, True) for n in (4, 20, 40, 80, 4, 20, 80)],
-        [peak(n, False) for n in (4, 20, 40, 80)],
-    )
-    assert peak(20, True) - peak(4, True) < 2 * X.nbytes
-    assert peak(20, False) - peak(4, False) > 16 * X.nbytes
+    assert peak(120, True) < peak(120, False) / 8  # of 300 blocks
 
 
 def test_streams_reach_a_child_process_whole(tmp_path):

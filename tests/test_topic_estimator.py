@@ -3,20 +3,16 @@
 import subprocess
 import sys
 
+import corpora
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.sparse import csr_array
 from sklearn.base import clone
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.pipeline import make_pipeline
 from topic_cases import THEMES, matched, planted, themed_texts
 
 from shardfit import LDA, InputError
-from shardfit.data.dialect import Dialect
-from shardfit.data.rejects import Rejects
-from shardfit.topics.documents import stacked
-from shardfit.topics.reading.files import CorpusFiles
 
 COUNTS, CHANCES, SHARES = planted(n_documents=300)
 
@@ -125,7 +121,5 @@ def test_fresh_processes_agree_whatever_their_hash_seed(monkeypatch):
 )
 def test_real_corpora_reach_tomotopys_likelihood(public_data, native, path, tomotopy, workers):
     """Its figure is the mean of three seeds; benchmarks/topics.py measures it again."""
-    files = CorpusFiles([str(public_data / path)], Dialect())
-    counts = csr_array(stacked(list(files.read(Rejects(0)))).counts)
-    model = LDA(topics=50, workers=workers).fit(counts)
+    model = LDA(topics=50, workers=workers).fit(corpora.read(public_data / path))
     assert model.log_likelihood_ == pytest.approx(tomotopy, rel=0.01)
