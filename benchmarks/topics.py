@@ -27,7 +27,7 @@ def fit_tomotopy(counts: csr_array, options: argparse.Namespace) -> dict[str, An
     model = tomotopy.LDAModel(k=options.topics, alpha=ALPHA, eta=BETA, seed=1)
     model.optim_interval = 0
     for row in counts:
-        model.add_doc(np.repeat(row.coords[0], row.data).astype(str).tolist())
+        model.add_doc(np.repeat(row.indices, row.data).astype(str).tolist())
     started = time.perf_counter()
     model.train(options.sweeps, workers=options.workers)
     seconds = time.perf_counter() - started

@@ -16,6 +16,7 @@ from sklearn.datasets import dump_svmlight_file
 
 import shardfit
 from shardfit.cli import main
+from shardfit.data.reader import TableFile
 
 STORED = Path(__file__).parent / "stored"
 X = make_rows(500, 6).round(4)
@@ -85,6 +86,16 @@ def test_libsvm(run, tmp_path):
     np.testing.assert_allclose(scores, expected, atol=1e-9)
     features = rows.astype(np.float32)
     np.testing.assert_allclose(exported(result, features=features), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "cell", [np.zeros(1000, np.float32), "word " * 10_000], ids=["array", "text"]
+)
+def test_long_cells_in_parquet_come_in_short_batches(tmp_path, cell):
+    pq.write_table(pa.table({"v": [cell] * 3000}), tmp_path / "a.parquet", use_dictionary=False)
+    sizes = [len(batch) for batch in TableFile(str(tmp_path / "a.parquet")).batches(["v"])]
+    assert sum(sizes) == 3000
+    assert max(sizes) < 2200
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,8 @@ from shardfit.data.formats.unpacking import opened
 
 ARROW_FILE, ARROW_STREAM = b"ARROW1\0\0", b"\xff\xff\xff\xff"
 
-_BATCH_CELLS = 1 << 21
+_BATCH_CELLS, _LEAST_ROWS = 1 << 21, 256
+_BUFFERED_BYTES = 1 << 23
 
 
 class _Columnar(Format):
@@ -26,7 +27,7 @@ class _Columnar(Format):
         return [type(self).__name__]
 
     def batches(self, names: Sequence[str]) -> Iterator[Batch]:
-        first_row, most_rows = 1, max(_BATCH_CELLS // max(len(names), 1), 256)
+        first_row, most_rows = 1, max(_BATCH_CELLS // max(len(names), 1), _LEAST_ROWS)
         with opened(self.url) as file:
             for cells in self._read(file, list(names), most_rows):
                 yield Batch(self.url, first_row, cells, is_text=False)
@@ -44,7 +45,21 @@ class Parquet(_Columnar):
         return pq.read_schema(file)
 
     def _read(self, file: Any, names: list[str], most_rows: int) -> Iterator[pa.RecordBatch]:
-        return pq.ParquetFile(file, pre_buffer=False).iter_batches(most_rows, columns=names)
+        # With no buffer, Arrow would read each column of a row group whole.
+        buffer_size = max(_BUFFERED_BYTES // max(len(names), 1), 1 << 14)
+        parquet = pq.ParquetFile(file, pre_buffer=False, buffer_size=buffer_size)
+        fitting = max(_BATCH_CELLS // _longest_row(parquet.metadata), _LEAST_ROWS)
+        return parquet.iter_batches(min(most_rows, fitting), columns=names)
+
+
+def _longest_row(metadata: Any) -> int:
+    """In cells, on average over a row group. An array or a long text counts as many."""
+    leaves, longest = range(metadata.num_columns), 1
+    arrays = [at for at in leaves if metadata.schema.column(at).max_repetition_level]
+    for group in map(metadata.row_group, range(metadata.num_row_groups)):
+        cells = max(sum(group.column(at).num_values for at in arrays), group.total_byte_size // 32)
+        longest = max(longest, cells // max(group.num_rows, 1))
+    return longest
 
 
 class Arrow(_Columnar):
