@@ -235,7 +235,8 @@ def with_its_paths(public_data, name, folder):
     return folder
 
 
-SETS = {"bagging-pmml": 0.99, "labor-neg": 0.9, "unittest-2014": 0.97}
+SETS = {"bagging-pmml": 0.99, "labor-neg": 0.9, "unittest-2014": 0.97}  # the least AUC of nets
+TREES_AUC = 0.98
 
 
 @pytest.mark.parametrize("name", SETS)
@@ -262,7 +263,7 @@ def test_shifus_model_sets_train(public_data, tmp_path, run, capsys, name, chang
         config["train"]["params"] = {"TreeNum": 50}
         (folder / "ModelConfig.json").write_text(json.dumps(config))
     result, job = run(folder, *changes), load_job(folder, changes)
-    assert result["metrics"]["test"]["auc"] > SETS[name]
+    assert result["metrics"]["test"]["auc"] > (TREES_AUC if changes else SETS[name])
     expected = shardfit.load(result["model"]).score(job.data.test, header=job.data.header).score
     delivered = folder / "shardfit-models"
     np.testing.assert_allclose(shardfit.load(delivered).score(job.data.test).score, expected)

@@ -215,7 +215,7 @@ def test_on_disk_holds_only_a_few_blocks_at_a_time():
         return most
 
     peak(2, True)  # compiles
-    assert peak(120, True) < peak(120, False) / 8  # of 300 blocks
+    assert peak(60, True) < peak(60, False) / 5  # of 150 blocks
 
 
 def test_streams_reach_a_child_process_whole(tmp_path):

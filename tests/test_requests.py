@@ -299,7 +299,9 @@ def test_a_net_request_runs(tmp_path, run, capsys):
 
 @pytest.mark.parametrize("algorithm", ["gbt", pytest.param("rf", marks=thorough)])
 def test_a_tree_request_splits_on_its_stored_bins(tmp_path, run, algorithm):
-    request = write_request(tmp_path, algorithm, {"cross.validation.rate": 0})
+    n_trees = 200 if algorithm == "rf" else 12  # for the bootstrap's noise to average out
+    changes = {"cross.validation.rate": 0, "tree.treenum": n_trees}
+    request = write_request(tmp_path, algorithm, changes)
     result, table = run(request), trips()
     scores = shardfit.load(request).score(tmp_path / "input").score
     for folder in ("out", "local"):
@@ -315,7 +317,8 @@ def test_a_tree_request_splits_on_its_stored_bins(tmp_path, run, algorithm):
 @thorough
 @pytest.mark.parametrize("rule", "QBMS")
 def test_each_rule_of_a_request_learns(tmp_path, run, rule):
-    changes = {"nn.propagation": rule, "epoch": 200, "bagging.num": 1, "nn.learning.rate": 0.01}
+    rate = 2 if rule == "Q" else 0.01  # quickprop's is how much a step may grow
+    changes = {"nn.propagation": rule, "epoch": 200, "bagging.num": 1, "nn.learning.rate": rate}
     assert run(write_request(tmp_path, changes=changes))["metrics"]["valid"]["auc"] > 0.85
 
 
