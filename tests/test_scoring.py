@@ -28,12 +28,27 @@ def test_a_stored_model_scores_as_it_did_when_it_was_written(model):
     assert model.digest == json.loads((STORED / "model.json").read_text())["digest"]
 
 
-@pytest.mark.parametrize(("name", "rows"), [("rf-format-2", ".csv"), ("bags-format-2", ".svm")])
-def test_a_stored_forest_and_stored_sparse_bags_score_as_they_did(name, rows):
+@pytest.mark.parametrize(
+    ("name", "rows"), [("rf-format-2", ".csv"), ("bags-format-2", ".svm"), ("gbt-format-3", ".csv")]
+)
+def test_later_stored_formats_score_as_they_did(name, rows):
     folder = STORED.with_name(name)
     expected = pd.read_csv(folder.with_name(f"{name}-scores.csv"))
     scores = shardfit.load(folder).score(folder.with_suffix(rows))
     pd.testing.assert_frame_equal(scores, expected, check_dtype=False, rtol=1e-12)
+
+
+def test_transform_gives_the_stored_woe_of_raw_rows():
+    folder = STORED.with_name("gbt-format-3")
+    (field,) = (
+        x
+        for x in json.loads((folder / "fields.json").read_text())["fields"]
+        if x["name"] == "postcode"
+    )
+    woe = {entry["label"]: entry["woe"] for entry in field["bins"]}
+    codes = pd.read_csv(folder.with_suffix(".csv"), sep=";", dtype=str).postcode
+    found = shardfit.load(folder).transform(folder.with_suffix(".csv")).postcode
+    np.testing.assert_allclose(found, codes.map(woe), rtol=1e-6)
 
 
 def test_a_stored_model_can_be_continued(model):
