@@ -3,13 +3,12 @@
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator
-from sklearn.utils import check_consistent_length, check_random_state
+from sklearn.utils import check_consistent_length
 from sklearn.utils.validation import check_array, check_is_fitted
 
 from shardfit.algorithms import Fit, Problem, StreamedProblem, algorithm, usual_shares
@@ -20,6 +19,7 @@ from shardfit.data.target import Target
 from shardfit.data.values import Column
 from shardfit.errors import InputError, listing
 from shardfit.estimator_input import PREFIX, read_first, read_later
+from shardfit.estimator_seed import seed_of
 from shardfit.fields.binned import BinnedRows
 from shardfit.fields.binning import assign_bins
 from shardfit.fields.fitting import fit_features, sample_of
@@ -54,7 +54,7 @@ class TableEstimator(Compute, BaseEstimator):
         earlier = None if start_from is None else self._earlier(start_from)  # which may be self
         self.__dict__.pop("_learned", None)  # or a failed fit leaves an old model with new labels
         params = self._checked_params(has_eval_set=eval_set is not None)
-        compute, seed = checked(Compute, self), self._seed()
+        compute, seed = checked(Compute, self), seed_of(self.random_state)
         if y is None:
             raise InputError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
@@ -134,11 +134,6 @@ class TableEstimator(Compute, BaseEstimator):
         pieces = read_later(self, X, self._fields.features, self._fields.conventions)
         parts = [self._learned.predict(self._fields, piece) for piece in pieces]
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
-
-    def _seed(self) -> int:
-        if isinstance(self.random_state, Integral):
-            return int(self.random_state)
-        return int(check_random_state(self.random_state).randint(2**31))
 
     def _labelled(
         self, X: Any, y: Any, weight: Any = None

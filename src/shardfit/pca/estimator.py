@@ -2,7 +2,6 @@
 
 import warnings
 from dataclasses import dataclass, replace
-from numbers import Integral
 from typing import Any, Self
 
 import jax
@@ -12,12 +11,13 @@ from numpy.typing import NDArray
 from scipy.sparse import issparse
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import assert_all_finite, check_random_state
+from sklearn.utils import assert_all_finite
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from shardfit.data.frames import SOURCE, frame_batch
 from shardfit.data.vectors import canonical
 from shardfit.errors import InputError
+from shardfit.estimator_seed import seed_of
 from shardfit.parallel.compute import Compute
 from shardfit.parallel.devices import fits_here
 from shardfit.parameters import checked, plain
@@ -47,7 +47,7 @@ class PCA(PCAParams, Compute, TransformerMixin, BaseEstimator):
             compute = replace(compute, workers=jax.local_device_count("cpu"))
         rows = self._numbers(X, reset=True)
         try:
-            outcome = fit_pca(Matrix.of(rows), params, compute, self._seed())
+            outcome = fit_pca(Matrix.of(rows), params, compute, seed_of(self.random_state))
         except NotFinite:
             assert_all_finite(rows, input_name="X")  # only now, as it takes a pass of its own
             raise
@@ -92,11 +92,6 @@ class PCA(PCAParams, Compute, TransformerMixin, BaseEstimator):
         tags.input_tags.sparse = True
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
-
-    def _seed(self) -> int:
-        if isinstance(self.random_state, Integral):
-            return int(self.random_state)
-        return int(check_random_state(self.random_state).randint(2**31))
 
     def _numbers(self, X: Any, reset: bool) -> Block:
         rows = validate_data(

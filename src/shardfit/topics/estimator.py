@@ -2,18 +2,17 @@
 
 import tempfile
 from dataclasses import dataclass, replace
-from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from shardfit.algorithms import Outcome, Stored
 from shardfit.errors import InputError
+from shardfit.estimator_seed import seed_of
 from shardfit.parallel.compute import Compute
 from shardfit.parallel.devices import fits_here, gpus
 from shardfit.parameters import checked
@@ -49,7 +48,7 @@ class LDA(TopicParams, Compute, ClassNamePrefixFeaturesOutMixin, TransformerMixi
         vocabulary, _ = choose_vocabulary(documents, params, names or None)
         corpus = Corpus(vocabulary.counts_in(documents), vocabulary)
 
-        outcome = _train_anywhere(corpus, params, compute, self._seed())
+        outcome = _train_anywhere(corpus, params, compute, seed_of(self.random_state))
         model: TopicModel = outcome.learned
         if documents.is_numbered:
             names = names or list(map(str, range(self.n_features_in_)))
@@ -104,11 +103,6 @@ class LDA(TopicParams, Compute, ClassNamePrefixFeaturesOutMixin, TransformerMixi
             self.__dict__.pop("n_features_in_", None)
             self.__dict__.pop("feature_names_in_", None)
         return text_documents(X)
-
-    def _seed(self) -> int:
-        if isinstance(self.random_state, Integral):
-            return int(self.random_state)
-        return int(check_random_state(self.random_state).randint(2**31))
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_learned")
