@@ -72,7 +72,7 @@ def _writer(file: IO[bytes], schema: pa.Schema, is_parquet: bool) -> Any:
 
 def _for_csv(batch: pa.RecordBatch) -> pa.RecordBatch:
     """A column of arrays becomes one for each place in them."""
-    columns = {}
+    columns: dict[str, pa.Array] = {}
     for name, column in zip(batch.column_names, batch.columns, strict=True):
         if pa.types.is_fixed_size_list(column.type):
             places = range(column.type.list_size)
