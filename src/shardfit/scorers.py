@@ -11,13 +11,11 @@ from numpy.typing import NDArray
 
 from shardfit.algorithms import Bagged, Learned
 from shardfit.data.conventions import Conventions
-from shardfit.data.dialect import Dialect, Expected
-from shardfit.data.frames import frame_batch, matrix_batch
-from shardfit.data.notation import settle_notation, with_notation
+from shardfit.data.dialect import Dialect
 from shardfit.data.reader import TableFile, describe_files, read_batches
 from shardfit.data.rejects import Rejects
+from shardfit.data.trained_columns import TrainedColumns
 from shardfit.data.values import Column
-from shardfit.errors import InputError
 from shardfit.fields.meta import FieldMeta
 from shardfit.fields.transforms import transformed, transformed_names
 from shardfit.fields.unseen import count_unseen, warn_of_unseen
@@ -33,30 +31,20 @@ class Scorer:
     ) -> None:
         self._fields, self._learned = fields, learned
         self._dialect, self._dialect_for = dialect, dialect_for
-        self._types = {field.name: field.type or "number" for field in self._fields.features}
-        self._conventions = self._fields.conventions or Conventions()
+        types = {field.name: field.type or "number" for field in fields.features}
+        conventions = fields.conventions or Conventions()
+        self._trained = TrainedColumns(types, fields.missing, conventions, bool(fields.vector))
         self.unseen: Counter[str] = Counter()  # categories and indices that the model lacks
         self.schema = self._columns(np.empty((0, self._fields.target.n_scores))).schema
 
     def score_frame(self, rows: Any) -> pa.RecordBatch:
-        if self._fields.vector:
-            batch = matrix_batch(rows, *self._types)
-        else:
-            batch = frame_batch(rows, list(self._types))
-            batch = with_notation(batch, self._types, self._dialect, self._conventions)
-        return self._score(self._fields.columns_of(batch))
+        return self._score(self._fields.columns_of(self._trained.batch_of(rows, self._dialect)))
 
     def open_files(self, urls: Sequence[str]) -> list[TableFile]:
-        expected = Expected(list(self._types), self._conventions, bool(self._fields.vector))
-        dialect = self._dialect_for(urls, self._dialect)
-        files = [TableFile(x, dialect, expected) for x in urls if x != dialect.header]
-        if not any(file.names for file in files):
-            raise InputError(f"{urls[0]} is empty.")
-        settle_notation(files, self._types, self._fields.missing, self._dialect, self._conventions)
-        return files
+        return self._trained.open_files(urls, self._dialect_for(urls, self._dialect))
 
     def score_files(self, files: Sequence[TableFile], rejects: Rejects) -> Iterator[pa.RecordBatch]:
-        for batch in read_batches(files, list(self._types)):
+        for batch in read_batches(files, self._trained.names):
             yield self._score(*rejects.screen(batch, self._fields.columns_of))
         rejects.check_share()
 

@@ -8,12 +8,10 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from shardfit.data.dialect import Dialect, Expected
-from shardfit.data.frames import frame_batch, matrix_batch
-from shardfit.data.notation import settle_notation, with_notation
+from shardfit.data.dialect import Dialect
 from shardfit.data.reader import TableFile, describe_files, read_batches
 from shardfit.data.rejects import Rejects
-from shardfit.errors import InputError
+from shardfit.data.trained_columns import TrainedColumns
 from shardfit.pca.basis import output_names
 from shardfit.pca.matrix import Block
 from shardfit.pca.projection import Projection
@@ -23,33 +21,25 @@ log = logging.getLogger(__name__)
 
 class Projector:
     def __init__(self, projection: Projection, dialect: Dialect) -> None:
-        self._projection, self._inputs, self._dialect = projection, projection.inputs, dialect
-        self._names, self._count = list(self._inputs.types), len(projection.basis.variances)
+        self._projection, self._dialect = projection, dialect
+        self._inputs = inputs = projection.inputs
+        self._trained = TrainedColumns(
+            inputs.types, inputs.missing, inputs.conventions, inputs.kind == "libsvm"
+        )
+        self._count = len(projection.basis.variances)
         self._n_unseen = 0
         self.schema = self._columns(np.empty((0, self._count))).schema
 
     def score_frame(self, rows: Any) -> pa.RecordBatch:
-        if self._inputs.kind == "libsvm":
-            batch = matrix_batch(rows, *self._names)
-        else:
-            batch = frame_batch(rows, self._names)
-            batch = with_notation(
-                batch, self._inputs.types, self._dialect, self._inputs.conventions
-            )
+        batch = self._trained.batch_of(rows, self._dialect)
         return self._columns(self._transform(self._inputs.block(batch)))
 
     def open_files(self, urls: Sequence[str]) -> list[TableFile]:
-        inputs, dialect = self._inputs, self._dialect
-        expected = Expected(self._names, inputs.conventions, inputs.kind == "libsvm")
-        files = [TableFile(url, dialect, expected) for url in urls if url != dialect.header]
-        if not any(file.names for file in files):
-            raise InputError(f"{urls[0]} is empty.")
-        settle_notation(files, inputs.types, inputs.missing, dialect, inputs.conventions)
-        return files
+        return self._trained.open_files(urls, self._dialect)
 
     def score_files(self, files: Sequence[TableFile], rejects: Rejects) -> Iterator[pa.RecordBatch]:
         """A malformed row keeps its place, with NaN for every output."""
-        for batch in read_batches(files, self._names):
+        for batch in read_batches(files, self._trained.names):
             block, malformed = rejects.screen(batch, self._inputs.block)
             outputs = np.full((len(batch), self._count), np.nan)
             outputs[np.delete(np.arange(len(batch)), malformed)] = self._transform(block)
