@@ -1,7 +1,7 @@
 """Documents as counts of words, whatever they were read from."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
 from typing import Any
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array, vstack
 
 from shardfit.errors import InputError
+from shardfit.threads import runs_of
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,9 @@ class Documents:
         names = [self.names[row] for row in rows.tolist()]
         malformed = np.flatnonzero(np.isin(rows, self.malformed)).tolist()
         return replace(self, names=names, counts=self.counts[rows], malformed=malformed)
+
+    def in_batches(self, size: int) -> Iterator["Documents"]:
+        return (self[np.arange(run.start, run.stop)] for run in runs_of(len(self), size))
 
     def counts_of(self, columns: dict[str, int]) -> csr_array:
         """The counts with each word in its given column, and without the words that have none."""

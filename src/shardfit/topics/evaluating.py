@@ -21,7 +21,9 @@ _TOPICS_SHOWN = 200
 
 def evaluate(model: TopicModel, stored: Stored, draft: Draft) -> Findings:
     prepared, findings = Prepared.open(stored.prepared), Findings()
-    coherence = coherences(model, model.vocabulary.counts_in(prepared.of_set("train")))
+    sets = {name: prepared.of_set(name) for name in prepared.set_names}
+    known = {name: model.vocabulary.counts_in(documents) for name, documents in sets.items()}
+    coherence = coherences(model, known["train"])
     topics = _describe_topics(model, coherence.tolist())
     draft.write("topics.json", to_json({"format": 1, "topics": topics}))
     findings.tables["Topics"] = [
@@ -32,9 +34,7 @@ def evaluate(model: TopicModel, stored: Stored, draft: Draft) -> Findings:
     for name, content in harp_files(model).items():
         draft.write(name, content)
 
-    for name in prepared.set_names:
-        documents = prepared.of_set(name)
-        counts = model.vocabulary.counts_in(documents)
+    for name, counts in known.items():
         metrics: dict[str, float] = {}
         if name == "train":
             metrics["log_likelihood"] = model.last_sweep["log_likelihood"]
@@ -43,7 +43,7 @@ def evaluate(model: TopicModel, stored: Stored, draft: Draft) -> Findings:
             metrics["perplexity"] = value
         else:
             findings.warnings.append(f"The {name} set has too few known words for a perplexity.")
-        (coverage := Coverage()).add(documents, counts)
+        (coverage := Coverage()).add(sets[name], counts)
         findings.notes.append(f"In the {name} set, {coverage}.")
         findings.metrics[name] = metrics | {
             "empty_documents": coverage.empty_documents,

@@ -13,7 +13,7 @@ Counts = Any  # rows of topic counts in a sampler's own form, whose `counts` hol
 
 
 class Tokens(NamedTuple):
-    """A worker's tokens, by slice, then word, then document."""
+    """A worker's tokens, slice by slice, in the order of sampling."""
 
     words: Array  # (tokens,) int32: the row in the slice
     documents: Array  # (tokens,) int32: the row among the worker's documents

@@ -13,7 +13,6 @@ from shardfit.data.dialect import Dialect
 from shardfit.data.frames import frame_batch
 from shardfit.data.rejects import Rejects
 from shardfit.errors import InputError
-from shardfit.threads import runs_of
 from shardfit.topics.documents import Documents
 from shardfit.topics.in_memory import are_texts, matrix_documents, text_documents
 from shardfit.topics.model import TopicModel
@@ -67,8 +66,7 @@ class TopicScorer:
             yield from self.score_documents(documents)
 
     def score_documents(self, documents: Documents) -> Iterator[pa.RecordBatch]:
-        for run in runs_of(len(documents), _BATCH_CELLS // self._model.n_topics):
-            yield self._score(documents[np.arange(run.start, run.stop)])
+        return map(self._score, documents.in_batches(_BATCH_CELLS // self._model.n_topics))
 
     def describe(self, files: CorpusFiles) -> str:
         return files.describe()

@@ -37,6 +37,11 @@ class Run:
         return rejects.screen(batch, lambda _: None)[1]
 
 
+def blanked(texts: list[str], malformed: list[int]) -> list[str]:
+    unread = set(malformed)
+    return ["" if at in unread else text for at, text in enumerate(texts)]
+
+
 def read_lines(file: TextFile) -> Iterator[Run]:
     rest, first = b"", 1
     for chunk in file.chunks():

@@ -14,7 +14,7 @@ from shardfit.data.formats.text import TextFile
 from shardfit.data.rejects import Rejects
 from shardfit.errors import InputError
 from shardfit.topics.documents import Documents
-from shardfit.topics.reading.lines import Run, read_lines
+from shardfit.topics.reading.lines import Run, blanked, read_lines
 
 _WORD, _COUNT = r"[0-9]{1,18}+", r"[0-9]{1,9}+"
 UCI_HEADER = re.compile(rf"\s*{_WORD}\s*")
@@ -30,7 +30,7 @@ def read_ldac(file: TextFile, prefix: str, rejects: Rejects) -> Iterator[Documen
     for run in map(Run.without_blanks, read_lines(file)):
         faults = {at: fault for at, text in enumerate(run.texts) if (fault := _ldac_fault(text))}
         malformed = run.screen(rejects, faults)
-        pairs = [_numbers(text.replace(":", " "))[1:] for text in _sound(run, malformed)]
+        pairs = [_numbers(text.replace(":", " "))[1:] for text in blanked(run.texts, malformed)]
         rows = np.repeat(np.arange(len(run)), [len(own) // 2 for own in pairs])
         cells = _joined(pairs)
         names = [f"{prefix}{number}" for number in run.numbers]
@@ -43,7 +43,7 @@ def read_harp(file: TextFile, prefix: str, rejects: Rejects) -> Iterator[Documen
     for run in map(Run.without_blanks, read_lines(file)):
         faults = {at: fault for at, text in enumerate(run.texts) if not HARP_LINE.fullmatch(text)}
         malformed = run.screen(rejects, faults)
-        tokens = [np.array(text.split()[1:], np.int64) for text in _sound(run, malformed)]
+        tokens = [np.array(text.split()[1:], np.int64) for text in blanked(run.texts, malformed)]
         rows = np.repeat(np.arange(len(run)), list(map(len, tokens)))
         names = [text.split(maxsplit=1)[0] for text in run.texts]
         documents = Documents.of_cells(names, rows, _joined(tokens), np.ones(len(rows), np.int64))
@@ -76,9 +76,7 @@ def read_uci(file: TextFile, prefix: str, rejects: Rejects) -> Iterator[Document
     if header[0] > len(rows) + _MOST_EMPTY:
         raise InputError(f"{file.url}: its header says {header[0]:,} documents, which is too many.")
     names = [f"{prefix}{number + 1}" for number in range(header[0])]
-    documents = Documents.of_cells(names, rows - 1, words - 1, times)
-    for start in range(0, len(names), _BATCH):
-        yield documents[np.arange(start, min(start + _BATCH, len(names)))]
+    yield from Documents.of_cells(names, rows - 1, words - 1, times).in_batches(_BATCH)
 
 
 def read_spellings(file: TextFile) -> list[str]:
@@ -122,11 +120,6 @@ def _bad_uci(run: Run, at: int, reason: str) -> InputError:
     return InputError(
         f"{run.url}, line {run.numbers[at]}: {reason}, but it has {run.texts[at]!r:.60}."
     )
-
-
-def _sound(run: Run, malformed: list[int]) -> list[str]:
-    unread = set(malformed)
-    return ["" if at in unread else text for at, text in enumerate(run.texts)]
 
 
 def _numbers(text: str) -> NDArray[np.int64]:

@@ -11,9 +11,10 @@ from shardfit.data.columns import as_text, is_string
 from shardfit.data.formats.text import TextFile
 from shardfit.data.rejects import Rejects
 from shardfit.errors import InputError
+from shardfit.threads import runs_of
 from shardfit.topics.documents import Documents
 from shardfit.topics.in_memory import text_documents
-from shardfit.topics.reading.lines import Run, read_lines
+from shardfit.topics.reading.lines import Run, blanked, read_lines
 
 _FILES_AT_ONCE = 256
 _DOCNO = re.compile(r"<DOCNO>\s*(.*?)\s*</DOCNO>", re.DOTALL)
@@ -30,8 +31,7 @@ def read_text_lines(file: TextFile, prefix: str, rejects: Rejects) -> Iterator[D
 def read_whole_files(
     files: Sequence[TextFile], names: list[str], rejects: Rejects
 ) -> Iterator[Documents]:
-    for start in range(0, len(files), _FILES_AT_ONCE):
-        part = slice(start, start + _FILES_AT_ONCE)
+    for part in runs_of(len(files), _FILES_AT_ONCE):
         wholes = [_as_one(file.url, list(read_lines(file))) for file in files[part]]
         malformed = [at for at, whole in enumerate(wholes) if whole.screen(rejects, {})]
         yield _documents(names[part], [whole.texts[0] for whole in wholes], malformed)
@@ -86,6 +86,4 @@ def _as_one(url: str, runs: list[Run]) -> Run:
 
 
 def _documents(names: list[str], texts: list[str], malformed: list[int]) -> Documents:
-    unread = set(malformed)
-    sound = ["" if at in unread else text for at, text in enumerate(texts)]
-    return replace(text_documents(sound, names), malformed=malformed)
+    return replace(text_documents(blanked(texts, malformed), names), malformed=malformed)
