@@ -90,6 +90,12 @@ def faults(path, *overrides):
     return [line.removeprefix(f"{path}: ") for line in str(raised.value).splitlines()]
 
 
+def assert_all_reported_at_once(path, messages_by_override):
+    lines = faults(path, *messages_by_override)
+    assert len(lines) == len(messages_by_override)
+    assert all(any(message in line for line in lines) for message in messages_by_override.values())
+
+
 def random_net(*sizes, activations=("tanh", "sigmoid"), seed=0):
     random = np.random.default_rng(seed)
     return Net(

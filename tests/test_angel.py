@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from foreign_jobs import faults, thorough
+from foreign_jobs import assert_all_reported_at_once, faults, thorough
 from sklearn.datasets import dump_svmlight_file
 
 import shardfit
@@ -78,9 +78,7 @@ def test_all_faults_are_reported_at_once(parameters, monkeypatch):
         "ml.num.class=3": "ml.gbdt.eval.metric must be",
         "ml.gbdt.full.hessian=true": "ANGEL_ML_LEARN_RATE (from the environment) must be",
     }
-    lines = faults(parameters, *changes)
-    assert len(lines) == len(changes)
-    assert all(any(message in line for line in lines) for message in changes.values())
+    assert_all_reported_at_once(parameters, changes)
     parameters.write_text("ml.train.path:a\n\n=5")
     assert faults(parameters) == [f"{parameters}, line 3: '=5' is not key=value."]
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-from foreign_jobs import faults, random_net, thorough, trips
+from foreign_jobs import assert_all_reported_at_once, faults, random_net, thorough, trips
 from helpers import run_steps
 from hypothesis import given
 from hypothesis import strategies as st
@@ -115,9 +115,7 @@ def test_all_that_cannot_be_honoured_is_reported_at_once(tmp_path):
         "evals.0.dataSet.posTags=no": "differs from dataSet.posTags",
         "evals.0.dataSet.dataDelimiter=,": "--set evals=NAME",
     }
-    lines = faults(folder, *changes)
-    assert len(lines) == len(changes)
-    assert all(any(message in line for line in lines) for message in changes.values())
+    assert_all_reported_at_once(folder, changes)
     assert "has other columns" in faults(folder, "evals=b")[0]
     assert load_job(folder, ["evals=none"]).data.test is None
     assert "no ModelConfig.json" in faults(tmp_path.parent)[0]

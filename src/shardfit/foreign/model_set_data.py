@@ -10,7 +10,7 @@ from shardfit.foreign.columns import shifu_name
 from shardfit.foreign.documents import read_names
 from shardfit.foreign.jexl import translate_filter
 from shardfit.foreign.model_config import missing_values
-from shardfit.foreign.peeking import data_files, first_cells
+from shardfit.foreign.peeking import data_files, first_cells, first_texts
 from shardfit.foreign.settings import REQUIRED, Keys, Settings
 from shardfit.store import filesystem
 
@@ -47,7 +47,7 @@ class DataSet:
         elif not header:
             with settings.blaming(f"{key}.dataPath"):
                 cells = first_cells(files, Dialect(delimiter=delimiter))
-                names = [str(column[0].as_py() or "").strip() for column in cells or ()]
+                names = first_texts(cells) if cells else []
         return cls(key, location, delimiter, header, names)
 
     def spelt(self, name: str) -> str:

@@ -27,7 +27,7 @@ from shardfit.foreign.model_config import (
     read_model_config,
 )
 from shardfit.foreign.normalising import normalised_field, read_normalisation
-from shardfit.foreign.peeking import first_cells
+from shardfit.foreign.peeking import first_cells, first_texts
 from shardfit.model import Model, load
 from shardfit.nets.encog import read_input_columns, read_net
 from shardfit.nets.ensemble import Ensemble
@@ -55,7 +55,7 @@ class ShifuModel(Model):
             return dialect
         if cells is None or not cells.schema.names[0].startswith("column_"):
             return dialect
-        first_row = [str(column[0].as_py() or "").strip() for column in cells]
+        first_row = first_texts(cells)
         ours = {shifu_name(name): name for name in self._fields.feature_names}
         if any(shifu_name(cell) in ours for cell in first_row):
             names = [ours.get(shifu_name(cell), cell) for cell in first_row]
@@ -142,9 +142,9 @@ def _load_nets(folder: Folder, only: str | None = None, field_meta: str | None =
 
 def _as_trained(fields: FieldMeta, columns: list[str], width: int) -> list[str]:
     """A request's rows may lack the weight that training had, or have one that it lacked."""
-    if columns[: len(fields.features) + 1] != [fields.target.name, *fields.feature_names]:
+    needed = [fields.target.name, *fields.feature_names]
+    if columns[: len(needed)] != needed:
         return columns
-    needed = columns[: len(fields.features) + 1]
     return [*needed, "(weight)", "(end)"][: max(width, len(needed))]
 
 

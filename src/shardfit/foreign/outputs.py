@@ -1,6 +1,7 @@
 """The files that Shifu's and Angel's users expect of a model, by the layout of `deliver`."""
 
 import json
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from shardfit.fields import meta
@@ -20,8 +21,10 @@ BAG = f"{OWN_FOLDER}/bag.json"  # what `.nn` files cannot hold, with the field m
 FIELDS = f"{OWN_FOLDER}/{meta.FILE_NAME}"
 
 
-def files_of(model: Folder, deliver: "Deliver", columns: list[str]) -> dict[str, bytes]:
-    """In the order to write them. `columns` names those of the data, in its order."""
+def files_of(
+    model: Folder, deliver: "Deliver", read_columns: Callable[[], list[str]]
+) -> dict[str, bytes]:
+    """In the order to write them. Only nets need the names of the data's columns."""
     if deliver.layout in ("model", "angel"):
         files = {name: model.read(name) for name in (*model.manifest()["files"], MANIFEST)}
         if deliver.layout == "angel":
@@ -31,7 +34,7 @@ def files_of(model: Folder, deliver: "Deliver", columns: list[str]) -> dict[str,
         return files
     _, fields, learned = read_parts(model)
     assert isinstance(learned, Ensemble)
-    names = net_names(deliver.layout, len(learned.nets))
+    names, columns = net_names(deliver.layout, len(learned.nets)), read_columns()
     files = dict(zip(names, map(write_net, learned.nets), strict=True))
     if deliver.layout == "model_set":
         files[COLUMN_CONFIG] = write_column_config(fields, columns)

@@ -30,3 +30,7 @@ def first_cells(urls: Sequence[str], dialect: Dialect) -> pa.RecordBatch | None:
         if batch := next(iter(file.batches(file.format.names)), None):
             return batch.cells
     return None
+
+
+def first_texts(cells: pa.RecordBatch) -> list[str]:
+    return [str(column[0].as_py() or "").strip() for column in cells]

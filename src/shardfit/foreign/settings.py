@@ -2,29 +2,24 @@
 
 import json
 import math
-import operator
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from difflib import get_close_matches
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 from shardfit.errors import InputError, listing
 from shardfit.foreign.documents import Pairs
+from shardfit.parameters import describe_range, is_allowed
 from shardfit.store import absolute
 
 T = TypeVar("T")
 Keys = dict[str, Any]  # of a job, or of one of its sections
 
 REQUIRED: Any = object()
-_BOUNDS = {
-    "ge": (operator.ge, "at least"),
-    "gt": (operator.gt, "above"),
-    "le": (operator.le, "at most"),
-    "lt": (operator.lt, "below"),
-}
 
 
 @dataclass(frozen=True)
@@ -198,27 +193,22 @@ def one_of(choices: Mapping[str, T]) -> Callable[[Any], T]:
 
 
 def any_number(**bounds: float) -> Callable[[Any], float]:
-    return _within("a number", bounds)
+    return partial(_number, float, bounds)
 
 
 def whole_number(**bounds: float) -> Callable[[Any], int]:
-    return lambda value: int(_within("a whole number", bounds)(value))
+    return partial(_number, int, bounds)
 
 
-def _within(kind: str, bounds: dict[str, float]) -> Callable[[Any], float]:
-    limits = " and ".join(f"{_BOUNDS[name][1]} {limit:,}" for name, limit in bounds.items())
-
-    def read(value: Any) -> float:
-        try:
-            number = float(str(value))
-        except ValueError:
-            number = math.nan
-        is_within = all(_BOUNDS[name][0](number, limit) for name, limit in bounds.items())
-        if not (math.isfinite(number) and is_within) or ("whole" in kind and number % 1):
-            raise ValueError(f"{kind}, {limits}" if limits else kind)
-        return number
-
-    return read
+def _number(kind: Callable[[float], T], bounds: dict[str, float], value: Any) -> T:
+    """It may be written as a text, and a whole one as 5.0."""
+    try:
+        number = float(str(value))
+    except ValueError:
+        number = math.nan
+    if not is_allowed(float, bounds, number) or kind(number) != number:
+        raise ValueError(describe_range(kind, bounds))
+    return kind(number)
 
 
 def _delimiter(value: Any) -> str:

@@ -29,7 +29,7 @@ def deliver(job: "Job", published: StepResult) -> StepResult:
     """Never cached, since it must look at the folders; but doing it twice changes nothing."""
     from shardfit.foreign import delivering, outputs
 
-    files = outputs.files_of(published.folder, job.deliver, _columns(job))
+    files = outputs.files_of(published.folder, job.deliver, lambda: _columns(job))
     delivering.deliver(files, job.deliver.to)
     log.info("deliver: the model is in %s.", " and ".join(job.deliver.to))
     return StepResult("deliver", published.key, published.folder, {}, cached=False)
