@@ -43,7 +43,12 @@ def _parser() -> argparse.ArgumentParser:
     profile.add_argument("--out", metavar="FILE", help="an .html file to write the page to")
     run = command("run", "prepare, bin, train, evaluate, export and publish")
     convert = command("convert", "print the job file for a job of Shifu's or Angel's")
-    for with_job in (check, profile, run, convert):
+    clean = command("clean", "remove old cache entries and checkpoints")
+    clean.add_argument(
+        "--older-than", type=float, default=14, metavar="DAYS", help="(default: %(default)s)"
+    )
+    clean.add_argument("--dry-run", action="store_true", help="list them, and remove nothing")
+    for with_job in (check, profile, run, convert, clean):
         with_job.add_argument(
             "job_file", metavar="JOB", help="a YAML or JSON job file, or Shifu's or Angel's job"
         )
@@ -63,6 +68,10 @@ def _parser() -> argparse.ArgumentParser:
         "--columns", metavar="A,B,...", help="names for text files that have no header row"
     )
     score.add_argument("--bags", action="store_true", help="for nets, add each bag's own scores")
+    score.add_argument("--keep", metavar="A,B,...", help="columns to pass through, such as an id")
+    score.add_argument(
+        "--explain", action="store_true", help="for trees, add contributions and reason codes"
+    )
     _add_set(score, "say how DATA is written, such as data.skip_rows=2")
 
     ui = command("ui", "start a local Prefect server and its UI, which runs then use")

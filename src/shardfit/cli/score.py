@@ -21,7 +21,14 @@ from shardfit.store import absolute, replacing
 
 
 def score(
-    model: str, data: str, out: str, columns: str | None, overrides: Sequence[str], bags: bool
+    model: str,
+    data: str,
+    out: str,
+    columns: str | None,
+    overrides: Sequence[str],
+    bags: bool,
+    keep: str | None,
+    explain: bool,
 ) -> None:
     out = absolute(out)
     is_parquet = out.lower().endswith((".parquet", ".pq"))

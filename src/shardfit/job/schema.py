@@ -4,12 +4,11 @@ import os
 import re
 import unicodedata
 from dataclasses import replace
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 from pydantic import (
     BeforeValidator,
     Field,
-    create_model,
     field_validator,
     model_validator,
 )
@@ -18,19 +17,16 @@ from shardfit.algorithms import NoTarget, without_target
 from shardfit.data.dialect import CORPUS_KEYS
 from shardfit.data.settings import TableSettings
 from shardfit.fields.rules import FieldRules
+from shardfit.job.compute_section import ComputeSection
 from shardfit.job.data_section import Data
 from shardfit.job.deliver_section import Deliver
+from shardfit.job.export_section import Exports
 from shardfit.job.fields_section import FieldsSection, SelectSection
 from shardfit.job.model_section import MODEL_SECTIONS, AnyModel, ModelSection
 from shardfit.job.no_target import refuse_idle_keys, take_own_defaults
-from shardfit.job.sections import Location, Section, Text, as_list, keys_of, not_boolean
-from shardfit.parallel.compute import Compute
+from shardfit.job.sections import Location, Section, Text, not_boolean
+from shardfit.job.storage_section import Storage
 from shardfit.store import Folder, absolute
-
-if TYPE_CHECKING:
-    ComputeSection = Section
-else:
-    ComputeSection = create_model("Compute", __base__=Section, **keys_of(Compute))
 
 
 class Job(Section):
@@ -42,14 +38,13 @@ class Job(Section):
     select: SelectSection = SelectSection()
     model: AnyModel
     compute: ComputeSection = ComputeSection()
-    export: Annotated[list[Literal["onnx"]], BeforeValidator(as_list)] = Field(
-        ["onnx"], description="The formats to export; `[]` for none, as `lda` has."
-    )
+    export: Exports = Field(["onnx"])
     deliver: Deliver = Deliver.model_validate({})
     output: Location = Field("runs", description="The folder for models and run records.")
     cache: Location | None = Field(
         None, description="The folder for steps' results. By default, `cache` in `output`."
     )
+    storage: Storage = Storage.model_validate({})
     seed: Annotated[int, BeforeValidator(not_boolean)] = Field(
         0, description="Decides the validation split, every sample, and the rounding."
     )
