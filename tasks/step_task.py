@@ -18,6 +18,7 @@ from prefect.utilities.annotations import quote
 from shardfit.cache import StepResult
 from shardfit.errors import PassingError
 from shardfit.job.schema import Job
+from shardfit.store import DiskFullError
 
 P = ParamSpec("P")
 log = logging.getLogger(__name__)
@@ -31,6 +32,9 @@ def step_task(name: str) -> Callable[[Callable[P, StepResult]], Callable[P, Step
         @wraps(function)
         def timed(*args: P.args, **kwargs: P.kwargs) -> State[StepResult]:
             started = time.monotonic()
+            for value in (*args, *kwargs.values()):
+                if isinstance(value, Job):
+                    value.storage.use()
             result = function(*args, **kwargs)
             result = replace(result, seconds=round(time.monotonic() - started, 3))
             if result.cached:
@@ -68,7 +72,7 @@ class _StepTask(Task[Any, Any]):
 def _may_pass(task: Any, run: Any, state: State[Any]) -> bool:
     error = state.result(raise_on_failure=False)
     is_storage_fault = isinstance(error, OSError) and not (
-        isinstance(error, PermissionError) or error.errno in _LASTING
+        isinstance(error, PermissionError | DiskFullError) or error.errno in _LASTING
     )
     if is_storage_fault or isinstance(error, PassingError | httpx.TransportError):
         log.warning("%s: hit a fault that may pass: %s", task.name, error)

@@ -3,20 +3,27 @@
 import atexit
 import os
 import shutil
+import sys
 import tempfile
 
 _HOME = tempfile.mkdtemp(prefix="shardfit-tests-")
 atexit.register(shutil.rmtree, _HOME, ignore_errors=True)
-for _key in [key for key in os.environ if key.startswith("PREFECT_")]:
+for _key in [key for key in os.environ if key.startswith(("AWS_", "PREFECT_", "RAY_"))]:
     del os.environ[_key]
 os.environ.update(
+    AWS_CONFIG_FILE=os.devnull,
     AWS_EC2_METADATA_DISABLED="true",
+    AWS_ENDPOINT_URL="http://127.0.0.1:1",  # where nothing listens, until a test starts a server
+    AWS_SHARED_CREDENTIALS_FILE=os.devnull,
     DO_NOT_TRACK="1",
     JAX_NUM_CPU_DEVICES="4",
     JAX_PLATFORMS="cpu",
     PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY="false",
     PREFECT_HOME=os.path.join(_HOME, "prefect"),
     PREFECT_SERVER_ANALYTICS_ENABLED="false",
+    RAY_AUTH_MODE="token",
+    RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
+    RAY_USAGE_STATS_ENABLED="0",
     XDG_CACHE_HOME=os.path.join(_HOME, "cache"),
     # Compiling takes far longer than these small fits. Tests of arithmetic turn it back up.
     XLA_FLAGS="--xla_backend_optimization_level=0",
@@ -27,6 +34,7 @@ from pathlib import Path  # noqa: E402
 import pytest  # noqa: E402
 from helpers import background, free_port, shardfit_command, wait_for  # noqa: E402
 from hypothesis import settings  # noqa: E402
+from servers import RayCluster, S3Server  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -44,6 +52,30 @@ def server():
         with temporary_settings({PREFECT_API_URL: api_url}):
             yield api_url
     assert not address_file().exists()
+
+
+# Each process of pytest-xdist starts its own of these two, since tests stop them on purpose.
+@pytest.fixture(scope="session")
+def s3(tmp_path_factory):
+    """A real S3 server. The environment has its address and keys."""
+    if not (shutil.which("weed") or Path(sys.executable).with_name("weed").exists()):
+        assert not os.environ.get("CI"), "SeaweedFS was not installed"
+        pytest.skip("there is no S3 server; infra/install-tools installs SeaweedFS")
+    yield from _in_environment(S3Server(tmp_path_factory.mktemp("s3")))
+
+
+@pytest.fixture(scope="session")
+def ray_cluster(tmp_path_factory):
+    """A real Ray cluster. The environment has its token."""
+    yield from _in_environment(RayCluster(tmp_path_factory.mktemp("ray")))
+
+
+def _in_environment(servers):
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in servers.variables.items():
+            patch.setenv(name, value)
+        yield servers
+    servers.stop()
 
 
 @pytest.fixture

@@ -4,27 +4,39 @@ A step writes its files into a new folder and then a manifest of their checksums
 manifest it did not happen, so nothing here needs a lock, and no finished file is ever changed.
 """
 
+import errno
 import hashlib
 import json
 import os
 import re
 import secrets
-from collections.abc import Iterator
-from contextlib import contextmanager
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import IO, Any
 from urllib.parse import urlsplit
 
-from shardfit.errors import InputError
+from shardfit.errors import InputError, ShardfitError
 
 MANIFEST = "manifest.json"
 MANIFEST_FORMAT = 1
+SUSPECT = ".suspect"  # left by a reader that found damage which the ETags did not show
 
 _HDFS_DRIVER = (
     "there is no HDFS driver. Install Java and a Hadoop client with its libhdfs, then set "
     "JAVA_HOME, HADOOP_HOME and CLASSPATH=$(hadoop classpath --glob). Or copy the files here."
 )
+
+
+class DamagedError(ShardfitError):
+    """A file is not the one that its folder's manifest describes."""
+
+
+class DiskFullError(ShardfitError, OSError):
+    """Trying again cannot help until someone has made room."""
 
 
 def is_remote(url: str) -> bool:
@@ -45,8 +57,12 @@ def filesystem(url: str) -> Any:
     if not is_remote(url):
         return fsspec.filesystem("file", auto_mkdir=True)
     try:
+        if is_s3(url):
+            return _s3(url)
         # A cached listing hides what other processes have written since.
         return fsspec.url_to_fs(url, use_listings_cache=False)[0]
+    except InputError:
+        raise
     except (ImportError, ValueError) as error:
         raise InputError(f"Cannot open {url}: {error}") from None
     except OSError as error:
@@ -55,11 +71,25 @@ def filesystem(url: str) -> Any:
         raise
 
 
+def _s3(url: str) -> Any:
+    try:
+        from shardfit.s3 import s3_filesystem
+    except ImportError:
+        raise InputError(f"Cannot open {url}: install shardfit[s3], which adds s3fs.") from None
+    return s3_filesystem()
+
+
 def full_url(path: str, beside: str) -> str:
     """The location of a path that the file system of `beside` has listed."""
     if _is_hdfs(beside):  # whose paths leave out the name node
         return f"hdfs://{urlsplit(beside).netloc}{path}"
+    if is_s3(beside):
+        return f"{urlsplit(beside).scheme}://{path}"
     return filesystem(beside).unstrip_protocol(path) if is_remote(beside) else path
+
+
+def is_s3(url: str) -> bool:
+    return url.startswith(("s3://", "s3a://"))
 
 
 def _is_hdfs(url: str) -> bool:
@@ -100,21 +130,34 @@ def replacing(url: str) -> Iterator[IO[bytes]]:
         return
     if is_remote(url):  # an object appears only once it is committed
         file = filesystem(url).open(url, "wb", autocommit=False)
-        with file:
-            yield file
-        file.commit()
+        try:
+            with file:
+                yield file
+            file.commit()
+        except BaseException:
+            with suppress(OSError):
+                file.discard()  # or its parts would be kept, unseen, and paid for
+            raise
         return
     path = Path(url)
-    path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{secrets.token_hex(8)}.partial")
     try:
+        path.parent.mkdir(parents=True, exist_ok=True)
         with partial.open("wb") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise DiskFullError(
+                f"The disk is full, so {url} was not written. Make room, perhaps with "
+                "`shardfit clean`, and run again."
+            ) from None
+        raise
     finally:
-        partial.unlink(missing_ok=True)
+        with suppress(FileNotFoundError, NotADirectoryError):
+            partial.unlink()
 
 
 @dataclass(frozen=True)
@@ -135,13 +178,25 @@ class Folder:
         return filesystem(self.url).isfile(self.path(name))
 
     def read(self, name: str) -> bytes:
-        url = self.path(name)
-        return filesystem(url).cat_file(url) if is_remote(url) else Path(url).read_bytes()
+        """The file's bytes, which must match the manifest if there is one that lists the file."""
+        expected = None if name == MANIFEST else self._checksums.get(name)
+        try:
+            content = self._read(name)
+        except FileNotFoundError:
+            if expected:
+                raise self._damaged(f"{self.path(name)} is missing") from None
+            raise
+        if expected and hashlib.sha256(content).hexdigest() != expected:
+            raise self._damaged(f"{self.path(name)} does not match its checksum")
+        return content
 
     def read_json(self, name: str) -> Any:
         return json.loads(self.read(name))
 
     def write(self, name: str, content: bytes) -> None:
+        if is_s3(self.url):  # one request, where a stream takes three
+            filesystem(self.url).pipe_file(self.path(name), content)
+            return
         with replacing(self.path(name)) as file:
             file.write(content)
 
@@ -159,29 +214,85 @@ class Folder:
         return manifest
 
     def damage(self) -> str | None:
-        """What keeps this folder from matching its manifest, if anything does."""
+        """What keeps this folder from matching its manifest, if anything does.
+
+        An object that still has the ETag it was written with is not fetched. `read` checks it.
+        """
         try:
-            files = dict(self.manifest()["files"])
+            manifest = self.manifest()
+            files, written = dict(manifest["files"]), dict(manifest.get("etags", {}))
         except FileNotFoundError:
             return f"{MANIFEST} is missing"
         except InputError:
             raise
         except (ValueError, KeyError, TypeError):
             return f"{MANIFEST} is unreadable"
+        present = self.etags() if written else {}
         for name, expected in files.items():
+            if name in present and present[name] == written.get(name) and SUSPECT not in present:
+                continue
             if not self.has(name):
                 return f"{name} is missing"
             if checksum(self.path(name)) != expected:
                 return f"{name} is damaged"
         return None
 
+    def etags(self) -> dict[str, str]:
+        """Of every object, with its size. They are opaque: that of a multipart upload is no MD5."""
+        if not is_s3(self.url):
+            return {}
+        return {
+            full_url(path, self.url).removeprefix(f"{self.url}/"): etag
+            for path, info in filesystem(self.url).find(self.url, detail=True).items()
+            if (etag := etag_of(info))
+        }
+
+    @cached_property
+    def _checksums(self) -> dict[str, str]:
+        try:
+            stored = json.loads(self._read(MANIFEST))
+            return dict(stored["files"]) if stored["format"] <= MANIFEST_FORMAT else {}
+        except InputError:
+            raise
+        except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
+            return {}  # not a finished folder
+
+    def _read(self, name: str) -> bytes:
+        url = self.path(name)
+        return filesystem(url).cat_file(url) if is_remote(url) else Path(url).read_bytes()
+
+    def _damaged(self, problem: str) -> DamagedError:
+        if is_s3(self.url):
+            with suppress(OSError):
+                self.write(SUSPECT, b"")
+        return DamagedError(f"{problem}. Run its job again, which computes it afresh.")
+
+
+def etag_of(info: Mapping[str, Any]) -> str | None:
+    return "{}:{}".format(info["ETag"].strip('"'), info["size"]) if info.get("ETag") else None
+
 
 class Draft:
-    """A new folder that is being written. Its name is random, so no two runs share one."""
+    """A new folder that is being written. Its name is random, so no two runs share one.
+
+    Other processes write into it through `Draft.at`, and the owner then adopts their checksums.
+    """
 
     def __init__(self, parent: Folder, prefix: str) -> None:
         self.folder = parent / f"{prefix}-{secrets.token_hex(4)}"
         self._checksums: dict[str, str] = {}
+
+    @classmethod
+    def at(cls, url: str) -> "Draft":
+        """Another process's draft, to write files into. Only its owner finishes it."""
+        draft = cls.__new__(cls)
+        draft.folder, draft._checksums = Folder(url), {}
+        return draft
+
+    @property
+    def checksums(self) -> dict[str, str]:
+        """Of the files written or adopted so far, by name."""
+        return dict(self._checksums)
 
     def write(self, name: str, content: bytes) -> str:
         """Returns the file's checksum."""
@@ -189,14 +300,20 @@ class Draft:
         self._checksums[name] = hashlib.sha256(content).hexdigest()
         return self._checksums[name]
 
+    def adopt(self, checksums: Mapping[str, str]) -> None:
+        self._checksums |= checksums
+
     def finish(self, **facts: Any) -> Folder:
         manifest = {"format": MANIFEST_FORMAT, **facts, "files": self._checksums}
+        if etags := self.folder.etags():
+            manifest["etags"] = {name: etags[name] for name in self._checksums if name in etags}
         self.folder.write(MANIFEST, to_json(manifest))
-        return self.folder
+        return Folder(self.folder.url)
 
     def discard(self) -> None:
+        """Also removes what other processes have written into it."""
         storage = filesystem(self.folder.url)
-        for name in self._checksums:
-            storage.rm_file(self.folder.path(name))
-        if not is_remote(self.folder.url) and os.path.isdir(self.folder.url):
-            os.rmdir(self.folder.url)
+        for path in storage.find(self.folder.url):
+            storage.rm_file(path)
+        if not is_remote(self.folder.url):
+            shutil.rmtree(self.folder.url, ignore_errors=True)

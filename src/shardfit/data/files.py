@@ -9,7 +9,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from shardfit.errors import InputError
-from shardfit.store import checksum, filesystem, full_url, is_remote
+from shardfit.store import checksum, etag_of, filesystem, full_url, is_remote
 
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
@@ -74,10 +74,8 @@ def partition_of(url: str) -> dict[str, str]:
 
 def fingerprint(url: str) -> str:
     """Changes whenever the file's bytes do, even if its size and time stay the same."""
-    if is_remote(url):
-        info = filesystem(url).info(url)
-        if etag := info.get("ETag"):
-            return "etag:{}:{}".format(etag.strip('"'), info["size"])
+    if is_remote(url) and (etag := etag_of(filesystem(url).info(url))):
+        return f"etag:{etag}"
     try:
         return f"sha256:{checksum(url)}"
     except PermissionError:

@@ -1,7 +1,11 @@
 """The keys of `storage:`."""
 
-from pydantic import Field
+import re
+from typing import Self
 
+from pydantic import Field, model_validator
+
+from shardfit import storage_access
 from shardfit.job.sections import Section, Text
 
 
@@ -11,5 +15,28 @@ class Storage(Section):
         description="The URL of an S3-compatible server. By default `AWS_ENDPOINT_URL`, or AWS.",
     )
     credentials: Text | None = Field(
-        None, description="The name of a Prefect block with S3 keys. By default, the AWS chain."
+        None,
+        description="A Prefect block with S3 keys, such as `secret/lake` or "
+        "`aws-credentials/lake`. By default, the AWS chain.",
     )
+
+    # Both are checked here, and not as fields, so that the message does not repeat a pasted key.
+    @model_validator(mode="after")
+    def _holds_no_key(self) -> Self:
+        if self.endpoint and not re.fullmatch(r"https?://[^@?#\s/][^@?#\s]*", self.endpoint):
+            raise ValueError("endpoint must be a URL such as https://host:9000, with no keys in it")
+        if self.credentials and not re.fullmatch(r"([a-z0-9-]+/)?[a-z0-9-]+", self.credentials):
+            raise ValueError("credentials must name a Prefect block, such as secret/lake")
+        return self
+
+    def use(self) -> None:
+        """Makes this the S3 of this process."""
+        storage_access.use(self._variables)
+
+    def _variables(self) -> storage_access.Variables:
+        variables = {}
+        if self.credentials:
+            from shardfit.job.credentials import read_block  # Prefect is slow to import
+
+            variables = read_block(self.credentials)
+        return variables | ({storage_access.ENDPOINT: self.endpoint} if self.endpoint else {})

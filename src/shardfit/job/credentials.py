@@ -1,0 +1,52 @@
+"""Reads S3 keys from a Prefect block. Its document is enough, so prefect-aws is not needed."""
+
+import json
+from contextlib import suppress
+from typing import Any
+
+from prefect import get_client
+from prefect.exceptions import ObjectNotFound
+
+from shardfit.errors import InputError
+from shardfit.storage_access import ENDPOINT, KEYS, REGION, Variables
+
+_BLOCK_TYPES = "aws-credentials", "minio-credentials", "secret"
+
+
+def read_block(reference: str) -> Variables:
+    """`reference` is `type/name`, or a name alone."""
+    fields = _fields_of(reference)
+    key = fields.get("aws_access_key_id") or fields.get("minio_root_user")
+    secret = fields.get("aws_secret_access_key") or fields.get("minio_root_password")
+    if not (key and secret):
+        raise InputError(
+            f"storage.credentials: the block {reference} needs aws_access_key_id and "
+            "aws_secret_access_key. A secret holds them as a JSON object."
+        )
+    if fields.get("assume_role_arn"):
+        raise InputError(
+            f"storage.credentials: the block {reference} assumes a role, which is not supported. "
+            "Name the role in an AWS profile, and leave storage.credentials out."
+        )
+    # An empty token hides one of the environment's, which goes with other keys.
+    keys = dict(zip(KEYS, (key, secret, fields.get("aws_session_token") or ""), strict=True))
+    endpoint = (fields.get("aws_client_parameters") or {}).get("endpoint_url")
+    place = {ENDPOINT: endpoint, REGION: fields.get("region_name")}
+    return {name: str(value) for name, value in (keys | place).items() if value or name in keys}
+
+
+def _fields_of(reference: str) -> dict[str, Any]:
+    block_type, _, name = reference.rpartition("/")
+    with get_client(sync_client=True) as client:
+        for slug in [block_type] if block_type else _BLOCK_TYPES:
+            with suppress(ObjectNotFound):
+                data = client.read_block_document_by_name(name, slug, include_secrets=True).data
+                return _as_object(data.get("value")) if slug == "secret" else data
+    raise InputError(f"storage.credentials: the Prefect server has no block {reference}.")
+
+
+def _as_object(value: Any) -> dict[str, Any]:
+    if isinstance(value, str):
+        with suppress(ValueError):
+            value = json.loads(value)
+    return value if isinstance(value, dict) else {}
