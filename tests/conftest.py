@@ -36,6 +36,8 @@ from helpers import background, free_port, shardfit_command, wait_for  # noqa: E
 from hypothesis import settings  # noqa: E402
 from servers import RayCluster, S3Server  # noqa: E402
 
+from shardfit import storage_access  # noqa: E402
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 
@@ -76,6 +78,11 @@ def _in_environment(servers):
             patch.setenv(name, value)
         yield servers
     servers.stop()
+
+
+@pytest.fixture(autouse=True)
+def _no_storage_of_an_earlier_job():
+    storage_access.use(dict)
 
 
 @pytest.fixture

@@ -47,7 +47,8 @@ def test_the_page_has_a_chart_for_each_column_and_text_stays_text(tmp_path, caps
     assert "Dropped: listed in select.drop." in page.texts
     assert "warning: bin: 'empty' is always missing." in log
     assert run_steps(job).cached
-    assert {path.name for path in (tmp_path / "runs/cache").iterdir()} == {"prepare", "bin"}
+    cached = {path.name for path in (tmp_path / "runs/cache").iterdir()}
+    assert cached == {"prepare", "bin", "leases"}
 
 
 def test_a_field_meta_that_is_edited_where_it_lies_is_kept(tmp_path, capsys):

@@ -7,7 +7,6 @@ import sys
 import pytest
 
 from shardfit import storage_access
-from shardfit.job.storage_section import Storage
 from shardfit.store import DamagedError, Draft, Folder, filesystem
 
 WORKER = """
@@ -21,7 +20,6 @@ print(json.dumps(draft.checksums))
 
 @pytest.fixture(params=["disk", "s3"])
 def place(request, tmp_path):
-    Storage().use()
     if request.param == "disk":
         return Folder(str(tmp_path / "a [b]"))
     return Folder(request.getfixturevalue("s3").new_folder())

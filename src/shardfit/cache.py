@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+from shardfit.leases import leasing
 from shardfit.store import Draft, Folder, to_json
 
 log = logging.getLogger(__name__)
@@ -52,7 +53,12 @@ def content_key(value: Any) -> str:
 
 
 def run_cached(step: Step, cache: Folder, job_name: str) -> StepResult:
-    shelf, last_file = cache / step.name, f"last-{job_name}.json"
+    with leasing(cache) as lease:
+        lease.take(step.key)
+        return _find_or_run(step, cache / step.name, f"last-{job_name}.json")
+
+
+def _find_or_run(step: Step, shelf: Folder, last_file: str) -> StepResult:
     last = _read_last_recipe(shelf, last_file)
     folder, damage = find_whole(shelf, step.key)
     cached = folder is not None
@@ -61,7 +67,8 @@ def run_cached(step: Step, cache: Folder, job_name: str) -> StepResult:
         log.info("%s: running, because %s.", step.name, reason)
         folder = write_folder(shelf, step.key, step.run, step=step.name, recipe=step.recipe)
     if last != step.recipe:
-        shelf.write(last_file, to_json(step.recipe))
+        with suppress(OSError):  # it only explains the next rerun
+            shelf.write(last_file, to_json(step.recipe))
     summary = folder.manifest()["summary"] | step.context
     return StepResult(step.name, step.key, folder, summary, cached)
 
