@@ -15,7 +15,7 @@ from helpers import api, last_flow_run, make_table, recomputed, run_steps, wait_
 from sklearn import metrics
 
 import shardfit
-from shardfit import InputError, native, training
+from shardfit import InputError, launching, native
 from shardfit.cache import run_cached
 from shardfit.cli import main
 from shardfit.data.shards import PreparedTable
@@ -53,7 +53,7 @@ def net_job(folder, target="y", table=TABLE, data=None, model=None, **keys):
 def run_here(monkeypatch):
     """Runs the steps up to `export` in this process, and returns the last three's results."""
     monkeypatch.setattr(native.log, "disabled", native.log.disabled)
-    monkeypatch.setattr(training, "run_in_child", lambda fit, keys, emit, _: fit(emit, **keys))
+    monkeypatch.setattr(launching, "run_in_child", lambda fit, keys, emit, *_: fit(emit, **keys))
 
     def run(job_file, *overrides):
         job, prepared = load_job(job_file, overrides), run_steps(job_file, until="prepare")

@@ -13,9 +13,9 @@ from scipy.special import expit, log_softmax, softmax
 
 from shardfit.trees import numerics
 from shardfit.trees.criteria import Criterion
-from shardfit.trees.numerics import exact_sum
 from shardfit.trees.objectives import Logistic, Softmax
 from shardfit.trees.quantise import quantise
+from shardfit.trees.totals import exact_sum, weighted_quantile
 
 jit = partial(jax.jit, compiler_options=OPTIMISED)
 
@@ -77,3 +77,15 @@ def test_exact_sum_is_accurate_in_any_order(terms, random):
     assert abs(total - math.fsum(terms)) <= 1e-14 * max(map(abs, terms))
     random.shuffle(terms)
     assert exact_sum(np.array(terms)) == total
+
+
+@given(
+    st.lists(st.tuples(st.floats(-1e30, 1e30), st.integers(1, 9)), min_size=1, max_size=30),
+    st.sampled_from([0.1, 0.25, 0.5, 0.9]),
+)
+def test_a_weighted_quantile_is_that_of_the_repeated_values(rows, share):
+    values, weights = np.array(rows, float).T
+    repeated = np.repeat(values, weights.astype(int))
+    expected = np.quantile(repeated, share, method="inverted_cdf")
+    assert weighted_quantile(values, weights, share) == expected
+    assert weighted_quantile(repeated, None, share) == expected

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, runtime_checkable
 import numpy as np
 from numpy.typing import NDArray
 
+from shardfit.checkpoints import NO_CHECKPOINTS, Checkpoints
 from shardfit.data.target import Target
 from shardfit.data.values import Column
 from shardfit.errors import InputError
@@ -42,10 +43,13 @@ KeepInterim = Callable[[str, "Learned"], None]
 
 @dataclass(frozen=True)
 class Problem:
+    """On a cluster, the sets hold this process's run of the rows, which may be empty."""
+
     fields: FieldMeta
     sets: dict[str, BinnedRows]  # "train", and perhaps "valid"
     seed: int
     start_from: "Learned | None" = None  # a model of the same algorithm and fields, to add to
+    checkpoints: Checkpoints = NO_CHECKPOINTS
 
 
 @dataclass(frozen=True)
@@ -54,6 +58,7 @@ class StreamedProblem:
     sets: "dict[str, Stream]"  # "train", and perhaps "valid"
     seed: int
     keep_interim: KeepInterim
+    checkpoints: Checkpoints = NO_CHECKPOINTS
 
 
 class Storable(Protocol):
@@ -137,6 +142,7 @@ class Stored(NamedTuple):
     prepared: "Folder"
     binned: "Folder"
     seed: int
+    checkpoints: Checkpoints = NO_CHECKPOINTS
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -201,7 +207,7 @@ class NoTarget(ABC):
 
     @abstractmethod
     def fit(self, stored: Stored, params: Any, compute: Compute, report: Report) -> Outcome:
-        """Runs in a child process. What it learns must be all that scoring needs."""
+        """Runs in a child process, or in each of a cluster's. Scoring has only what it learns."""
 
     @abstractmethod
     def load(self, content: bytes) -> Storable: ...

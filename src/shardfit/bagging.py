@@ -12,6 +12,7 @@ from shardfit.algorithms import Problem
 from shardfit.errors import InputError
 from shardfit.fields.binned import BinnedRows
 from shardfit.hashing import row_hashes
+from shardfit.parallel import peers
 from shardfit.parameters import parameter
 
 _MOST_DRAWS = 12  # of one row; at a rate of 1, more has a chance of 1 in 10 billion
@@ -69,8 +70,9 @@ def bags_of(problem: Problem, params: BaggingParams) -> Iterator[Problem]:
     for bag in range(params.bags):
         seed = bag_seed(problem.seed, bag)
         draws = count_draws(seed, train.numbers, limits)
-        if not len(drawn := np.flatnonzero(draws)):
-            raise InputError(f"Bag {bag + 1} drew none of the {len(train)} rows. Raise bag_sample.")
+        if not peers.total(len(drawn := np.flatnonzero(draws))):
+            n_rows = peers.total(len(train))
+            raise InputError(f"Bag {bag + 1} drew none of the {n_rows} rows. Raise bag_sample.")
         weight = (draws * train.weights)[drawn]
         rows = BinnedRows(train.numbers[drawn], train.bins[drawn], train.target[drawn], weight)
         yield replace(problem, sets=problem.sets | {"train": rows}, seed=seed)

@@ -1,14 +1,11 @@
-"""Fits an algorithm in a child process, with as many devices as it asks for."""
+"""Fits an algorithm in other processes, which have as many devices as it asks for."""
 
 import json
-import os
 import tempfile
 from dataclasses import asdict
-from functools import partial
-from pathlib import Path
 from typing import Any, NamedTuple
 
-from shardfit import continuing, native
+from shardfit import continuing
 from shardfit.algorithms import (
     Algorithm,
     Fit,
@@ -20,11 +17,12 @@ from shardfit.algorithms import (
     algorithm,
 )
 from shardfit.fields import meta
-from shardfit.fields.binned import BinnedWriter, read_binned
+from shardfit.fields.binned import BinnedWriter, list_shards, read_binned
 from shardfit.fields.meta import FieldMeta
-from shardfit.parallel.child import Emit, run_in_child
+from shardfit.launching import Files, Means, Venue, run_fit
+from shardfit.memory import require_memory
 from shardfit.parallel.compute import Compute
-from shardfit.parallel.devices import child_settings, fits_here
+from shardfit.parallel.devices import fits_here
 from shardfit.store import Draft, Folder
 from shardfit.streams import read_streams, table_streams, write_streams
 
@@ -47,65 +45,36 @@ def fit_anywhere(
         _write_problem(draft, problem)
         keep = problem.keep_interim if isinstance(problem, StreamedProblem) else None
         sources = Sources(draft.folder.url)
-        return fit_in_child(name, sources, params, compute, problem.seed, None, keep)
+        return fit_on_workers(name, sources, params, Venue(compute), problem.seed, None, keep)
 
 
-def fit_in_child(
+def fit_on_workers(
     name: str,
     sources: Sources,
     params: Any,
-    compute: Compute,
+    venue: Venue,
     seed: int,
     report: Report | None,
     keep_interim: KeepInterim | None,
 ) -> Fit:
     load = algorithm(name).load
-    with tempfile.TemporaryDirectory(prefix="shardfit-") as scratch:
 
-        def on_event(*event: Any) -> None:
-            match event:
-                case "report", *progress if report:
-                    report(*progress)
-                case "interim", label if keep_interim:
-                    keep_interim(label, load(Path(scratch, label).read_bytes()))
-                    Path(scratch, label).unlink()
+    def receive(label: str, files: Files) -> None:
+        if keep_interim:
+            keep_interim(label, load(files["learned"]))
 
-        arguments = {
-            "name": name,
-            "sources": sources,
-            "params": asdict(params),
-            "compute": asdict(compute),
-            "seed": seed,
-            "scratch": scratch,
-            "reports": report is not None,
-        }
-        run_in_child(_fit, arguments, on_event, jax_settings(compute))
-        stored = Path(scratch, "learned").read_bytes()
-        facts, history = json.loads(Path(scratch, "notes").read_text())
-        return Fit(load(stored), facts, history, stored)
+    arguments = {"name": name, "sources": sources, "params": asdict(params), "seed": seed}
+    files, launch_facts = run_fit(_fit, arguments, venue, report, receive)
+    facts, history = json.loads(files["notes"])
+    return Fit(load(files["learned"]), facts | launch_facts, history, files["learned"])
 
 
-def _fit(
-    emit: Emit,
-    name: str,
-    sources: list[str],
-    params: dict[str, Any],
-    compute: dict[str, Any],
-    seed: int,
-    scratch: str,
-    reports: bool,
-) -> None:
-    def keep_interim(label: str, learned: Learned) -> None:
-        Path(scratch, label).write_bytes(learned.to_bytes())
-        emit("interim", label)
-
-    native.log.disabled = True  # the parent says it, if the kernels are missing
+def _fit(means: Means, name: str, sources: list[str], params: dict[str, Any], seed: int) -> Files:
     chosen = algorithm(name)
-    problem = _read_problem(chosen, Sources(*sources), seed, keep_interim)
-    report = partial(emit, "report") if reports else None
-    fit = chosen.fit(problem, chosen.params(**params), Compute(**compute), report)
-    Path(scratch, "learned").write_bytes(fit.learned.to_bytes())
-    Path(scratch, "notes").write_text(json.dumps([fit.facts, fit.history]))
+    problem = _read_problem(chosen, Sources(*sources), params, seed, means)
+    fit = chosen.fit(problem, chosen.params(**params), means.compute, means.report)
+    notes = json.dumps([fit.facts, fit.history]).encode()
+    return {"learned": fit.learned.to_bytes(), "notes": notes}
 
 
 def _write_problem(draft: Draft, problem: Problem | StreamedProblem) -> None:
@@ -122,27 +91,33 @@ def _write_problem(draft: Draft, problem: Problem | StreamedProblem) -> None:
 
 
 def _read_problem(
-    chosen: Algorithm, sources: Sources, seed: int, keep_interim: KeepInterim
+    chosen: Algorithm, sources: Sources, params: dict[str, Any], seed: int, means: Means
 ) -> Problem | StreamedProblem:
+    def keep_interim(label: str, learned: Learned) -> None:
+        means.send(label, {"learned": learned.to_bytes()})
+
     folder = Folder(sources.binned)
     if not chosen.is_streamed:
+        _require_room(folder, params, means.compute)
         has_earlier = folder.has(continuing.FILE_NAME)
         earlier = chosen.load(folder.read(continuing.FILE_NAME)) if has_earlier else None
-        return Problem(*read_binned(folder), seed, earlier)
+        return Problem(*read_binned(folder), seed, earlier, means.checkpoints)
     fields = FieldMeta.from_json(folder.read(meta.FILE_NAME))
     if sources.prepared is None:
-        return StreamedProblem(fields, read_streams(folder), seed, keep_interim)
-    return StreamedProblem(
-        fields, table_streams(Folder(sources.prepared), fields), seed, keep_interim
-    )
+        sets = read_streams(folder)
+    else:
+        sets = table_streams(Folder(sources.prepared), fields)
+    return StreamedProblem(fields, sets, seed, keep_interim, means.checkpoints)
 
 
-def jax_settings(compute: Compute) -> dict[str, str]:
-    # Compiled programs are machine code, so they stay in the user's own cache, not a shared one.
-    cache_home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    defaults = {
-        "JAX_COMPILATION_CACHE_DIR": os.path.join(cache_home, "shardfit", "compiled"),
-        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0.2",
-    }
-    unset = {key: value for key, value in defaults.items() if key not in os.environ}
-    return unset | child_settings(compute)
+def _require_room(binned: Folder, params: dict[str, Any], compute: Compute) -> None:
+    """For trees. `docs/scaling.md` compares this with what fits were seen to take."""
+    shards = list_shards(binned)["train"]
+    target = FieldMeta.from_json(binned.read(meta.FILE_NAME)).target
+    n_outputs = len(target.classes) if target.task == "multiclass" else 1
+    bins = 2 * sum(shard.bin_bytes for shard in shards)  # by row and by column
+    by_row = sum(shard.n_rows for shard in shards) * (24 + 16 * n_outputs)
+    if params["parallel"] == "feature":
+        require_memory(compute, bins, by_row, "In the feature mode, each holds every row's label.")
+    else:
+        require_memory(compute, bins + by_row)

@@ -1,6 +1,6 @@
 """Bins of a table whose cells are mostly zero."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -49,3 +49,17 @@ def stack_bins(parts: Sequence[Any]) -> Bins:
     if isinstance(parts[0], SparseBins):
         return SparseBins(vstack([part.stored for part in parts], format="csr"), parts[0].zero_bins)
     return np.concatenate(parts)
+
+
+def as_arrays(bins: Bins) -> dict[str, NDArray[Any]]:
+    if not isinstance(bins, SparseBins):
+        return {"bins": bins}
+    return {"bins": bins.stored.data, "features": bins.stored.indices, "starts": bins.stored.indptr}
+
+
+def from_arrays(arrays: Mapping[str, Any], zero_bins: NDArray[np.int32] | None) -> Bins:
+    """The inverse of `as_arrays`. Dense bins have no `zero_bins`."""
+    if zero_bins is None:
+        return arrays["bins"]
+    parts = arrays["bins"], arrays["features"], arrays["starts"]
+    return SparseBins(csr_array(parts, (len(parts[2]) - 1, len(zero_bins))), zero_bins)

@@ -3,102 +3,131 @@
 The request goes down the child's standard input, and JSON lines come back up its standard output.
 """
 
+import ctypes
 import json
 import logging
 import os
+import queue
 import signal
 import subprocess
 import sys
 import tempfile
 import threading
+import time
+import traceback
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from importlib import import_module
-from typing import IO, Any
+from typing import Any
 
-from shardfit.errors import InputError, PassingError
+from shardfit.errors import ShardfitError
+from shardfit.parallel.watch import POLL_SECONDS, Emit, Message, Watch
 
-Emit = Callable[..., None]
+_SET_DEATH_SIGNAL = 1  # prctl's PR_SET_PDEATHSIG
 
 
 def run_in_child(
-    function: Callable[..., None], arguments: dict[str, Any], on_event: Emit, env: dict[str, str]
+    function: Callable[..., None],
+    arguments: dict[str, Any],
+    on_event: Emit,
+    env: dict[str, str],
+    deadline: float | None = None,
+    name: str = "The training process",
 ) -> None:
     """Runs `function(emit, **arguments)`. Each `emit(...)` there calls `on_event(...)` here."""
-    request = {"module": function.__module__, "name": function.__name__, "arguments": arguments}
-    # The child gets its own error stream: a supervisor waits for all who hold the parent's.
-    with (
-        tempfile.TemporaryFile() as errors,
-        subprocess.Popen(
+    with closing(Child(request_for(function, arguments), env)) as child:
+        Watch([name], on_event, deadline).follow(lambda: [(0, x) for x in child.poll()])
+
+
+def request_for(function: Callable[..., Any], arguments: dict[str, Any]) -> Message:
+    return {"module": function.__module__, "name": function.__name__, "arguments": arguments}
+
+
+class Child:
+    """It also dies with the thread that made it."""
+
+    def __init__(self, request: Message, env: dict[str, str]) -> None:
+        self._messages: queue.SimpleQueue[Message] = queue.SimpleQueue()
+        # The child gets its own error stream: a supervisor waits for all who hold the parent's.
+        self._errors = tempfile.TemporaryFile()  # noqa: SIM115
+        self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", __name__],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            stderr=errors,
+            stderr=self._errors,
             env=os.environ | env | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
-        ) as child,
-    ):
-        assert child.stdin is not None
-        assert child.stdout is not None
-        try:
+        )
+        self._talker = threading.Thread(target=self._talk, args=[request], daemon=True)
+        self._talker.start()
+
+    def poll(self) -> list[Message]:
+        """What it has said since the last call. The last message of all is its `exit`."""
+        messages = []
+        with suppress(queue.Empty):
+            messages.append(self._messages.get(timeout=POLL_SECONDS))
+            while True:
+                messages.append(self._messages.get_nowait())
+        return messages
+
+    def close(self) -> None:
+        self._process.kill()
+        self._talker.join()
+
+    def _talk(self, request: Message) -> None:
+        with self._errors, suppress(BrokenPipeError), self._process as child:
+            assert child.stdin is not None
+            assert child.stdout is not None
             with suppress(BrokenPipeError):  # its exit status will say why
-                os.write(child.stdin.fileno(), json.dumps(request).encode() + b"\n")
+                child.stdin.write(json.dumps(request).encode() + b"\n")
+                child.stdin.flush()
             for line in child.stdout:
                 if line.endswith(b"\n"):
-                    _handle(json.loads(line), on_event)
-            if child.wait() != 0:
-                raise _failure(child.returncode, errors)
-        finally:
-            child.kill()
-
-
-def _handle(message: dict[str, Any], on_event: Emit) -> None:
-    match message:
-        case {"event": event}:
-            on_event(*event)
-        case {"log": [name, level, text]}:
-            logging.getLogger(name).log(level, "%s", text)
-        case {"input_error": text}:
-            raise InputError(text)
-        case {"passing_error": text}:
-            raise PassingError(text)
-
-
-def _failure(status: int, errors: IO[bytes]) -> Exception:
-    errors.seek(0)
-    tail = errors.read()[-4000:].decode(errors="replace")
-    if status > 0:
-        return RuntimeError(f"The training process failed:\n{tail}")
-    hint = " It may have run out of memory." if -status == signal.SIGKILL else ""
-    name = signal.Signals(-status).name
-    return PassingError(f"The training process was ended by {name}.{hint}\n{tail}".strip())
+                    self._messages.put(json.loads(line))
+            status = child.wait()
+            self._errors.seek(0)
+            tail = self._errors.read()[-4000:].decode(errors="replace")
+            self._messages.put({"exit": status, "errors": tail})
 
 
 def _serve() -> None:
-    channel = os.fdopen(os.dup(1), "w")
+    channel, turn = os.fdopen(os.dup(1), "w"), threading.Lock()
     os.dup2(2, 1)  # so that a stray print cannot corrupt the channel
 
     def send(**message: Any) -> None:
-        print(json.dumps(message), file=channel, flush=True)
+        with turn:
+            print(json.dumps(message), file=channel, flush=True)
 
     class Forwarder(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
             send(log=[record.name, record.levelno, record.getMessage()])
 
+    def beat() -> None:
+        while True:
+            send(beat=True)
+            time.sleep(1)
+
     def exit_with_parent() -> None:
         os.read(0, 1)  # returns once the parent's end of the pipe is closed
         os._exit(1)
 
+    if sys.platform == "linux":  # this reaches even a child that is frozen
+        ctypes.CDLL(None).prctl(_SET_DEATH_SIGNAL, signal.SIGKILL)
     request = json.loads(sys.stdin.readline())
-    threading.Thread(target=exit_with_parent, daemon=True).start()
+    for duty in (exit_with_parent, beat):
+        threading.Thread(target=duty, daemon=True).start()
     logging.getLogger("shardfit").addHandler(Forwarder())
     logging.getLogger("shardfit").setLevel(logging.INFO)
-    function = getattr(import_module(request["module"]), request["name"])
     try:
+        function = getattr(import_module(request["module"]), request["name"])
         function(lambda *event: send(event=event), **request["arguments"])
-    except InputError as error:
-        send(input_error=str(error))
+        return
+    except ShardfitError as error:
+        send(error=[type(error).__module__, type(error).__name__, str(error)])
     except OSError as error:
-        send(passing_error=f"The training process hit a storage fault: {error}")
+        send(fault=[error.errno, type(error).__name__, str(error)])
+    except Exception:
+        traceback.print_exc()
+    os._exit(1)  # a usual exit would wait for the other workers
 
 
 if __name__ == "__main__":

@@ -1,13 +1,19 @@
 """All that workers say to each other, and a meter of how many bytes that takes."""
 
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
+from jax.experimental import io_callback
+
+from shardfit.parallel import peers
 
 T = TypeVar("T")
 AXIS = "workers"
@@ -67,29 +73,51 @@ def own_rank() -> Array:
 
 
 def all_sum(local: Array) -> Array:
-    return lax.psum(local, AXIS) if _sends(local, shares=2) else local
+    return _timed(lax.psum, local) if _sends(local, shares=2) else local
 
 
 def all_max(local: Array) -> Array:
-    return lax.pmax(local, AXIS) if _sends(local, shares=2) else local
+    return _timed(lax.pmax, local) if _sends(local, shares=2) else local
 
 
 def all_gather(local: Array) -> Array:
     """Every worker's array, along a new first axis."""
-    return lax.all_gather(local, AXIS) if _sends(local, shares=n_workers()) else local[None]
+    return _timed(lax.all_gather, local) if _sends(local, shares=n_workers()) else local[None]
 
 
 def reduce_scatter(local: Array, axis: int) -> Array:
     """Cuts an axis into one share for each worker, and gives each the sum of its own."""
     if not _sends(local, shares=1):
         return local
-    return lax.psum_scatter(local, AXIS, scatter_dimension=axis, tiled=True)
+    return _timed(lax.psum_scatter, local, scatter_dimension=axis, tiled=True)
 
 
 def pass_on(local: T) -> T:
     """Sends arrays to the next worker round the ring, and returns those of the one before."""
     ring = [(rank, (rank + 1) % n_workers()) for rank in range(n_workers())]
-    return lax.ppermute(local, AXIS, ring) if len(ring) > 1 else local
+    return _timed(lax.ppermute, local, perm=ring) if len(ring) > 1 else local
+
+
+def _timed(collective: Callable[..., T], local: T, **options: Any) -> T:
+    """Between CPU processes, counts the wait. On a GPU, asking the host would cost too much."""
+    if peers.count() == 1 or peers.on_gpu():
+        return collective(local, AXIS, **options)
+    (first, *rest), structure = jax.tree.flatten(local)
+    clock = jax.ShapeDtypeStruct((), jnp.int32)
+    started = io_callback(lambda _: _microseconds(), clock, jnp.ravel(first)[:1])
+    first = lax.cond(started < 0, jnp.zeros_like, lambda same: same, first)  # so it comes after
+    result = collective(jax.tree.unflatten(structure, [first, *rest]), AXIS, **options)
+    io_callback(_count_wait, None, started, [jnp.ravel(x)[:1] for x in jax.tree.leaves(result)])
+    return result
+
+
+def _microseconds() -> Any:
+    """In 31 bits, since a callback runs outside the 64-bit mode."""
+    return np.int32(time.monotonic_ns() // 1000 % 2**31)
+
+
+def _count_wait(started: Array, _: object) -> None:
+    peers.waited((int(_microseconds()) - int(started)) % 2**31 / 1e6)
 
 
 def _sends(array: Array, shares: int) -> bool:

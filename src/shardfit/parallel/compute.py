@@ -34,6 +34,38 @@ class Compute:
     )
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
+class Launch:
+    """Where a job's workers run, and how it gets over losing one."""
+
+    cluster: str | None = parameter(
+        None,
+        "A Ray cluster to run on: `HOST:PORT` of its head or `auto`, from a machine in it; "
+        "or `ray://HOST:PORT`, from outside.",
+    )
+    cluster_wait: float = parameter(
+        60.0, "Seconds to wait for a cluster that is unreachable or too small.", gt=0
+    )
+    min_workers: int | None = parameter(
+        None,
+        "The fewest workers that trees go on with, if the cluster has no room for `workers`. "
+        "By default all of `workers` or, if that is not set, one.",
+        ge=1,
+        le=256,
+    )
+    deadline: float | None = parameter(
+        None,
+        "Seconds with no progress after which the workers are started again; loading and "
+        "compiling must fit in it. By default 120 for a frozen process and, on a cluster, 1,800.",
+        ge=1,
+    )
+    checkpoint_every: float | None = parameter(
+        None,
+        "Seconds between checkpoints. By default 10, or more where they would cost over 2%.",
+        ge=0,
+    )
+
+
 def usable_cores() -> int:
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))

@@ -5,8 +5,9 @@ from importlib.util import find_spec
 from typing import Any
 
 from shardfit.errors import InputError
-from shardfit.parallel.child import Emit, run_in_child
+from shardfit.parallel.child import run_in_child
 from shardfit.parallel.compute import Compute, Device
+from shardfit.parallel.watch import Emit
 
 
 def gpus(device: Device) -> list[Any]:

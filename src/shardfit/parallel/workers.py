@@ -13,6 +13,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from numpy.typing import NDArray
 
 from shardfit.errors import InputError
+from shardfit.parallel import peers
 from shardfit.parallel.collectives import AXIS
 from shardfit.parallel.compute import Device
 from shardfit.parallel.devices import gpus
@@ -51,7 +52,12 @@ class Workers:
 
     @classmethod
     def first(cls, count: int | None, device: Device = "auto") -> "Workers":
-        """Up to `count` GPUs, by default all; or else `count` CPU devices, by default one."""
+        """Up to `count` GPUs, by default all; or else `count` CPU devices, by default one.
+
+        On a cluster, the device of each process.
+        """
+        if peers.count() > 1:
+            return cls(tuple(sorted(jax.devices(), key=lambda device: device.process_index)))
         if found := gpus(device):
             if count and count > len(found):
                 log.info("workers is %d, but there are GPUs for only %d.", count, len(found))
@@ -76,18 +82,28 @@ class Workers:
     def platform(self) -> str:
         return self.devices[0].platform
 
+    @property
+    def ranks(self) -> range:
+        """Of the workers in this process: all, or on a cluster just one."""
+        return range(len(self)) if peers.count() == 1 else range(peers.rank(), peers.rank() + 1)
+
+    @property
+    def own_devices(self) -> list[Any]:
+        return [self.devices[rank] for rank in self.ranks]
+
     def shares(self, n_rows: int) -> list[slice]:
-        """Each worker's run of rows. The runs are as even as they can be."""
-        cuts = [n_rows * rank // len(self) for rank in range(len(self) + 1)]
+        """Cuts this process's rows into a run for each of its workers, as even as they can be."""
+        cuts = [n_rows * at // len(self.ranks) for at in range(len(self.ranks) + 1)]
         return [slice(start, stop) for start, stop in pairwise(cuts)]
 
     def place(self, pieces: list[T]) -> T:
-        """Puts each worker's arrays on its device, as arrays with a leading worker axis."""
-        sharding = NamedSharding(Mesh(np.array(self.devices), (AXIS,)), PartitionSpec(AXIS))
+        """Puts the arrays of each worker in `ranks` on its device, with a leading worker axis."""
+        devices = self.own_devices
+        sharding = NamedSharding(Mesh(np.array(devices), (AXIS,)), PartitionSpec(AXIS))
 
         def stack(*arrays: NDArray[Any]) -> jax.Array:
-            placed = jax.device_put([np.asarray(a)[None] for a in arrays], list(self.devices))
-            shape = (len(self), *np.shape(arrays[0]))
+            placed = jax.device_put([np.asarray(a)[None] for a in arrays], devices)
+            shape = (len(devices), *np.shape(arrays[0]))
             return jax.make_array_from_single_device_arrays(shape, sharding, placed)
 
         return jax.tree.map(stack, *pieces)
@@ -104,6 +120,8 @@ class Workers:
         mapped = jax.pmap(
             lambda given: per_worker(*given), AXIS, in_axes=axes, devices=self.devices
         )
+        if peers.count() > 1:  # only the outermost `pmap` takes a process's own part of an array
+            return lambda *given: mapped(given)
         options = compiler_options(self.platform) if compiles_quickly else {}
         return jax.jit(lambda *given: mapped(given), compiler_options=options)
 
@@ -114,5 +132,5 @@ def first_copy(replicated: T) -> T:
 
 
 def every_copy(array: jax.Array) -> list[NDArray[Any]]:
-    """Brings each worker's own part of a result to the host."""
+    """Brings the own part of a result to the host, for each worker in this process."""
     return list(np.asarray(array))

@@ -7,13 +7,13 @@ from shardfit.algorithms import MODULES, Findings, NoTarget, Report, Source, Sto
 from shardfit.cache import Step, StepResult, Summary
 from shardfit.code_version import code_version
 from shardfit.errors import PassingError
+from shardfit.launching import Venue
 from shardfit.model import write_header
-from shardfit.parallel.compute import Compute
-from shardfit.parallel.devices import count_workers, require_device
 from shardfit.parameters import checked
 from shardfit.steps import prepare as table_prepare
+from shardfit.steps.placing import resumable, venue_of, with_fixed_workers
 from shardfit.store import Draft, Folder, to_json
-from shardfit.training_no_target import fit_in_child
+from shardfit.training_no_target import fit_on_workers
 
 if TYPE_CHECKING:
     from shardfit.job.schema import Job
@@ -54,13 +54,16 @@ def plan_bin(job: "Job", prepared: StepResult) -> Step:
 def plan_train(job: "Job", binned: StepResult, report: Report) -> Step:
     chosen, name = _algorithm(job), job.model.algorithm
     params: Any = checked(chosen.params, job.model)
-    compute = checked(Compute, job.compute)
-    require_device(compute.device)  # even if the cache has the model
-    compute = replace(compute, workers=count_workers(compute, chosen.cpu_workers(binned.folder)))
+    venue = with_fixed_workers(venue_of(job), chosen.cpu_workers(binned.folder))
+    compute = venue.compute
     stored = Stored(Folder(binned.summary["prepared"]), binned.folder, job.seed)
 
     def run(draft: Draft) -> Summary:
-        outcome = fit_in_child(name, stored, params, compute, report)
+        with resumable(venue, step) as resuming:
+            return train(draft, resuming)
+
+    def train(draft: Draft, venue: Venue) -> Summary:
+        outcome = fit_on_workers(name, stored, params, venue, report)
         draft.write(chosen.file_name, outcome.learned.to_bytes())
         write_header(draft, name, outcome.learned.digest, parameters=asdict(params))
         draft.write("training.json", to_json({"format": 1, "history": outcome.history}))
@@ -76,7 +79,8 @@ def plan_train(job: "Job", binned: StepResult, report: Report) -> Step:
         "compute.kernels": compute.kernels,
     }
     inputs, context = {"the binned data": binned.key}, {"binned": binned.folder.url}
-    return Step("train", run, _code(job), settings, inputs, context)
+    step = Step("train", run, _code(job), settings, inputs, context)
+    return step
 
 
 def plan_evaluate(job: "Job", prepared: StepResult, trained: StepResult) -> Step:

@@ -13,12 +13,12 @@ from shardfit.code_version import code_version
 from shardfit.fields import meta
 from shardfit.fields.meta import FieldMeta
 from shardfit.fields.params import BinningParams
+from shardfit.launching import Venue
 from shardfit.model import write_parts
-from shardfit.parallel.compute import Compute
-from shardfit.parallel.devices import count_workers, require_device
 from shardfit.parameters import checked
+from shardfit.steps.placing import resumable, venue_of, with_fixed_workers
 from shardfit.store import Draft, to_json
-from shardfit.training import Sources, fit_in_child
+from shardfit.training import Sources, fit_on_workers
 
 if TYPE_CHECKING:
     from shardfit.job.schema import Job
@@ -34,14 +34,18 @@ def plan(job: "Job", binned: StepResult, report: Report | None = None) -> Step:
     settings = {"algorithm": name} | asdict(params)
     for spec in fields(BinningParams):  # they are in the key of the binned table
         del settings[spec.name]
-    compute = checked(Compute, job.compute)
-    require_device(compute.device)  # even if the cache has the trees
+    venue = venue_of(job)
     settings = {"seed": job.seed} | {f"model.{key}": value for key, value in settings.items()}
     # Voting trees depend on the workers, and so does the rounding of a net's gradients.
     if settings.get("model.parallel") == "voting" or algorithm(name).is_streamed:
-        settings["compute.workers"] = count_workers(compute)
+        venue = with_fixed_workers(venue)
+        settings["compute.workers"] = venue.compute.workers
 
-    def train(draft: Draft) -> Summary:
+    def run(draft: Draft) -> Summary:
+        with resumable(venue, step) as resuming:
+            return train(draft, resuming)
+
+    def train(draft: Draft, venue: Venue) -> Summary:
         field_meta = FieldMeta.from_json(binned.folder.read(meta.FILE_NAME))
 
         def keep_interim(label: str, learned: Learned) -> None:
@@ -50,8 +54,8 @@ def plan(job: "Job", binned: StepResult, report: Report | None = None) -> Step:
             log.info("train: saved the interim model %s.", interim.finish().url)
 
         sources = Sources(binned.folder.url, binned.summary["prepared"])
-        fit = fit_in_child(
-            name, sources, params, compute, job.seed, report or _ignore, keep_interim
+        fit = fit_on_workers(
+            name, sources, params, venue, job.seed, report or _ignore, keep_interim
         )
         write_parts(draft, name, field_meta, fit, parameters=asdict(params))
         shares, measures = _importances(fit.learned, field_meta)
@@ -64,7 +68,8 @@ def plan(job: "Job", binned: StepResult, report: Report | None = None) -> Step:
         return {"digest": fit.learned.digest, **importances, **fit.facts}
 
     code = code_version(__name__, MODULES[name])
-    return Step("train", train, code, settings, {"the binned table": binned.key})
+    step = Step("train", run, code, settings, {"the binned table": binned.key})
+    return step
 
 
 def _ignore(number: int, total: int, metrics: dict[str, float]) -> None:

@@ -13,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from shardfit.algorithms import Outcome, Stored
 from shardfit.errors import InputError
 from shardfit.estimator_seed import seed_of
+from shardfit.launching import Venue
 from shardfit.parallel.compute import Compute
 from shardfit.parallel.devices import fits_here, gpus
 from shardfit.parameters import checked
@@ -25,7 +26,7 @@ from shardfit.topics.params import TopicParams, check_timer, cpu_workers
 from shardfit.topics.quality import coherences, perplexity
 from shardfit.topics.trainer import train_topics
 from shardfit.topics.vocabulary import choose_vocabulary
-from shardfit.training_no_target import fit_in_child
+from shardfit.training_no_target import fit_on_workers
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -124,4 +125,4 @@ def _train_anywhere(corpus: Corpus, params: TopicParams, compute: Compute, seed:
     with tempfile.TemporaryDirectory(prefix="shardfit-") as scratch:
         corpus.save(draft := Draft(Folder(scratch), "corpus"))
         stored = Stored(draft.folder, draft.folder, seed)
-        return fit_in_child("lda", stored, params, compute, lambda *_: None)
+        return fit_on_workers("lda", stored, params, Venue(compute), lambda *_: None)

@@ -35,10 +35,10 @@ class ForestBuilder:
             pieces.append(piece)
 
     def build(self) -> Forest:
-        """Can be called once: it lets go of each array's pieces as it joins them."""
-        sizes, nodes, sets, values, statistics = (
-            np.concatenate(self._parts.pop(0)) for _ in range(5)
-        )
+        """Of the trees so far. It lets go of each array's pieces as it joins them."""
+        for pieces in self._parts:
+            pieces[:] = [np.concatenate(pieces)]
+        (sizes,), (nodes,), (sets,), (values,), (statistics,) = self._parts
         nodes[:, SET_START] = starts_of(nodes[:, SET_SIZE])
         outputs = np.arange(len(sizes)) * values.shape[1] % len(self._earlier.base)
         spans = np.column_stack([starts_of(sizes), sizes, outputs]).astype(np.int32)

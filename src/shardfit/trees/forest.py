@@ -59,6 +59,11 @@ class Forest:
         return digest.hexdigest()
 
     @property
+    def parts(self) -> dict[str, Any]:
+        """`Forest(**parts)` is the same forest."""
+        return {spec.name: getattr(self, spec.name) for spec in fields(self)}
+
+    @property
     def n_rounds(self) -> int:
         """With bags, their mean."""
         return len(self.spans) * self.values.shape[1] // len(self.base)
@@ -115,7 +120,7 @@ class Forest:
 
     def to_bytes(self) -> bytes:
         """An npz file, at a quicker level of compression than NumPy's, as a forest is large."""
-        parts = {"format": FORMAT} | {spec.name: getattr(self, spec.name) for spec in fields(self)}
+        parts = {"format": FORMAT} | self.parts
         buffer = io.BytesIO()
         with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
             for name, part in parts.items():

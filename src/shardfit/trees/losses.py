@@ -5,8 +5,9 @@ import numpy as np
 from shardfit.algorithms import Problem
 from shardfit.errors import InputError
 from shardfit.trees import objectives
-from shardfit.trees.objectives import Objective, weighted_mean, weighted_quantile
+from shardfit.trees.objectives import Objective
 from shardfit.trees.params import BoostingParams
+from shardfit.trees.totals import extremes, weighted_mean, weighted_quantile
 
 
 def choose_objective(problem: Problem, params: BoostingParams) -> Objective:
@@ -23,7 +24,7 @@ def choose_objective(problem: Problem, params: BoostingParams) -> Objective:
             return objectives.Huber(float(params.huber_delta or _typical_distance(problem)))
         case "poisson":
             for name, rows in problem.sets.items():
-                if (worst := rows.target.min()) < 0:
+                if (worst := extremes(rows.target)[0]) < 0:
                     raise InputError(
                         f"The poisson loss needs a target of 0 or more, but "
                         f"{problem.fields.target.name!r} is {worst:g} in the {name} rows."

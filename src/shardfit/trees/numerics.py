@@ -8,9 +8,7 @@ import math
 from collections.abc import Callable
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
-from numpy.typing import NDArray
 
 from shardfit.parallel.collectives import all_max
 
@@ -89,10 +87,3 @@ def global_sum(terms: Array, n_terms: Array | int, sum_workers: SumWorkers) -> A
     """The sum of all workers' terms, of which at most `n_terms` are not zero."""
     integers, unit = as_integers(terms, n_terms)
     return sum_workers(integers.sum()).astype(jnp.float64) * unit
-
-
-def exact_sum(terms: NDArray[np.float64]) -> float:
-    """On the host, a sum through integers, so the order of the terms cannot matter."""
-    largest = np.abs(terms).max(initial=0.0)
-    shift = 62 - len(terms).bit_length() - math.frexp(largest)[1]
-    return math.ldexp(int(np.rint(np.ldexp(terms, shift)).astype(np.int64).sum()), -shift)

@@ -9,13 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.tree_util import register_dataclass
-from numpy.typing import NDArray
 
+from shardfit.parallel import peers
 from shardfit.trees.links import Link
-from shardfit.trees.numerics import divided, exact_sum, exp, log, ordered_sum, sealed
-
-Floats = NDArray[np.float64]
-Weights = Floats | None  # None if every row's is 1
+from shardfit.trees.numerics import divided, exp, log, ordered_sum, sealed
+from shardfit.trees.totals import Floats, Weights, exact_sum, weighted_mean, weighted_quantile
 
 
 class Objective(ABC):
@@ -171,22 +169,11 @@ class Softmax(Objective):
         return log(ordered_sum(exp(shifted))) - of_target
 
 
-def weighted_mean(values: Floats, weight: Weights) -> float:
-    if weight is None:
-        return exact_sum(values) / len(values)
-    return exact_sum(values * weight) / exact_sum(weight)
-
-
-def weighted_quantile(values: Floats, weight: Weights, share: float) -> float:
-    """The least value with at least this share of the weight at or below it."""
-    weight = np.ones(len(values)) if weight is None else weight
-    return float(np.quantile(values, share, weights=weight, method="inverted_cdf"))
-
-
 def _log_shares(target: Floats, weight: Weights, n_classes: int) -> list[float]:
     classes = (target == label for label in range(n_classes))
     totals = [
-        np.count_nonzero(own) if weight is None else exact_sum(weight[own]) for own in classes
+        peers.total(np.count_nonzero(own)) if weight is None else exact_sum(weight[own])
+        for own in classes
     ]
     return [_rounded_log(total / math.fsum(totals)) for total in totals]
 

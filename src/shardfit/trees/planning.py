@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from shardfit.algorithms import Problem
 from shardfit.errors import InputError
 from shardfit.fields.sparse import SparseBins
+from shardfit.parallel import peers
 from shardfit.parallel.compute import Compute, usable_cores
 from shardfit.parallel.workers import Workers, padded_size
 from shardfit.trees import matrices
@@ -86,12 +87,11 @@ class _Planner:
         self._params, self._wish, self._workers, self._kernels = params, wish, workers, kernels
         self._bins, self._n_bins = problem.sets["train"].bins, problem.fields.inputs.n_bins
         self._depth = params.max_depth or NO_DEPTH_LIMIT
-        self._most_leaves = min(
-            2 ** min(self._depth, 62), padded_size(len(self._bins) // params.min_rows)
-        )
+        n_rows = peers.total(len(self._bins))
+        self._most_leaves = min(2 ** min(self._depth, 62), padded_size(n_rows // params.min_rows))
         self._load = Workload(
-            n_rows=len(self._bins),
-            n_cells=matrices.n_stored(self._bins),
+            n_rows=n_rows,
+            n_cells=peers.total(matrices.n_stored(self._bins)),
             is_sparse=isinstance(self._bins, SparseBins),
             n_leaves=min(self._most_leaves, params.max_leaves or self._most_leaves),
             drawn_share=wish.n_drawn / len(self._n_bins),
@@ -120,8 +120,9 @@ class _Planner:
         return costs[method], Planned(self._workers, replace(plan, method=method), shares)
 
     def _shares(self, mode: ModeName) -> FeatureShares:
-        # Every feature counts for something, or one worker would get all the empty ones.
-        loads = matrices.stored_by_feature(self._bins) + 1 if mode == "feature" else self._n_bins
+        loads = self._n_bins
+        if mode == "feature":  # each counts for something, or one worker would get all empty ones
+            loads = peers.total(matrices.stored_by_feature(self._bins)) + 1
         count = 1 if mode == "voting" else len(self._workers)
         return FeatureShares.balanced(self._n_bins, self._wish.kinds, loads, count)
 

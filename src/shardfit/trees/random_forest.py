@@ -1,6 +1,5 @@
-"""Drives a random forest from the host, and scores it on the rows that each tree left out."""
+"""Drives a random forest from the host."""
 
-import logging
 import math
 from dataclasses import replace
 from typing import Any
@@ -11,21 +10,17 @@ from numpy.typing import NDArray
 from shardfit.algorithms import Fit, Problem, Report
 from shardfit.fields.binned import BinnedRows
 from shardfit.parallel.compute import Compute
-from shardfit.parallel.workers import engine_settings, every_copy
-from shardfit.report.metrics import Scorecard
-from shardfit.trees import recipes
-from shardfit.trees.averaging import Averager, OutOfBag, Request
+from shardfit.parallel.workers import engine_settings
+from shardfit.trees import out_of_bag, recipes
+from shardfit.trees.averaging import Averager, Request
 from shardfit.trees.builder import ForestBuilder
 from shardfit.trees.checks import check_forest
 from shardfit.trees.criteria import Criterion, Form
 from shardfit.trees.forest import Forest
-from shardfit.trees.links import predictions
-from shardfit.trees.objectives import weighted_mean
 from shardfit.trees.params import ForestParams
 from shardfit.trees.planning import Wish, make_plan
 from shardfit.trees.session import Session, traffic, with_weights_scaled
-
-log = logging.getLogger(__name__)
+from shardfit.trees.totals import extremes, weighted_quantile
 
 _SHARES = {"all": 1, "half": 1 / 2, "onethird": 1 / 3, "twothirds": 2 / 3}
 _LEAST_WEIGHT = 2.0**-24  # of the largest; a smaller one would round to nothing
@@ -34,7 +29,7 @@ _LEAST_WEIGHT = 2.0**-24  # of the largest; a smaller one would round to nothing
 def grow_forest(
     problem: Problem, params: ForestParams, compute: Compute, report: Report | None = None
 ) -> Fit:
-    """Trains a random forest on this process's devices."""
+    """Trains a random forest on this process's devices, and those of its peers."""
     check_forest(params, problem.fields.inputs, problem.fields.target)
     train, target = _weighted(problem.sets["train"]), problem.fields.target
     problem = replace(problem, sets={"train": train})
@@ -45,39 +40,45 @@ def grow_forest(
     )
     # A binary model keeps only the positive class's share, even if entropy looked at both.
     n_outputs = len(target.classes) if target.task == "multiclass" else 1
-    builder = ForestBuilder(Forest.constant([centre] * n_outputs, n_outputs, "identity"))
+    saved = problem.checkpoints.restore("tree")
+    # Until the end, a leaf has its own value, and not its share of the mean.
+    grown = Forest(**saved) if saved else Forest.constant([0] * n_outputs, n_outputs, "identity")
+    builder = ForestBuilder(grown)
 
     with engine_settings():
         planned = make_plan(problem, params, compute, wish)
         session = Session(problem, planned, Averager)
-        sums: Any = np.zeros((wish.criterion.n_outputs, session.runs["train"].capacity))
-        session.start([OutOfBag(sums, sums[0].astype(np.int32))] * len(planned.workers))
+        out_of_bag.start(session, problem, grown, recipe, wish.criterion.n_outputs)
         request = Request(recipe, centre)
-        while (done := session.n_trees) < params.trees:
+        while (done := len(grown.spans) + session.n_trees) < params.trees:
             trees = session.advance(request, done, params.trees - done).trees
-            builder.add(trees._replace(values=trees.values[..., -n_outputs:] / params.trees))
+            builder.add(trees._replace(values=trees.values[..., -n_outputs:]))
+            done += len(trees.values)
             if report:
-                report(session.n_trees, params.trees, {})
+                report(done, params.trees, {})
+            problem.checkpoints.offer(done, lambda: builder.build().parts)
         facts = {"parallel": traffic(planned, session.bytes_sent, session.n_trees)}
-        if metrics := _out_of_bag_metrics(problem, session, centre, n_outputs):
+        if metrics := out_of_bag.metrics(problem, session, centre, n_outputs):
             facts["oob"] = metrics
-    return Fit(builder.build(), facts)
+    forest = builder.build()
+    np.divide(forest.values, params.trees, out=forest.values)
+    return Fit(replace(forest, base=np.full(n_outputs, centre)), facts)
 
 
 def _weighted(rows: BinnedRows) -> BinnedRows:
     rows = with_weights_scaled(rows)
     if rows.weight is None:
         return rows
-    return replace(rows, weight=rows.weight.clip(rows.weight.max() * _LEAST_WEIGHT))
+    return replace(rows, weight=rows.weight.clip(extremes(rows.weight)[1] * _LEAST_WEIGHT))
 
 
 def _round_centre(target: NDArray[np.float64]) -> float:
     """Amid the targets, but with few bits, so that taking it off leaves whole numbers exact."""
-    lowest, highest = float(target.min()), float(target.max())
+    lowest, highest = extremes(target)
     if lowest == highest:
         return lowest
     step = math.ldexp(1, math.frexp(highest - lowest)[1] - 2)
-    return round(float(np.median(target)) / step) * step
+    return round(weighted_quantile(target, None, 0.5) / step) * step
 
 
 def _wish(problem: Problem, params: ForestParams) -> Wish:
@@ -114,28 +115,3 @@ def _rules(problem: Problem, params: ForestParams) -> dict[str, Any]:
     if problem.fields.target.task == "binary" and params.impurity in (None, "gini"):
         scale = 0.5
     return vars(params) | {"min_gain": 0, "min_gain_per_weight": params.min_gain * scale}
-
-
-def _out_of_bag_metrics(
-    problem: Problem, session: Session, centre: float, n_outputs: int
-) -> dict[str, float]:
-    train, runs, task = problem.sets["train"], session.runs["train"], problem.fields.target.task
-    sums = runs.join([part.T for part in every_copy(session.state.sums)])[:, -n_outputs:]
-    counts = runs.join(every_copy(session.state.counts))
-    if not len(rows := np.flatnonzero(counts)):
-        return {}
-    if len(rows) < len(train):
-        log.info(
-            "Every tree drew %d of the rows, so they have no out-of-bag score.",
-            len(train) - len(rows),
-        )
-    predicted = predictions(centre + sums[rows] / counts[rows, None], "identity", task)
-    target, weight = train.target[rows], train.weights[rows]
-    scorecard = Scorecard(task)
-    scorecard.add(predicted, target, weight)
-    metrics = scorecard.result()
-    if task != "regression":
-        return metrics
-    if variance := weighted_mean(np.square(target - weighted_mean(target, weight)), weight):
-        metrics["r2"] = 1 - metrics["rmse"] ** 2 / variance
-    return metrics

@@ -12,12 +12,13 @@ from jax import Array
 
 from shardfit.algorithms import Problem
 from shardfit.fields.binned import BinnedRows
+from shardfit.parallel import peers
 from shardfit.parallel.workers import Workers, first_copy
 from shardfit.trees.dealing import Runs, deal
 from shardfit.trees.making import GrownTree
-from shardfit.trees.numerics import exact_sum
 from shardfit.trees.plan import Plan
 from shardfit.trees.planning import Planned
+from shardfit.trees.totals import weighted_mean
 
 log = logging.getLogger(__name__)
 
@@ -79,7 +80,8 @@ class Session:
             log.info("A tree has over %d splits, so making more room.", self._plan.max_splits)
             self._plan = replace(self._plan, max_splits=4 * self._plan.max_splits)
 
-        self._stride = max(int(self._seconds * n_rounds / (time.monotonic() - started)), 1)
+        seconds = max(peers.gather(time.monotonic() - started))  # so that all take one stride
+        self._stride = max(int(self._seconds * n_rounds / seconds), 1)
         n_trees = n_rounds * self._trees_per_round
         self.state = state
         self.n_trees += n_trees
@@ -109,13 +111,13 @@ def with_weights_scaled(rows: BinnedRows) -> BinnedRows:
     """
     if rows.weight is None:
         return rows
-    mean = exact_sum(rows.weight) / len(rows)
+    mean = weighted_mean(rows.weight, None)
     return replace(rows, weight=rows.weight / (mean / min(max(mean, 1.0), 10.0)))
 
 
 def traffic(planned: Planned, bytes_sent: int, n_trees: int) -> dict[str, Any]:
     """Logs and returns how the workers shared the work. Every worker sends as much as any other."""
-    per_tree, n_workers = round(bytes_sent / n_trees), len(planned.workers)
+    per_tree, n_workers = round(bytes_sent / max(n_trees, 1)), len(planned.workers)
     if n_workers > 1:
         log.info("Each worker sent %s bytes for each tree.", f"{per_tree:,}")
     return {"mode": planned.plan.mode, "workers": n_workers, "bytes_per_tree": per_tree}

@@ -4,6 +4,7 @@ import logging
 import math
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,7 @@ from shardfit.trees.params import BoostingParams
 from shardfit.trees.planning import Wish, make_plan
 from shardfit.trees.schedule import Schedule
 from shardfit.trees.session import Session, traffic, with_weights_scaled
+from shardfit.trees.totals import extremes
 from shardfit.trees.watching import HIGHER_IS_BETTER
 
 log = logging.getLogger(__name__)
@@ -35,15 +37,16 @@ log = logging.getLogger(__name__)
 def boost(
     problem: Problem, params: BoostingParams, compute: Compute, report: Report | None = None
 ) -> Fit:
-    """Trains boosted trees on this process's devices."""
+    """Trains boosted trees on this process's devices, and those of its peers."""
     check_boosting(params, problem.fields.inputs, problem.fields.target)
     sets = {name: with_weights_scaled(rows) for name, rows in problem.sets.items()}
     problem = replace(problem, sets=sets)
     with engine_settings():
         trainer = _Trainer(problem, params, compute, report)
-        forests = [trainer.train(*bag) for bag in enumerate(bags_of(problem, params))]
-    parallel = traffic(trainer.planned, trainer.bytes_sent, trainer.n_trees)
-    return Fit(as_bags(forests), {"parallel": parallel, "loss": trainer.loss}, trainer.history)
+        for bag in islice(bags_of(problem, params), len(trainer.forests), None):
+            trainer.train(bag)
+    facts = {"parallel": traffic(trainer.planned, trainer.bytes_sent, trainer.n_trees)}
+    return Fit(as_bags(trainer.forests), facts | {"loss": trainer.loss}, trainer.history)
 
 
 class _Trainer:
@@ -67,27 +70,42 @@ class _Trainer:
         self._wish = _wish(problem, params)
         self._earlier = self._earlier_forest(problem)
         self.planned = make_plan(problem, params, compute, self._wish)
-        self.history: list[dict[str, float]] = []
         self.bytes_sent = self.n_trees = 0
+
+        saved = problem.checkpoints.restore("round") or {"forests": [], "history": []}
+        self.history: list[dict[str, float]] = saved["history"]
+        self.forests = [Forest(**parts) for parts in saved["forests"]]  # of the finished bags
+        self._unfinished = self.forests.pop() if self.forests else None
+        self._judged: list[float] = saved.get("judged", [])  # each of its rounds' first metric
 
     @property
     def loss(self) -> dict[str, Any]:
         settings = vars(self._objective) if self._objective.link == "identity" else {}
         return {"metric": self._objective.metric, **settings}
 
-    def train(self, bag: int, problem: Problem) -> Forest:
+    def train(self, problem: Problem) -> None:
+        """Adds a bag's forest. The margins come from the trees, so any workers can resume it."""
         params, earlier = self._params, self._earlier or self._constant(problem)
+        bag, so_far, judged = len(self.forests), self._unfinished or earlier, self._judged
+        self._unfinished, self._judged = None, []
         trees_per_round = len(earlier.base) // self._wish.criterion.n_outputs
         program = partial(Booster, watched=self._watched)
         session = Session(problem, self.planned, program, trees_per_round)
-        session.start(_margins(earlier, problem, session))
+        session.start(_margins(so_far, problem, session))
 
         max_step = params.max_leaf_weight or self._objective.max_step
         recipe = recipes.make_recipe(
             self._wish, problem.seed, vars(params), max_step, params.row_sample, replacement=False
         )
         schedule = Schedule(params, self._can_judge, self._metrics[0] in HIGHER_IS_BETTER)
-        builder = ForestBuilder(earlier)
+        for value in judged:
+            schedule.observe(value)
+        builder = ForestBuilder(so_far)
+
+        def state() -> dict[str, Any]:
+            forests = [forest.parts for forest in (*self.forests, builder.build())]
+            return {"forests": forests, "history": self.history, "judged": judged}
+
         while schedule.sure_rounds > 0:
             rate: Any = np.float64(schedule.learning_rate)
             request = Request(recipe, self._objective, rate)
@@ -96,12 +114,15 @@ class _Trainer:
             builder.add(harvest.trees)
             for values in harvest.metrics.tolist():
                 metrics = dict(zip(map(" ".join, self._watched), values, strict=True))
-                schedule.observe(metrics.get(f"valid {self._metrics[0]}", math.nan))
+                judged.append(metrics.get(f"valid {self._metrics[0]}", math.nan))
+                schedule.observe(judged[-1])
                 self._record(bag, earlier.n_rounds, schedule.rounds_done, metrics)
+            problem.checkpoints.offer(len(self.history), state)
 
         self.bytes_sent += session.bytes_sent
         self.n_trees += session.n_trees
-        return builder.build().first_rounds(earlier.n_rounds + schedule.rounds_to_keep())
+        n_kept = earlier.n_rounds + schedule.rounds_to_keep()
+        self.forests.append(builder.build().first_rounds(n_kept))
 
     def _record(self, bag: int, n_earlier: int, number: int, metrics: dict[str, float]) -> None:
         params = self._params
@@ -168,7 +189,7 @@ def _dealt_margins(forest: Forest, bins: Bins, runs: Runs) -> list[Any]:
 def _can_judge(problem: Problem) -> bool:
     """Whether the validation rows say anything about when to stop."""
     valid = problem.sets.get("valid")
-    if valid and problem.fields.target.classes and np.ptp(valid.target) == 0:
+    if valid is not None and problem.fields.target.classes and not np.ptp(extremes(valid.target)):
         log.warning("The validation rows are all of one class, so early stopping is off.")
         return False
     return valid is not None

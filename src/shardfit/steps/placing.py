@@ -1,0 +1,67 @@
+"""Where a job's steps run: here, or on its cluster."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from shardfit.cache import Step, Summary
+from shardfit.checkpoints import Checkpoints
+from shardfit.launching import MARKER, Venue, shared_scratch
+from shardfit.parallel import cluster
+from shardfit.parallel.compute import Compute, Launch
+from shardfit.parallel.devices import count_workers, require_device
+from shardfit.parallel.spread import run_on_cluster
+from shardfit.parameters import checked
+from shardfit.store import Draft
+
+if TYPE_CHECKING:
+    from shardfit.job.schema import Job
+
+
+def placed(job: "Job", step: Step) -> Step:
+    """On a cluster, the step runs on one of its nodes. `train` places its own workers."""
+    launch = checked(Launch, job.compute)
+    if not launch.cluster or step.name == "train":
+        return step
+    run_there = step.run
+
+    def run(draft: Draft) -> Summary:
+        url = draft.folder.url
+
+        def work() -> tuple[Summary, dict[str, str]]:
+            there = Draft.at(url)
+            return run_there(there), there.checksums
+
+        with shared_scratch(job.cache_folder) as scratch:
+            summary, checksums = run_on_cluster(work, launch, scratch.path(MARKER))
+        draft.adopt(checksums)
+        return summary
+
+    return replace(step, run=run)
+
+
+def venue_of(job: "Job") -> Venue:
+    """Fails if it is plain that the job cannot train there, even if the cache has the model."""
+    venue = Venue(checked(Compute, job.compute), checked(Launch, job.compute), job.cache_folder)
+    if not venue.launch.cluster:
+        require_device(venue.compute.device)
+    return venue
+
+
+def with_fixed_workers(venue: Venue, on_cpu: int = 1) -> Venue:
+    """For a fit whose result depends on their number, which is then in its cache key."""
+    if venue.launch.cluster:
+        count = cluster.count_workers(venue.compute, venue.launch)
+    else:
+        count = count_workers(venue.compute, on_cpu)
+    compute, launch = replace(venue.compute, workers=count), replace(venue.launch, min_workers=None)
+    return replace(venue, compute=compute, launch=launch)
+
+
+@contextmanager
+def resumable(venue: Venue, step: Step) -> Iterator[Venue]:
+    """The step's checkpoints last until the block has ended well."""
+    venue = replace(venue, key=step.key)
+    yield venue
+    Checkpoints(venue.checkpoints).clear()
