@@ -15,6 +15,7 @@ from shardfit.steps import no_target
 from shardfit.steps import prepare as prepare_step
 from shardfit.steps import publish as publish_step
 from shardfit.steps import train as train_step
+from shardfit.steps.placing import placed
 from shardfit.tasks.artifacts import RoundReporter, show_table
 from shardfit.tasks.findings import tell
 from shardfit.tasks.step_task import step_task
@@ -103,4 +104,4 @@ def deliver(job: Job, published: StepResult) -> StepResult:
 
 
 def _run(job: Job, step: Step) -> StepResult:
-    return run_cached(step, job.cache_folder, job.name)
+    return run_cached(placed(job, step), job.cache_folder, job.name)
