@@ -259,13 +259,12 @@ def test_input_that_changes_while_it_is_read_is_read_again(run, job, monkeypatch
 
 def test_an_export_that_differs_is_not_published(run, job, monkeypatch):
     first = run(job)
-    thresholds = onnx_export._thresholds
+    limits_of = onnx_export.limits_of
 
     def one_step_low(*arguments):
-        exact = thresholds(*arguments).astype(np.float32)
-        return np.nextafter(exact, np.float32(-np.inf)).astype(np.float64)
+        return np.nextafter(limits_of(*arguments), np.float32(-np.inf))
 
-    monkeypatch.setattr(onnx_export, "_thresholds", one_step_low)
+    monkeypatch.setattr(onnx_export, "limits_of", one_step_low)
     with pytest.raises(ShardfitError, match=r"onnx export differs .* when '\w+' is"):
         run(job, "model.rounds=5")
     assert shardfit.load(job.parent / "runs/job").digest == first["digest"]

@@ -70,7 +70,7 @@ def test_json_with_tabs_is_a_job(tmp_path):
         ("data.weight=y", "both the target and the weight"),
         ("data.ignore=y", "'y' is the target"),
         ("name=../up", "name must start with a letter or digit"),
-        ("export=[pmml]", "export.0 must be 'onnx'"),
+        ("export=[pickle]", "export.0 must be 'onnx', 'pmml' or 'xgboost'"),
         ("model=gbt", "model must have keys under it"),
         ("data.train.x=1", "train has no keys under it"),
         ("seed", "--set takes key=value"),

@@ -26,8 +26,9 @@ from shardfit.data.shards import PreparedTable
 from shardfit.data.vectors import as_matrix
 from shardfit.errors import ShardfitError
 from shardfit.export import parity
-from shardfit.export.onnx_graph import Graph
+from shardfit.export.refusals import check_fields
 from shardfit.fields.binned import read_binned
+from shardfit.job.loading import load_job
 from shardfit.model import read_parts
 from shardfit.store import Folder
 from shardfit.trees.onnx_export import export
@@ -223,9 +224,10 @@ def test_missing_codes_apply_to_entries_and_the_meta_says_it_is_newer(tmp_path):
 
 
 def test_an_index_too_large_for_a_dense_row_cannot_be_exported(tmp_path):
-    fields, _ = read_binned(run_steps(libsvm_job(tmp_path, "1 2000000000:1\n0 1:1\n")).folder)
-    with pytest.raises(InputError, match=re.escape("Set `export: []`")):
-        Graph(fields).feature_matrix()
+    job = libsvm_job(tmp_path, "1 2000000000:1\n0 1:1\n")
+    fields, _ = read_binned(run_steps(job).folder)
+    with pytest.raises(InputError, match="Leave 'onnx' out of `export`"):
+        check_fields(load_job(job), fields)
 
 
 def test_from_files_to_scores_and_an_export(run, tmp_path, caplog):

@@ -7,14 +7,13 @@ import numpy as np
 from onnx import TensorProto, checker, helper, numpy_helper
 
 import shardfit
-from shardfit.errors import InputError
+from shardfit.export.raw_values import fine_bins
 from shardfit.fields.meta import MISSING_BIN, Field, FieldMeta
 from shardfit.fields.vector import VectorEdges
 
 _ML = "ai.onnx.ml"
 OPSETS = {"": 17, _ML: 3}
 IR_VERSION = 8
-_MAX_WIDTH = 1 << 26  # at which one row of the input takes 256 MB
 
 
 class Graph:
@@ -89,23 +88,14 @@ class Graph:
 
     def _gathered(self, name: str, vector: VectorEdges) -> str:
         """The columns in use, of an input whose column i is index i."""
-        require_dense_room(int(vector.indices[-1]))
         return self.add("Gather", name, self.constant(vector.indices), axis=1)
 
     def _category_bins(self, field: Field) -> str:
+        bins = {"": MISSING_BIN} | fine_bins(field, self._fields)
         return self.add(
             f"{_ML}.LabelEncoder",
             field.name,
-            keys_strings=["", *field.lookup.bins],
-            values_floats=[float(number) for number in (MISSING_BIN, *field.lookup.bins.values())],
+            keys_strings=list(bins),
+            values_floats=[float(number) for number in bins.values()],
             default_float=float(MISSING_BIN),
-        )
-
-
-def require_dense_room(largest_index: int) -> None:
-    if largest_index >= _MAX_WIDTH:
-        raise InputError(
-            f"export: ONNX takes dense rows, and the index {largest_index:,} makes each one "
-            f"{4 * largest_index // 10**6:,} MB long. Set `export: []`, or number the features "
-            f"below {_MAX_WIDTH:,}."
         )

@@ -4,6 +4,7 @@ import numpy as np
 from onnx import TensorProto
 
 from shardfit.export.onnx_graph import Graph
+from shardfit.export.raw_values import coarse_bins
 from shardfit.fields.coarse import CategoryBins, CoarseBins, NumberBins
 from shardfit.fields.meta import Field, FieldMeta
 from shardfit.fields.transform import Transform
@@ -31,7 +32,7 @@ def _transformed(graph: Graph, field: Field, fields: FieldMeta) -> str:
 def _bins(graph: Graph, field: Field, bins: CoarseBins, fields: FieldMeta) -> str:
     """(rows, 1) bin numbers."""
     if isinstance(bins, CategoryBins):
-        by_text = {text: int(bins.bin_of_found[at]) for text, at in bins.lookup.bins.items()}
+        by_text = coarse_bins(bins)
         by_text |= dict.fromkeys(["", *fields.missing_words(field.name)], len(bins) - 1)
         return graph.add(
             "ai.onnx.ml.LabelEncoder",

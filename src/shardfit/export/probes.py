@@ -8,8 +8,9 @@ from numpy.typing import NDArray
 
 from shardfit.data.labelled import Rows
 from shardfit.data.vectors import as_float32
+from shardfit.export.raw_values import missing_numbers
 from shardfit.fields.coarse import CategoryBins, NumberBins
-from shardfit.fields.meta import Field
+from shardfit.fields.meta import Field, FieldMeta
 
 REAL_ROWS = 2048
 MIN_PROBE_ROWS = 8192
@@ -18,10 +19,12 @@ MIN_PROBE_ROWS = 8192
 Columns = Sequence[Any]
 
 
-def probe_rows(features: Sequence[Field], rows: Rows) -> Columns:
+def probe_rows(features: Sequence[Field], rows: Rows, more_cases: Columns = ()) -> Columns:
     """Real rows; then real rows in which half of the cells are replaced by hard cases."""
     random = np.random.default_rng(0)
     cases = [_hard_cases(field) for field in features]
+    for at, more in enumerate(more_cases):
+        cases[at] = np.append(cases[at], more)
     n_real = min(len(rows), REAL_ROWS)
     n_probes = max(MIN_PROBE_ROWS, 2 * max(map(len, cases)))
     picks = np.concatenate([np.arange(n_real), random.integers(len(rows), size=n_probes)])
@@ -38,7 +41,26 @@ def probe_rows(features: Sequence[Field], rows: Rows) -> Columns:
     return columns
 
 
+def missing_cases(field: Field, fields: FieldMeta) -> NDArray[Any]:
+    """The words or numbers that mean missing in a column."""
+    if field.is_categorical:
+        return np.array(fields.missing_words(field.name), object)
+    return missing_numbers(field, fields)
+
+
+def without_codes(fields: FieldMeta, columns: Columns) -> Columns:
+    """With those made missing, as reading a file would."""
+    cleaned = [column.copy() for column in columns]
+    for field, column in zip(fields.features, cleaned, strict=True):
+        cells = column.data if field.vector else column
+        for code in missing_cases(field, fields):
+            cells[cells == code] = "" if field.is_categorical else np.nan
+    return cleaned
+
+
 def _hard_cases(field: Field) -> NDArray[Any]:
+    if field.type == "boolean":
+        return np.array([np.nan, 0, 1], np.float32)
     if field.categories is not None:
         unseen = max(field.categories, key=len, default="") + "?"
         grouped = field.coarse.lookup.bins if isinstance(field.coarse, CategoryBins) else {}

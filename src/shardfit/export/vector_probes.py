@@ -16,11 +16,13 @@ _FEWEST_ROWS = 256
 _CHUNK_CELLS = 1 << 22
 
 
-def probe_matrix(vector: VectorEdges, used: NDArray[np.int64], real: csr_array) -> csr_array:
+def probe_matrix(
+    vector: VectorEdges, used: NDArray[np.int64], real: csr_array, codes: NDArray[np.float32]
+) -> csr_array:
     """Real rows; then real rows over which the hard cases of the `used` features are spread."""
     random = np.random.default_rng(0)
     real = select_columns(real, vector.indices)
-    cases = [hard_numbers(vector.edges_of(feature)) for feature in used.tolist()]
+    cases = [np.append(hard_numbers(vector.edges_of(at)), codes) for at in used.tolist()]
     affordable = max(_CELLS // real.shape[1], _FEWEST_ROWS)
     n_probes = max([min(MIN_PROBE_ROWS, affordable), *map(len, cases)])
     probes = real[random.integers(real.shape[0], size=n_probes)]

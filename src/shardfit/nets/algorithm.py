@@ -22,7 +22,7 @@ ALGORITHMS = {
         check_net,
         _fit,
         Ensemble.from_bytes,
-        {"onnx": "shardfit.nets.onnx_export"},
+        {name: f"shardfit.nets.{name}_export" for name in ("onnx", "pmml")},
         is_streamed=True,
     )
 }

@@ -10,8 +10,9 @@ from scipy.sparse import csr_array
 
 import shardfit
 from shardfit.errors import InputError, ShardfitError
-from shardfit.export.onnx_graph import IR_VERSION, OPSETS, require_dense_room
+from shardfit.export.onnx_graph import IR_VERSION, OPSETS
 from shardfit.export.parity import TOLERANCE
+from shardfit.export.refusals import require_dense_room
 from shardfit.pca.matrix import Block, dense
 from shardfit.pca.projection import Projection
 from shardfit.threads import runs_of

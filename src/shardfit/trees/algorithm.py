@@ -26,7 +26,7 @@ def _load(stored: bytes) -> Learned:
     return Forest.from_bytes(stored)
 
 
-_EXPORTERS = {"onnx": "shardfit.trees.onnx_export"}
+_EXPORTERS = {name: f"shardfit.trees.{name}_export" for name in ("onnx", "pmml", "xgboost")}
 
 ALGORITHMS = {
     "gbt": Algorithm(BoostingParams, "trees.npz", check_boosting, _boost, _load, _EXPORTERS),

@@ -11,7 +11,8 @@ from shardfit.export.onnx_graph import Graph
 from shardfit.fields.meta import FieldMeta
 from shardfit.trees.forest import Forest
 from shardfit.trees.links import Link
-from shardfit.trees.records import FEATURE, LEFT, MISSING_LEFT, SET_SIZE, SET_START, THRESHOLD
+from shardfit.trees.records import FEATURE, LEFT, MISSING_LEFT, SET_SIZE, SET_START
+from shardfit.trees.single_trees import limits_of
 
 _MODES = np.array(["BRANCH_LEQ", "BRANCH_EQ", "LEAF"], object)
 _MAX_BYTES = 2**31  # of a protocol buffer
@@ -69,7 +70,7 @@ def _ensemble_attributes(forest: Forest, fields: FieldMeta) -> dict[str, Any]:
     is_leaf, is_set = nodes[:, LEFT] == 0, nodes[:, SET_SIZE] > 0
     left = root_of[origin] + nodes[:, LEFT]
     if_false = np.where(link + 1 < lengths[origin], ids + 1, first_id[left + ~is_leaf])
-    tested = _thresholds(nodes, fields)
+    tested = limits_of(nodes, fields).astype(np.float64)
     tested[is_set] = forest.sets[(nodes[:, SET_START] + link)[is_set]]
     # onnxruntime merges equality tests whose true branches look alike, and of a leaf it compares
     # only this and the first output. So no two leaves may have the same.
@@ -93,11 +94,3 @@ def _ensemble_attributes(forest: Forest, fields: FieldMeta) -> dict[str, Any]:
         "nodes_values_as_tensor": numpy_helper.from_array(tested),
         "target_weights_as_tensor": numpy_helper.from_array(forest.values[leaves].ravel()),
     }
-
-
-def _thresholds(nodes: Any, fields: FieldMeta) -> Any:
-    """The largest value that goes left: the upper edge of the threshold's bin."""
-    inputs, feature, threshold = fields.inputs, nodes[:, FEATURE], nodes[:, THRESHOLD]
-    at = inputs.edge_starts[feature] + threshold - 1
-    has_edge = (threshold > 0) & (at < inputs.edge_starts[feature + 1])
-    return np.append(inputs.edges, np.inf)[np.where(has_edge, at, -1)].astype(np.float64)

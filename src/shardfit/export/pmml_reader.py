@@ -1,0 +1,210 @@
+"""Scores PMML by the standard's rules, for the elements that our exports use.
+
+It shares no code with them. A field is an array of floats with NaN, or of strings with "".
+"""
+
+import re
+import sys
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import reduce
+from typing import Any
+from xml.etree.ElementTree import Element, fromstring
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import expit, softmax
+
+Values = NDArray[Any]
+
+
+def _over_all(combine: Callable[..., Values]) -> Callable[..., Values]:
+    return lambda *parts: combine(parts, axis=0)
+
+
+def _compared(compare: Callable[..., Values]) -> Callable[..., Values]:
+    return lambda a, b: np.where(np.isnan(a) | np.isnan(b), np.nan, compare(a, b))
+
+
+def _if(test: Values, then: Values, otherwise: Values | None = None) -> Values:
+    missing = "" if then.dtype == object else np.nan
+    otherwise = np.where(test == 0, missing if otherwise is None else otherwise, missing)
+    return np.where(test == 1, then, otherwise)
+
+
+def _replace(texts: Values, pattern: Values, replacement: Values) -> Values:
+    return np.array([re.sub(pattern[0], replacement[0], text) for text in texts], object)
+
+
+_FUNCTIONS: dict[str, Callable[..., Values]] = {
+    **{"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "abs": np.abs},
+    **{"exp": np.exp, "ln": np.log, "sin": np.sin, "tanh": np.tanh, "replace": _replace},
+    "sum": lambda *parts: reduce(np.add, parts),
+    "avg": _over_all(np.mean),
+    "min": _over_all(np.min),
+    "max": _over_all(np.max),
+    "equal": _compared(np.equal),
+    "notEqual": _compared(np.not_equal),
+    "lessThan": _compared(np.less),
+    "lessOrEqual": _compared(np.less_equal),
+    "threshold": _compared(np.greater),
+    "isNotMissing": lambda x: x != "" if x.dtype == object else ~np.isnan(x),
+    "if": _if,
+}
+_ACTIVATIONS: dict[str, Callable[[Values], Values]] = {
+    "rectifier": lambda x: np.maximum(x, 0),
+    "tanh": np.tanh,
+    "logistic": expit,
+    "sine": np.sin,
+    "identity": np.asarray,
+}
+
+
+class PmmlReader:
+    def __init__(self, exported: bytes) -> None:
+        root = fromstring(exported)
+        for part in root.iter():
+            part.tag = sys.intern(part.tag.rpartition("}")[2])
+        self._model = root[-1]
+        self._declared = {field.attrib["name"]: field for field in root.iter("DataField")}
+        schema = self._model.iterfind("MiningSchema/MiningField")
+        self._inputs = {x.attrib["name"]: x for x in schema if x.get("usageType") != "target"}
+
+    @property
+    def input_names(self) -> list[str]:
+        return list(self._inputs)
+
+    def score(self, columns: Mapping[str, Values], n_rows: int) -> list[Values]:
+        """The last model's outputs that are numbers. Numbers may be masked, if they are absent."""
+        fields = {name: self._entered(name, column) for name, column in columns.items()}
+        with np.errstate(all="ignore"):
+            _Evaluation(fields, n_rows).run(self._model)
+        outputs = self._model.iterfind("Segmentation/Segment[last()]/*/Output/OutputField")
+        return [fields[x.attrib["name"]] for x in outputs if x.get("dataType") == "double"]
+
+    def _entered(self, name: str, column: Values) -> Values:
+        declared, rules = self._declared[name], self._inputs[name].attrib
+        listed: dict[str, list[Any]] = {"missing": [], "invalid": []}
+        for value in declared:
+            with suppress(ValueError):  # a word, which no number equals
+                text = value.attrib["value"]
+                is_text = column.dtype == object
+                listed[value.attrib["property"]].append(text if is_text else np.float32(text))
+        if column.dtype == object:
+            return np.array(["" if text in listed["missing"] else text for text in column], object)
+        numbers, is_missing = np.ma.getdata(column), np.ma.getmaskarray(column)
+        if rules.get("invalidValueTreatment") == "asValue":
+            is_invalid = np.isnan(numbers) | np.isin(numbers, listed["invalid"])
+            numbers = np.where(is_invalid, np.float32(rules["invalidValueReplacement"]), numbers)
+        is_missing = is_missing | np.isin(numbers, listed["missing"])
+        return np.where(
+            is_missing, np.float32(rules.get("missingValueReplacement", "nan")), numbers
+        )
+
+
+class _Evaluation:
+    def __init__(self, fields: dict[str, Values], n_rows: int) -> None:
+        self._fields, self._n_rows = fields, n_rows
+
+    def run(self, model: Element) -> Any:
+        """Its value or, by class, its probabilities. Its outputs become fields."""
+        for derived in model.iterfind("LocalTransformations/DerivedField"):
+            value, is_float = self._value(derived[0]), derived.get("dataType") == "float"
+            self._fields[derived.attrib["name"]] = value.astype(np.float32) if is_float else value
+        result = {
+            "MiningModel": self._mining_model,
+            "TreeModel": self._tree,
+            "NeuralNetwork": self._network,
+            "RegressionModel": self._regression,
+        }[model.tag](model)
+        for output in model.iterfind("Output/OutputField"):
+            value = (
+                result[output.get("value")] if output.get("feature") == "probability" else result
+            )
+            self._fields[output.attrib["name"]] = self._value(output[0]) if len(output) else value
+        return result
+
+    def _mining_model(self, model: Element) -> Any:
+        results = (self.run(segment[1]) for segment in model[-1])
+        is_sum = model[-1].get("multipleModelMethod") == "sum"
+        return sum(results) if is_sum else list(results)[-1]
+
+    def _tree(self, model: Element) -> Values:
+        scores, waiting = np.full(self._n_rows, np.nan), [(model[-1], np.arange(self._n_rows))]
+        while waiting:
+            node, rows = waiting.pop()
+            if len(node) == 1:
+                scores[rows] = float(node.attrib["score"])
+            for child in node[1:] if len(rows) else ():
+                holds = self._holds(child[0], rows)
+                waiting.append((child, rows[holds]))
+                rows = rows[~holds]
+        return scores
+
+    def _holds(self, test: Element, rows: Values) -> Values:
+        if test.tag in ("True", "False"):
+            return np.full(len(rows), test.tag == "True")
+        values = self._fields[test.attrib["field"]][rows]
+        if test.get("booleanOperator") == "isIn":
+            return np.isin(values, [int(x) for x in (test[0].text or "").split()])
+        if (operator := test.attrib["operator"]) == "isNotMissing":
+            return ~np.isnan(values)
+        compare = {"lessOrEqual": np.less_equal, "greaterThan": np.greater}[operator]
+        return compare(values, values.dtype.type(test.attrib["value"]))
+
+    def _network(self, model: Element) -> Any:
+        units = {x.get("id"): self._value(x[0][0]) for x in model.iter("NeuralInput")}
+        for layer in model.iter("NeuralLayer"):
+            places = {name: at for at, name in enumerate(units)}
+            weights = np.zeros((len(layer), len(units)))
+            for own, neuron in zip(weights, layer, strict=True):
+                own[[places[x.get("from")] for x in neuron]] = [x.get("weight") for x in neuron]
+            biases = np.array([[neuron.get("bias")] for neuron in layer], float)
+            sums = weights @ np.array(list(units.values())) + biases
+            values = _ACTIVATIONS[layer.attrib["activationFunction"]](sums)
+            if layer.get("normalizationMethod") == "softmax":
+                values = softmax(values, axis=0)
+            units = {neuron.get("id"): own for neuron, own in zip(layer, values, strict=True)}
+        by_class = {x[0][0].get("value"): units[x.get("outputNeuron")] for x in model[-1]}
+        return by_class.get(None, by_class)
+
+    def _regression(self, model: Element) -> Any:
+        sums = {
+            table.get("targetCategory"): float(table.attrib["intercept"])
+            + sum(float(x.attrib["coefficient"]) * self._fields[x.attrib["name"]] for x in table)
+            for table in model.iter("RegressionTable")
+        }
+        if model.get("normalizationMethod") != "simplemax":
+            return sums[None]
+        total = sum(sums.values())
+        return {label: own / total for label, own in sums.items()}
+
+    def _value(self, expression: Element) -> Values:
+        keys = expression.attrib
+        if expression.tag == "Apply":
+            return _FUNCTIONS[keys["function"]](*map(self._value, expression))
+        if expression.tag == "Constant":
+            kind = object if keys["dataType"] == "string" else float
+            return np.broadcast_to(np.array(expression.text, kind), self._n_rows)
+        if expression.tag == "MapValues":
+            pair, rows = expression
+            given, found = pair.attrib["column"], keys["outputColumn"]
+            table = {row.findtext(given): row.findtext(found) for row in rows}
+            table[""] = keys["mapMissingTo"]
+            texts = self._fields[pair.attrib["field"]]
+            return np.array([table.get(text, keys["defaultValue"]) for text in texts], float)
+        values = self._fields[keys["field"]]
+        if expression.tag == "NormDiscrete":
+            return (values == float(keys["value"])).astype(float)
+        if expression.tag == "Discretize":
+            return _discretized(expression, values.astype(float))
+        return values.astype(float) if values.dtype == np.float32 else values
+
+
+def _discretized(expression: Element, values: Values) -> Values:
+    keys = expression.attrib
+    result = np.where(np.isnan(values), float(keys["mapMissingTo"]), float(keys["defaultValue"]))
+    for part in expression.iterfind("DiscretizeBin/Interval[@closure='openClosed']/.."):
+        low, high = (float(part[0].get(end, "nan")) for end in ("leftMargin", "rightMargin"))
+        result[~(np.isnan(values) | (values <= low) | (values > high))] = part.get("binValue")
+    return result

@@ -1,0 +1,92 @@
+"""The features' transforms as PMML's derived fields."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from shardfit.export.pmml_document import Document
+from shardfit.export.pmml_elements import apply, constant, element, ref, up_to
+from shardfit.export.raw_values import LARGEST, coarse_bins
+from shardfit.fields.coarse import CategoryBins, CoarseBins, NumberBins
+from shardfit.fields.meta import Field, FieldMeta
+from shardfit.fields.transform import Transform
+from shardfit.fields.transforms import parts_of, transformed_names
+
+
+def transformed_fields(document: Document, fields: FieldMeta) -> list[str]:
+    """The names of fields that hold what `transformed` gives."""
+    return [
+        document.derive(f"input({name})", expression)
+        for feature, field in enumerate(fields.features)
+        for name, expression in zip(
+            transformed_names([field]), _transformed(document, feature, field), strict=True
+        )
+    ]
+
+
+def _transformed(document: Document, feature: int, field: Field) -> list[str]:
+    transform, bins = parts_of(field)
+
+    def bin_field(bins: CoarseBins) -> str:
+        numbers = _by_bin(document, feature, bins, range(len(bins)))
+        return document.derive(f"bin({field.name})", numbers, "integer")
+
+    if transform.kind == "onehot":
+        found = bin_field(bins)
+        return [element("NormDiscrete", field=found, value=at) for at in range(len(bins))]
+    if transform.values is not None:
+        return [_by_bin(document, feature, bins, np.array(transform.values, np.float32).tolist())]
+    assert isinstance(bins, NumberBins)
+    number = document.number(feature)
+    is_known = apply("isNotMissing", ref(number))
+    if bins.special:
+        is_known = apply("equal", ref(bin_field(NumberBins([], bins.special))), 0)
+    return [_scaled(number, is_known, transform)]
+
+
+def _by_bin(document: Document, feature: int, bins: CoarseBins, values: Sequence[Any]) -> str:
+    """An expression that gives the value of the feature's bin."""
+    if isinstance(bins, CategoryBins):
+        table = {text: values[at] for text, at in coarse_bins(bins).items()}
+        return document.look_up(feature, table, values[len(bins.groups)], values[-1])
+    # Intervals may not overlap, so a special value cuts its range in three.
+    infinity, special = np.float32(np.inf), np.array(bins.special, np.float32)
+    below = np.nextafter(np.append(np.array(bins.edges, np.float32), special), -infinity)
+    ends = np.unique(np.append(below, special))
+    ends = ends[np.isfinite(ends)]
+    margins = [None, *map(up_to, ends), None]
+    intervals = [
+        element(
+            "DiscretizeBin",
+            element("Interval", closure="openClosed", leftMargin=low, rightMargin=high),
+            binValue=values[at],
+        )
+        for low, high, at in zip(
+            margins, margins[1:], bins.assign(np.append(ends, infinity)), strict=False
+        )
+        if len(ends)
+    ]
+    return element(
+        "Discretize",
+        *intervals,
+        field=document.number(feature),
+        dataType="integer" if isinstance(values[0], int) else "double",
+        defaultValue=values[0],
+        mapMissingTo=values[-1],
+    )
+
+
+def _scaled(name: str, is_known: str, transform: Transform) -> str:
+    number, mean, limit = ref(name), transform.mean or 0.0, transform.cutoff or 0.0
+    if transform.kind == "none":
+        mean, is_finite = (
+            float(np.float32(mean)),
+            apply("lessOrEqual", apply("abs", number), float(LARGEST)),
+        )
+        return apply("if", is_known, apply("if", is_finite, number, mean), mean)
+    if not transform.std:
+        return constant(0)
+    zscore = apply("/", apply("-", number, mean), transform.std)
+    clipped = apply("min", apply("max", zscore, -limit), limit) if np.isfinite(limit) else zscore
+    return apply("if", is_known, clipped, 0)

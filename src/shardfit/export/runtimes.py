@@ -1,0 +1,64 @@
+"""What scores each format's bytes in the parity check."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import csr_array
+
+from shardfit.data.vectors import select_columns
+from shardfit.export.pmml_reader import PmmlReader
+from shardfit.export.probes import Columns, without_codes
+from shardfit.export.vector_probes import dense_chunks
+from shardfit.export.xgboost_reader import XGBoostReader
+from shardfit.fields.meta import FieldMeta
+
+Runtime = Callable[[Columns], NDArray[Any]]
+
+
+def _onnx(exported: bytes, fields: FieldMeta) -> Runtime:
+    import onnxruntime  # slow to import, and a rerun never needs it
+
+    session = onnxruntime.InferenceSession(exported, providers=["CPUExecutionProvider"])
+
+    def run(raw: Columns) -> NDArray[Any]:
+        names, columns = fields.feature_names, without_codes(fields, raw)  # as its users must
+        if fields.vector:
+            feeds = ({names[0]: chunk} for chunk in dense_chunks(columns[0]))
+            return np.concatenate([session.run(None, feed)[0] for feed in feeds])
+        return session.run(
+            None, {name: x[:, None] for name, x in zip(names, columns, strict=True)}
+        )[0]
+
+    return run
+
+
+def _pmml(exported: bytes, fields: FieldMeta) -> Runtime:
+    reader = PmmlReader(exported)
+    names = reader.input_names
+
+    def run(columns: Columns) -> NDArray[Any]:
+        n_rows = columns[0].shape[0]
+        if vector := fields.vector:
+            indices = np.array([int(name.removeprefix(vector.prefix)) for name in names])
+            columns = _masked_columns(select_columns(columns[0], indices))
+        scores = np.column_stack(reader.score(dict(zip(names, columns, strict=True)), n_rows))
+        is_one_chance = fields.target.task == "binary" and not fields.target.others
+        return np.hstack([1 - scores, scores]) if is_one_chance else scores
+
+    return run
+
+
+def _masked_columns(matrix: csr_array) -> Columns:
+    """Each column, with its absent entries masked."""
+    entries, is_absent = matrix.T.tocoo(), np.ones(matrix.shape[::-1], bool)
+    is_absent[entries.coords] = False
+    return list(np.ma.masked_array(entries.toarray(), is_absent))
+
+
+RUNTIMES: dict[str, Callable[[bytes, FieldMeta], Runtime]] = {
+    "onnx": _onnx,
+    "pmml": _pmml,
+    "xgboost": lambda exported, _: XGBoostReader(exported).score,
+}

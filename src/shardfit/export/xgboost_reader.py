@@ -1,0 +1,102 @@
+"""Scores an XGBoost model by that format's own rules. It shares no code with the export."""
+
+import json
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import csr_array
+from scipy.special import expit, logit, softmax
+
+from shardfit.export.probes import Columns
+
+_LARGEST = np.finfo(np.float32).max
+
+# For each objective: from the base score to a margin, and from margins to scores.
+_OBJECTIVES: dict[str, tuple[Any, Any]] = {
+    "reg:squarederror": (np.asarray, np.asarray),
+    "count:poisson": (np.log, np.exp),
+    "binary:logistic": (logit, expit),
+    "multi:softprob": (np.asarray, partial(softmax, axis=1)),
+}
+
+Cells = Callable[[NDArray[Any], NDArray[Any]], NDArray[np.float32]]  # at some rows and columns
+
+
+class XGBoostReader:
+    def __init__(self, exported: bytes) -> None:
+        self._learner = json.loads(exported, object_hook=_as_arrays)["learner"]
+        self._encoding = json.loads(self._learner["attributes"]["encoding"])
+
+    def score(self, columns: Columns) -> NDArray[np.float32]:
+        """Encodes raw columns as the model says, and sums its trees in float32, as XGBoost does."""
+        settings = self._learner["learner_model_param"]
+        model = self._learner["gradient_booster"]["model"]
+        to_margin, to_scores = _OBJECTIVES[self._learner["objective"]["name"]]
+        cells = self._table(columns) if "columns" in self._encoding else self._sparse(columns[0])
+        shape = columns[0].shape[0], int(settings["num_class"]) or int(settings["num_target"])
+        margins = np.full(shape, to_margin(float(settings["base_score"])), np.float32)
+        for tree, output in zip(model["trees"], model["tree_info"], strict=True):
+            margins[:, output] += _leaf_values(tree, cells, len(margins))
+        scores = to_scores(margins)
+        is_one_chance = self._encoding["classes"] and scores.shape[1] == 1
+        return np.hstack([1 - scores, scores]) if is_one_chance else scores
+
+    def _table(self, columns: Columns) -> Cells:
+        encoded = [
+            [rule["codes"].get(text, np.nan) for text in column]
+            if "codes" in rule
+            else _numbers(column, rule["missing"])
+            for rule, column in zip(self._encoding["columns"], columns, strict=True)
+        ]
+        matrix = np.array(encoded, np.float32)
+        return lambda rows, columns: matrix[columns, rows]
+
+    def _sparse(self, matrix: csr_array) -> Cells:
+        matrix = matrix.sorted_indices()
+        width, explicit = self._encoding["width"], np.array(self._encoding["explicit_zeros"], int)
+        values = _numbers(matrix.data, self._encoding["missing"])
+        places = np.repeat(np.arange(matrix.shape[0]) * width, np.diff(matrix.indptr))
+        places, values = np.append(places + matrix.indices, 2**63 - 1), np.append(values, _LARGEST)
+
+        def cells(rows: NDArray[Any], columns: NDArray[Any]) -> NDArray[np.float32]:
+            at = np.searchsorted(places, wanted := rows * width + columns)
+            absent = np.where(np.isin(columns, explicit), 0, np.nan)
+            return np.where(places[at] == wanted, values[at], absent)
+
+        return cells
+
+
+def _numbers(column: NDArray[np.float32], missing: list[float]) -> NDArray[np.float32]:
+    numbers = column.clip(-_LARGEST, _LARGEST)
+    numbers[np.isin(numbers, missing)] = np.nan
+    return numbers
+
+
+def _leaf_values(tree: dict[str, Any], cells: Cells, n_rows: int) -> NDArray[np.float32]:
+    conditions, left = tree["split_conditions"].astype(np.float32), tree["left_children"]
+    runs = (tree[f"categories_{key}"] for key in ("nodes", "segments", "sizes"))
+    members = [
+        node << 32 | code
+        for node, start, size in zip(*runs, strict=True)
+        for code in tree["categories"][start : start + size]
+    ]
+    reached, rows = np.zeros(n_rows, np.int64), np.arange(n_rows)
+    while len(rows := rows[left[reached[rows]] >= 0]):
+        nodes = reached[rows]
+        values = cells(rows, tree["split_indices"][nodes])
+        is_missing, goes_left = np.isnan(values), values < conditions[nodes]
+        if (by_set := (tree["split_type"][nodes] == 1) & ~is_missing).any():
+            goes_left[by_set] = ~np.isin(nodes[by_set] << 32 | values[by_set].astype(int), members)
+        goes_left[is_missing] = tree["default_left"][nodes[is_missing]]
+        reached[rows] = np.where(goes_left, left[nodes], tree["right_children"][nodes])
+    return conditions[reached]
+
+
+def _as_arrays(parsed: dict[str, Any]) -> dict[str, Any]:
+    """A tree's lists, as soon as it is parsed, since a forest of lists would take much memory."""
+    if "tree_param" not in parsed:
+        return parsed
+    return {key: np.array(part) if isinstance(part, list) else part for key, part in parsed.items()}
