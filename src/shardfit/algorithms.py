@@ -1,6 +1,7 @@
 """All that the pipeline knows of an algorithm. A new one is a folder, and a line in MODULES."""
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib import import_module
@@ -114,6 +115,7 @@ class Scoring(Protocol):
     """Turns raw rows into the columns that `score` gives: a row for each, in order."""
 
     schema: "pa.Schema"
+    unseen: Counter[str]  # what `warn` tells; those of several scorers add up
 
     def score_frame(self, rows: Any) -> "pa.RecordBatch": ...
 

@@ -42,7 +42,7 @@ class Model:
         """A hash of the learned parameters alone."""
         return self._learned.digest
 
-    def score(self, rows: Any, *, bags: bool = False, **dialect: Any) -> Any:
+    def score(self, rows: Any, *, bags: bool = False, explain: bool = False, **dialect: Any) -> Any:
         """Scores a data frame, an Arrow table or a path, matching columns by name.
 
         A model of libsvm data scores a path, or a SciPy matrix whose column i is index i.
@@ -50,10 +50,11 @@ class Model:
 
         Returns a pandas frame with one row each: `score`, or for multiclass `label` and one
         `score_<class>` each, or one `score_<target>` for each of several targets. With `bags`,
-        nets also give each bag's own scores, as `bag_1_score` and so on. Topic models and PCA
+        nets also give each bag's own scores, as `bag_1_score` and so on. With `explain`, trees
+        also give each feature's contribution, and the top reasons. Topic models and PCA
         give a column for each topic or component.
         """
-        return self._apply(scorer_of(self, _dialect(dialect), bags), rows)
+        return self._apply(scorer_of(self, _dialect(dialect), bags, explain), rows)
 
     def transform(self, rows: Any, **dialect: Any) -> Any:
         """Takes what `score` takes, and returns the features as their transforms give them."""
@@ -79,7 +80,9 @@ class Model:
         return scores.set_axis(rows.index) if hasattr(rows, "iloc") else scores
 
 
-def scorer_of(model: Model, dialect: Dialect, bags: bool = False) -> Scoring:
+def scorer_of(model: Model, dialect: Dialect, bags: bool = False, explain: bool = False) -> Scoring:
+    if explain and model._algorithm not in ("gbt", "rf"):
+        raise InputError(f"Only trees explain their scores, and this is {model._algorithm}.")
     if bags and not isinstance(model._learned, Bagged):
         raise InputError(f"Only nets keep their bags apart, and this is {model._algorithm}.")
     chosen = without_target(model._algorithm)
@@ -88,7 +91,9 @@ def scorer_of(model: Model, dialect: Dialect, bags: bool = False) -> Scoring:
             raise InputError(f"{key} is only for topic models, and this is {model._algorithm}.")
     if chosen:
         return chosen.scoring(model._learned, dialect)
-    kind = BagScorer if bags else Scorer
+    kind: type[Scorer] = BagScorer if bags else Scorer
+    if explain:  # by name, so that it stays out of the steps' cache keys
+        kind = import_module("shardfit.trees.scoring").Explainer
     return kind(model._fields, model._learned, dialect, model._dialect_for)
 
 
@@ -103,15 +108,19 @@ def load(folder: str | os.PathLike[str]) -> Model:
 
     It also opens Shifu's `.nn` files: one, a folder of them, or their model set or request.
     """
-    url = absolute(folder)
+    return locate(absolute(folder))[0]
+
+
+def locate(url: str) -> tuple[Model, Folder | None]:
+    """The model, and its own folder unless it is another tool's."""
     if not any(map(Folder(url).has, ("model.json", pointer.FILE_NAME))):
         # By name, so that it stays out of the cache keys of the steps that import this module.
-        return import_module("shardfit.foreign.net_files").load_foreign(url)
+        return import_module("shardfit.foreign.net_files").load_foreign(url), None
     found = pointer.model_folder(url)
     name = _algorithm_of(found)
     if chosen := without_target(name):
-        return Model(name, None, chosen.load(found.read(chosen.file_name)))
-    return Model(*read_parts(found))
+        return Model(name, None, chosen.load(found.read(chosen.file_name))), found
+    return Model(*read_parts(found)), found
 
 
 def read_parts(folder: Folder) -> tuple[str, FieldMeta, Learned]:

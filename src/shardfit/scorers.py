@@ -1,7 +1,6 @@
 """Turns raw rows into the columns that users get from a model with a target."""
 
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from itertools import product
 from typing import Any, cast
 
@@ -12,55 +11,54 @@ from numpy.typing import NDArray
 from shardfit.algorithms import Bagged, Learned
 from shardfit.data.conventions import Conventions
 from shardfit.data.dialect import Dialect
-from shardfit.data.reader import TableFile, describe_files, read_batches
+from shardfit.data.reader import Batch, TableFile
 from shardfit.data.rejects import Rejects
 from shardfit.data.trained_columns import TrainedColumns
 from shardfit.data.values import Column
 from shardfit.fields.meta import FieldMeta
 from shardfit.fields.transforms import transformed, transformed_names
 from shardfit.fields.unseen import count_unseen, warn_of_unseen
+from shardfit.table_scorer import TableScorer
 
 DialectFor = Callable[[Sequence[str], Dialect], Dialect]  # for these files, given this one
+# Is shown the features, the predictions, and perhaps a 0 for each malformed row and 1 for the rest.
+Watcher = Callable[[list[Column], NDArray[np.float64], NDArray[np.float64] | None], None]
 
 
-class Scorer:
+class Scorer(TableScorer):
     """Scores batches into the columns that users get."""
 
     def __init__(
         self, fields: FieldMeta, learned: Learned, dialect: Dialect, dialect_for: DialectFor
     ) -> None:
-        self._fields, self._learned = fields, learned
-        self._dialect, self._dialect_for = dialect, dialect_for
         types = {field.name: field.type or "number" for field in fields.features}
         conventions = fields.conventions or Conventions()
-        self._trained = TrainedColumns(types, fields.missing, conventions, bool(fields.vector))
-        self.unseen: Counter[str] = Counter()  # categories and indices that the model lacks
+        trained = TrainedColumns(types, fields.missing, conventions, bool(fields.vector))
+        super().__init__(trained, dialect)
+        self._fields, self._learned, self._dialect_for = fields, learned, dialect_for
+        self.watcher: Watcher | None = None
         self.schema = self._columns(np.empty((0, self._fields.target.n_scores))).schema
 
     def score_frame(self, rows: Any) -> pa.RecordBatch:
-        return self._score(self._fields.columns_of(self._trained.batch_of(rows, self._dialect)))
+        return self._score(self._fields.columns_of(self.trained.batch_of(rows, self._dialect)))
 
     def open_files(self, urls: Sequence[str]) -> list[TableFile]:
-        return self._trained.open_files(urls, self._dialect_for(urls, self._dialect))
+        return self.trained.open_files(urls, self._dialect_for(urls, self._dialect))
 
-    def score_files(self, files: Sequence[TableFile], rejects: Rejects) -> Iterator[pa.RecordBatch]:
-        for batch in read_batches(files, self._trained.names):
-            yield self._score(*rejects.screen(batch, self._fields.columns_of))
-        rejects.check_share()
-
-    def describe(self, files: Sequence[TableFile]) -> str:
-        return describe_files(files)
+    def score_batch(self, batch: Batch, rejects: Rejects) -> pa.RecordBatch:
+        return self._score(*rejects.screen(batch, self._fields.columns_of))
 
     def warn(self, source: str) -> None:
         warn_of_unseen(self.unseen, source)
 
     def _score(self, columns: list[Column], malformed: Sequence[int] = ()) -> pa.RecordBatch:
-        """A malformed row keeps its place, with NaN for a score and no label."""
         self.unseen += count_unseen(self._fields.features, columns)
-        predicted = self._learned.predict(self._fields, columns)
+        predicted, is_sound = self._learned.predict(self._fields, columns), None
         if malformed:
-            predicted = predicted.copy()
-            predicted[list(malformed)] = np.nan
+            predicted, is_sound = predicted.copy(), np.ones(len(predicted))
+            predicted[list(malformed)], is_sound[list(malformed)] = np.nan, 0
+        if self.watcher:
+            self.watcher(columns, predicted, is_sound)
         return self._columns(predicted)
 
     def _columns(self, predicted: NDArray[np.float64]) -> pa.RecordBatch:

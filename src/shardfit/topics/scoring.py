@@ -1,6 +1,7 @@
 """Infers the topics of documents, as the columns that users get."""
 
 import logging
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -52,7 +53,7 @@ class TopicScorer:
         self._model, self._dialect, self._trained = model, dialect, Dialect(**model.reading)
         shares = [(f"topic_{topic}", pa.float64()) for topic in range(model.n_topics)]
         self.schema = pa.schema([("document", pa.string()), ("tokens", pa.int64()), *shares])
-        self._coverage = Coverage()
+        self.unseen: Counter[str] = Counter()  # the figures of a Coverage
 
     def score_frame(self, rows: Any) -> pa.RecordBatch:
         return self._score(self._documents_in(rows))
@@ -72,13 +73,15 @@ class TopicScorer:
         return files.describe()
 
     def warn(self, source: str) -> None:
-        level = logging.WARNING if self._coverage.empty_documents else logging.INFO
-        log.log(level, "In %s, %s.", source, self._coverage)
+        coverage = Coverage(**self.unseen)
+        level = logging.WARNING if coverage.empty_documents else logging.INFO
+        log.log(level, "In %s, %s.", source, coverage)
 
     def _score(self, documents: Documents) -> pa.RecordBatch:
         """A malformed document keeps its place, with NaN for its shares."""
         counts = self._model.vocabulary.counts_in(documents)
-        self._coverage.add(documents, counts)
+        (coverage := Coverage()).add(documents, counts)
+        self.unseen.update(vars(coverage))
         shares, lengths = self._model.shares(counts), counts.sum(axis=1)
         shares[list(documents.malformed)] = np.nan
         return pa.record_batch([documents.names, lengths, *shares.T], schema=self.schema)

@@ -1,0 +1,128 @@
+"""The work of batch scoring. Arguments and results are JSON, so it can run in any process."""
+
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import Any, TypedDict
+
+import pyarrow as pa
+
+from shardfit.algorithms import Scoring
+from shardfit.batch_scoring.keeping import kept_columns, kept_schema
+from shardfit.batch_scoring.writing import writing
+from shardfit.data.dialect import Dialect
+from shardfit.data.reader import TableFile, read_batches
+from shardfit.data.rejects import Rejects
+from shardfit.model import Model, locate, scorer_of
+from shardfit.report.baseline import Baseline
+from shardfit.report.drift import DriftTally, Tally
+from shardfit.report.output_drift import OUTPUT_TALLIES, OutputTally
+from shardfit.scorers import Scorer
+from shardfit.store import replacing
+from shardfit.table_scorer import TableScorer
+
+
+class Part(TypedDict):
+    """Some files, and how to score them into one."""
+
+    batch: str  # a random name that all parts of one call share
+    model: str
+    urls: list[str]
+    out: str
+    dialect: dict[str, Any]
+    max_malformed: float
+    keep: list[str]
+    keep_as_text: list[str]
+    bags: bool
+    explain: bool
+    is_whole: bool  # whether these are all the files
+
+
+class Scored(TypedDict):
+    rows: int  # with the malformed ones
+    malformed: int
+    first_fault: str
+    read_as: str
+    unseen: dict[str, int]
+    tally: list[list[float]]
+
+
+def score_part(part: Part) -> Scored:
+    """Malformed rows go to `<out>.rejects.csv`."""
+    scorer, tally, n_rows = scorer_for(part), tally_for(part), 0
+    if isinstance(scorer, Scorer) and isinstance(tally, DriftTally):
+        scorer.watcher = tally.add
+    files = scorer.open_files(part["urls"])
+    with tempfile.SpooledTemporaryFile(1 << 24) as malformed:
+        kind = Rejects if part["is_whole"] else _RejectsOfPart
+        rejects = kind(part["max_malformed"], malformed)
+        schema, batches = _scores(scorer, files, part, rejects)
+        with writing(part["out"], schema) as write:
+            for batch in batches:
+                write(batch)
+                n_rows += len(batch)
+                if isinstance(tally, OutputTally):
+                    tally.add(batch.select(scorer.schema.names))
+            rejects.check_share()
+        if rejects.count:
+            malformed.seek(0)
+            with replacing(rejects_of(part["out"])) as file:
+                shutil.copyfileobj(malformed, file)
+    return Scored(
+        rows=n_rows,
+        malformed=rejects.count,
+        first_fault=rejects.first,
+        read_as=scorer.describe(files),
+        unseen=dict(scorer.unseen),
+        tally=tally.to_json(),
+    )
+
+
+def scorer_for(part: Part) -> Scoring:
+    model, _ = _open(part["model"], part["batch"])
+    return scorer_of(model, Dialect(**part["dialect"]), part["bags"], part["explain"])
+
+
+def tally_for(part: Part) -> Tally:
+    model, baseline = _open(part["model"], part["batch"])
+    if baseline:
+        return DriftTally(model._fields, baseline)
+    return OUTPUT_TALLIES[model._algorithm](model._learned)
+
+
+def part_name(number: int, suffix: str) -> str:
+    return f"part-{number:06}.{suffix}"
+
+
+def rejects_of(out: str) -> str:
+    return f"{out}.rejects.csv"
+
+
+class _RejectsOfPart(Rejects):
+    def check_share(self) -> None:
+        """It is the share of all the parts together that counts."""
+
+
+@lru_cache(maxsize=1)
+def _open(url: str, batch: str) -> tuple[Model, Baseline | None]:
+    """A process opens the model once for all its parts of a batch."""
+    model, folder = locate(url)
+    return model, model._fields and Baseline.read(folder, model._fields)
+
+
+def _scores(
+    scorer: Scoring, files: Sequence[TableFile], part: Part, rejects: Rejects
+) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
+    if not isinstance(scorer, TableScorer):
+        return scorer.schema, scorer.score_files(files, rejects)
+    kept, trained = kept_schema(files, part["keep"], part["keep_as_text"]), scorer.trained
+    schema = pa.schema([*kept, *scorer.schema])
+    parsed = {name: kind for name, kind in trained.types.items() if name not in kept.names}
+    for file in files:  # so that a feature that is kept too stays as it was spelt
+        file.adopt(file.notation, parsed, trained.missing)
+    names = list(dict.fromkeys([*trained.names, *kept.names]))
+    return schema, (
+        pa.record_batch(kept_columns(x, kept) + scorer.score_batch(x, rejects).columns, schema)
+        for x in read_batches(files, names)
+    )

@@ -1,0 +1,159 @@
+"""Directs batch scoring: checks the request, hands out the parts, and adds up their findings."""
+
+import logging
+import os
+import secrets
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+from functools import partial
+from typing import Any
+
+from shardfit.algorithms import Scoring
+from shardfit.batch_scoring.parts import Part, Scored, rejects_of, score_part, scorer_for, tally_for
+from shardfit.batch_scoring.parts_folder import PartsFolder
+from shardfit.batch_scoring.spreading import score_and_join, score_in_parts
+from shardfit.batch_scoring.staging import staging_in
+from shardfit.data.dialect import Dialect
+from shardfit.data.files import find_files
+from shardfit.errors import InputError, listing
+from shardfit.parallel.compute import Launch
+from shardfit.parallel.spread import run_on_cluster
+from shardfit.pointer import published_folder
+from shardfit.report import drift
+from shardfit.store import Folder, absolute, is_remote
+from shardfit.table_scorer import TableScorer
+
+log = logging.getLogger(__name__)
+
+Location = str | os.PathLike[str]
+Result = dict[str, Any]
+
+
+def score_files(
+    model: Location,
+    data: Location,
+    out: Location,
+    *,
+    keep: Sequence[str] = (),
+    explain: bool = False,
+    bags: bool = False,
+    dialect: Dialect | None = None,
+    max_malformed: float = 0.0,
+    launch: Launch | None = None,
+) -> Result:
+    """Returns what `shardfit score --json` prints.
+
+    `model` is a model's folder, or a job's, whose pointer is read once. `out` is a .csv or .parquet
+    file, or a folder for a part for each file of `data`: a name with no suffix, or ending in `/`.
+    With `launch.cluster`, its nodes read and write the rows.
+    """
+    is_folder, out = _is_folder(os.fspath(out)), absolute(out)
+    model = absolute(model)
+    whole = Part(
+        batch=secrets.token_hex(8),
+        model=(published_folder(Folder(model)) or Folder(model)).url,
+        urls=_files_to_score(absolute(data), out),
+        out=out,
+        dialect=asdict(dialect or Dialect()),
+        max_malformed=max_malformed,
+        keep=list(dict.fromkeys(keep)),
+        keep_as_text=[],
+        bags=bags,
+        explain=explain,
+        is_whole=True,
+    )
+    scorer = scorer_for(whole)
+    _check_keep(whole["keep"], scorer)
+    scored, result = (_into_folder if is_folder else _into_file)(whole, launch)
+    _tell(result, scorer, scored, os.fspath(data))
+    return result
+
+
+def _into_file(whole: Part, launch: Launch | None) -> tuple[list[Scored], Result]:
+    out = whole["out"]
+    if launch and launch.cluster:
+        with staging_in(Folder(out.rpartition("/")[0])) as staging:
+            scored = _placed(partial(score_and_join, whole, staging), launch, staging)
+    else:
+        scored = [score_part(whole)]
+    rejects = [rejects_of(out)] if any(part["malformed"] for part in scored) else []
+    return scored, _summary(whole, scored, [out], rejects)
+
+
+def _into_folder(whole: Part, launch: Launch | None) -> tuple[list[Scored], Result]:
+    folder = PartsFolder(whole["out"])
+    with staging_in(Folder(whole["out"])) as staging:
+        scored = _placed(partial(score_in_parts, whole, staging, folder.suffix), launch, staging)
+        files = [folder.part(number) for number in range(len(scored))]
+        rejects = [folder.rejects(number) for number, x in enumerate(scored) if x["malformed"]]
+        result = _summary(whole, scored, files, rejects)
+        folder.commit(staging, result)
+    return scored, result
+
+
+def _is_folder(out: str) -> bool:
+    suffix = os.path.splitext(out)[1].lower()
+    if suffix not in ("", ".csv", ".parquet", ".pq"):
+        raise InputError(
+            f"--out must name a .csv or .parquet file, or a folder that ends in /, not {out}."
+        )
+    return not suffix
+
+
+def _files_to_score(data: str, out: str) -> list[str]:
+    def real(url: str) -> str:
+        return url if is_remote(url) else os.path.realpath(url)
+
+    urls, inside = find_files(data, "DATA", skip=[out]), f"{real(out)}/"
+    if any(f"{real(url)}/".startswith(inside) for url in urls):
+        raise InputError(f"--out {out} is or holds a file to score. Choose another place.")
+    return urls
+
+
+def _check_keep(keep: Sequence[str], scorer: Scoring) -> None:
+    if keep and not isinstance(scorer, TableScorer):
+        raise InputError("A topic model keeps no columns. To name each document, set data.id.")
+    if keep and isinstance(scorer, TableScorer) and scorer.trained.is_libsvm:
+        raise InputError("libsvm files have no columns to keep. The scores are in their order.")
+    if taken := [name for name in keep if name in scorer.schema.names]:
+        raise InputError(f"{listing(taken)} cannot be kept, as the scores have such a column.")
+
+
+def _placed(
+    work: Callable[[], list[Scored]], launch: Launch | None, staging: Folder
+) -> list[Scored]:
+    if not (launch and launch.cluster):
+        return work()
+    staging.write("started", b"")  # or nodes might each write parts to a disk of their own
+    return run_on_cluster(work, launch, staging.path("started"))
+
+
+def _summary(whole: Part, scored: list[Scored], files: list[str], rejects: list[str]) -> Result:
+    tally, n_malformed = tally_for(whole), sum(part["malformed"] for part in scored)
+    for part in scored:
+        tally.merge(part["tally"])
+    return {
+        "model": whole["model"],
+        "out": whole["out"],
+        "files": files,
+        "rows": sum(part["rows"] for part in scored) - n_malformed,
+        "malformed": n_malformed,
+        "rejects": rejects,
+        "read_as": scored[0]["read_as"],
+        "drift": tally.result(),
+    }
+
+
+def _tell(result: Result, scorer: Scoring, scored: Sequence[Scored], data: str) -> None:
+    log.info("%s was read as %s.", data, result["read_as"])
+    if rejects := result["rejects"]:
+        others = f" and {len(rejects) - 1:,} more" if len(rejects) > 1 else ""
+        count = f"{result['malformed']:,}"
+        log.warning("malformed rows have the score nan: %s. See %s%s.", count, rejects[0], others)
+    for part in scored:
+        scorer.unseen.update(part["unseen"])
+    scorer.warn(data)
+    if found := result["drift"]:
+        level = logging.WARNING if drift.is_alarming(found) else logging.INFO
+        log.log(level, "%s", drift.describe(found))
+    log.info("Scored %s rows into %s.", f"{result['rows']:,}", result["out"])
