@@ -11,6 +11,7 @@ from shardfit.errors import InputError, listing
 from shardfit.fields.meta import FieldMeta
 
 if TYPE_CHECKING:
+    from shardfit.data.table import Reading
     from shardfit.job.schema import Job
 
 # Both runtimes lay a row out densely, and at this width it takes 256 MB.
@@ -33,12 +34,18 @@ def check_exports(job: "Job", target: Target | None = None, largest_index: int =
         require_dense_room(largest_index, given)
 
 
-def check_head(job: "Job", target: Target | None, head: Sequence[Rows]) -> None:
-    """By the first training rows."""
+def check_head(job: "Job", reading: "Reading", head: Sequence[Rows]) -> None:
+    """By the first rows."""
     vectors = [own.column(x.name) for own in head for x in own.table.schema if x.type == VECTOR]
-    check_exports(
-        job, target, max((as_matrix(x).indices.max(initial=0) for x in vectors), default=0)
-    )
+    largest_index = max((as_matrix(x).indices.max(initial=0) for x in vectors), default=0)
+    check_exports(job, None, largest_index)
+    try:
+        check_exports(job, reading.target)
+    except InputError as error:
+        if reading.is_complete or reading.columns.types[reading.target.name] != "number":
+            raise
+        doubt = "" if job.model.task else " If later rows make this a regression, set model.task."
+        raise InputError(f"{error}{doubt}") from None
 
 
 def check_fields(job: "Job", fields: FieldMeta) -> None:
