@@ -24,24 +24,30 @@ class Earlier:
         return cls(fields, learned)
 
     def features_for(self, types: Mapping[str, ColumnType], target: Target) -> list[Field]:
-        """Its features, if the new table has the same ones and the same classes."""
-        before, features = self.fields.target, self.fields.features
-        if (before.task, before.classes) != (target.task, target.classes):
-            raise InputError(f"start_from predicts {_aim(before)}, but this is {_aim(target)}.")
-        if bool(self.fields.vector) != ("vector" in types.values()):
-            kinds = ("sparse", "dense") if self.fields.vector else ("dense", "sparse")
-            raise InputError("start_from was trained on {} rows, but these are {}.".format(*kinds))
-        if lost := [field.name for field in features if field.name not in types]:
-            raise InputError(f"start_from has the feature {listing(lost)}, which this table lacks.")
-        if new := sorted(types.keys() - {*self.fields.feature_names, *self.fields.reasons}):
-            raise InputError(f"start_from lacks the feature {listing(new)}. Leave it out.")
-        for field in features:
-            if field.type != types[field.name]:
-                raise InputError(
-                    f"start_from read {field.name!r} as a {field.type}, "
-                    f"but here it is a {types[field.name]}."
-                )
-        return [replace(field, statistics=None) for field in features]
+        return inherited_features(self.fields, types, target)
+
+
+def inherited_features(
+    fields: FieldMeta, types: Mapping[str, ColumnType], target: Target
+) -> list[Field]:
+    """An earlier model's features, if the new table has the same ones and the same classes."""
+    before, features = fields.target, fields.features
+    if (before.task, before.classes) != (target.task, target.classes):
+        raise InputError(f"start_from predicts {_aim(before)}, but this is {_aim(target)}.")
+    if bool(fields.vector) != ("vector" in types.values()):
+        kinds = ("sparse", "dense") if fields.vector else ("dense", "sparse")
+        raise InputError("start_from was trained on {} rows, but these are {}.".format(*kinds))
+    if lost := [field.name for field in features if field.name not in types]:
+        raise InputError(f"start_from has the feature {listing(lost)}, which this table lacks.")
+    if new := sorted(types.keys() - {*fields.feature_names, *fields.reasons}):
+        raise InputError(f"start_from lacks the feature {listing(new)}. Leave it out.")
+    for field in features:
+        if field.type != types[field.name]:
+            raise InputError(
+                f"start_from read {field.name!r} as a {field.type}, "
+                f"but here it is a {types[field.name]}."
+            )
+    return [replace(field, statistics=None) for field in features]
 
 
 def _aim(target: Target) -> str:

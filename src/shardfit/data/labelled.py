@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -15,6 +16,7 @@ from shardfit.data.settings import TableSettings
 from shardfit.data.survey import Survey
 from shardfit.data.target import Target, as_labels
 from shardfit.errors import InputError, listing
+from shardfit.threads import runs_of
 
 LARGEST = float(np.finfo(np.float32).max)  # of a target or a weight
 
@@ -51,13 +53,14 @@ class LabelledRows:
         rejects: Rejects,
         set_name: str,
     ) -> None:
-        self._files, self._settings, self._kept = files, settings, list(columns.types)
+        self._files, self._settings, self.kept = files, settings, list(columns.types)
+        self.set_name = set_name
         row_filter = settings.filter_of(set_name)
-        needed = {*self._kept, *(row_filter.names if row_filter else ())}
+        needed = {*self.kept, *(row_filter.names if row_filter else ())}
         self._types = {name: to for name, to in columns.types_to_read.items() if name in needed}
         self._passes = row_filter.bind(self._types) if row_filter else None
         self._needs_time = set_name == "train" and settings.split == "time"
-        self._target, self._rejects = target, rejects
+        self._target, self.rejects = target, rejects
         self._missing_words = dict(columns.missing_words)
         labels = settings.positive + settings.negative
         for name in {*settings.targets} - {*settings.categorical}:
@@ -69,20 +72,43 @@ class LabelledRows:
 
     def __iter__(self) -> Iterator[Rows]:
         for batch in read_batches(self._files, list(self._types)):
-            table, malformed = self._rejects.screen(batch, self._typed)
+            table, malformed = self.rejects.screen(batch, self._typed)
             keep = _are_filled(table.drop_columns(self._partition_keys))
             n_empty = int((~keep).sum()) - len(malformed)
             self.left_out += Counter({"malformed": len(malformed), "empty": n_empty})
             if self._passes:
                 self._leave_out(keep, ~self._passes(table), "filtered out")
             # Those rows get no number, so the others' are as in a file without them.
-            rows = Rows(self.n_read + np.cumsum(keep) - 1, table.select(self._kept))
+            rows = Rows(self.n_read + np.cumsum(keep) - 1, table.select(self.kept))
             self.n_read += int(keep.sum())
             for reason, applies in self._faults(batch, rows, keep.copy()):
                 self._leave_out(keep, applies, reason)
             if keep.any():
                 yield rows.where(keep)
-        self._rejects.check_share()
+        self.rejects.check_share()
+
+    def parts(self, most: int) -> Iterator["LabelledRows"]:
+        """Runs of its files, to be read elsewhere and then counted in."""
+        for run in runs_of(len(self._files), -(-len(self._files) // most)):
+            part = copy(self)
+            part._files, part.rejects, part.left_out = (
+                self._files[run],
+                self.rejects.part(),
+                Counter(),
+            )
+            yield part
+
+    def without_files(self) -> "LabelledRows":
+        """Just what it has counted."""
+        counts = copy(self)
+        counts._files, counts._passes = [], None
+        return counts
+
+    def count_in(self, part: "LabelledRows") -> None:
+        self.n_read += part.n_read
+        self.left_out += part.left_out
+        self._unknown = self._unknown or part._unknown
+        self.rejects.count_in(part.rejects)
 
     def nothing_usable(self, key: str) -> InputError:
         where = self._files[0].url + (" and the files after it" if len(self._files) > 1 else "")

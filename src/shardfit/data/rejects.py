@@ -20,6 +20,7 @@ class Rejects:
     def __init__(self, allowed_share: float, file: IO[bytes] | None = None) -> None:
         self._allowed_share, self._file = allowed_share, file
         self._n_rows = self.count = 0
+        self._is_whole = True
         self.first = ""  # what is wrong with it, and where it is
 
     def screen(self, batch: Batch, read: Callable[[Batch], T]) -> tuple[T, list[int]]:
@@ -43,9 +44,23 @@ class Rejects:
             self._keep(batch, screened, malformed)
         return result, malformed
 
+    def part(self) -> "Rejects":
+        """For some of the input's files, which are read elsewhere."""
+        part = Rejects(self._allowed_share, io.BytesIO())
+        part._is_whole = False
+        return part
+
+    def count_in(self, part: "Rejects") -> None:
+        assert isinstance(part._file, io.BytesIO)
+        self._n_rows += part._n_rows
+        self.count += part.count
+        self.first = self.first or part.first
+        if self._file and (lines := part._file.getvalue()):
+            self._file.write(lines.partition(b"\n")[2] if self._file.tell() else lines)
+
     def check_share(self) -> None:
         """Only at the end can it be told, as the bad rows may all come first."""
-        if self.count and self.count / self._n_rows > self._allowed_share:
+        if self._is_whole and self.count and self.count / self._n_rows > self._allowed_share:
             raise InputError(
                 f"{self.count:,} of {self._n_rows:,} rows are malformed, which is more than "
                 f"data.max_malformed allows ({self._allowed_share:g}). The first is {self.first}"

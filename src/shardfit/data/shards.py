@@ -1,8 +1,8 @@
 """The prepared table: typed Parquet shards, and `table.json`, which describes them."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -13,50 +13,79 @@ from numpy.typing import NDArray
 from shardfit.data.columns import ColumnType
 from shardfit.data.conventions import Conventions
 from shardfit.data.labelled import Rows
-from shardfit.data.overlap import Background
 from shardfit.data.target import Target
 from shardfit.data.vectors import VECTOR
+from shardfit.parallel.spread import is_on_cluster, spread
 from shardfit.store import Draft, Folder, check_format, to_json
+from shardfit.threads import runs_of
+
+T = TypeVar("T")
 
 FORMAT = 2
 _SHARD_CELLS = 1 << 22
 _SAMPLED_VALUES = 512
-_ROW_NUMBER = ""  # the one name that no column of the user's can have
+_RUN_SHARDS = 16
+ROW_NUMBER = ""  # the one name that no column of the user's can have
 
 
-class ShardWriter:
+class ShardCutter:
     """Cuts rows into shards of one size, so that they do not depend on how the input was cut."""
 
-    def __init__(self, draft: Draft, set_name: str, background: Background) -> None:
-        self._draft, self._set_name, self._background = draft, set_name, background
+    def __init__(self, set_name: str, write: Callable[[str, pa.Table], None], n_columns: int):
+        """`n_columns` is that of a shard. The tables that are added may have fewer."""
+        self._set_name, self._write, self._n_columns = set_name, write, n_columns
         self._pending: list[pa.Table] = []
+        self._entries = np.empty(0, np.int64)  # of each pending row's vector, if it has one
         self.names: list[str] = []
         self.n_rows = 0
 
-    def add(self, rows: Rows) -> None:
-        self.n_rows += len(rows)
-        self._pending.append(rows.table.append_column(_ROW_NUMBER, pa.array(rows.numbers)))
-        while shard_rows := _rows_of_full_shard(table := pa.concat_tables(self._pending)):
-            self._write(table[:shard_rows])
-            self._pending = [table[shard_rows:]]
+    def add(self, table: pa.Table, entries: NDArray[Any] | None) -> None:
+        self.n_rows += len(table)
+        self._pending.append(table)
+        if entries is not None:
+            self._entries = np.concatenate([self._entries, entries])
+        while (size := self._rows_of_full_shard()) <= sum(map(len, self._pending)):
+            table = pa.concat_tables(self._pending)
+            self._cut(table[:size])
+            self._pending, self._entries = [table[size:]], self._entries[size:]
 
     def close(self) -> None:
         if any(map(len, self._pending)):
-            self._write(pa.concat_tables(self._pending))
+            self._cut(pa.concat_tables(self._pending))
 
-    def _write(self, table: pa.Table) -> None:
-        self.names.append(name := f"{self._set_name}-{len(self.names):05}.parquet")
-        self._background.run(lambda: self._draft.write(name, _as_parquet(table)))
+    def _cut(self, table: pa.Table) -> None:
+        self.names.append(f"{self._set_name}-{len(self.names):05}.parquet")
+        self._write(self.names[-1], table)
+
+    def _rows_of_full_shard(self) -> int:
+        """An entry counts as a cell."""
+        if not len(self._entries):
+            return max(_SHARD_CELLS // self._n_columns, 1024)
+        return int(np.searchsorted(np.cumsum(self._entries + self._n_columns), _SHARD_CELLS)) + 1
 
 
-def _as_parquet(table: pa.Table) -> bytes:
+def numbered(rows: Rows) -> pa.Table:
+    return rows.table.append_column(ROW_NUMBER, pa.array(rows.numbers))
+
+
+def entries_of(table: pa.Table) -> NDArray[Any] | None:
+    """How many each row's vector has."""
+    vectors = [column for column in table.columns if column.type == VECTOR]
+    return pc.list_value_length(vectors[0]).to_numpy() if vectors else None
+
+
+def from_parquet(content: bytes, names: list[str] | None = None) -> pa.Table:
+    return pq.ParquetFile(pa.BufferReader(content)).read(names)
+
+
+def as_parquet(table: pa.Table) -> bytes:
     sink = pa.BufferOutputStream()
     texts = [field.name for field in table.schema if pa.types.is_string(field.type)]
     codecs: Any = "lz4"
     if VECTOR not in table.schema.types:
         codecs = {name: "lz4" if _shrinks(table[name]) else "none" for name in table.column_names}
     pq.write_table(table, sink, use_dictionary=texts, compression=codecs, write_statistics=False)
-    return sink.getvalue()
+    return sink.getvalue().to_pybytes()
 
 
 def _shrinks(column: pa.ChunkedArray) -> bool:
@@ -65,16 +94,6 @@ def _shrinks(column: pa.ChunkedArray) -> bool:
         return True
     sample = column[:_SAMPLED_VALUES].to_numpy().tobytes()
     return 3 * len(pa.compress(sample, "lz4")) < len(sample)
-
-
-def _rows_of_full_shard(table: pa.Table) -> int:
-    """How many of the first rows fill a shard, or 0 if all do not. An entry counts as a cell."""
-    if vectors := [column for column in table.columns if column.type == VECTOR]:
-        cells = np.cumsum(pc.list_value_length(vectors[0]).to_numpy() + table.num_columns)
-        n_rows = int(np.searchsorted(cells, _SHARD_CELLS)) + 1
-    else:
-        n_rows = max(_SHARD_CELLS // table.num_columns, 1024)
-    return n_rows if n_rows <= len(table) else 0
 
 
 @dataclass(frozen=True)
@@ -98,12 +117,30 @@ class PreparedTable:
 
     def read(self, set_name: str, names: list[str] | None = None) -> Iterator[Rows]:
         """A set's rows, a shard at a time, with the named columns or else all."""
+        return (self.read_shard(set_name, name, names) for name in self.shards.get(set_name, []))
+
+    def read_shard(self, set_name: str, shard: str, names: list[str] | None = None) -> Rows:
+        table = from_parquet(
+            self.folder.read(shard), None if names is None else [*names, ROW_NUMBER]
+        )
         sampled = self.negative_sample if set_name == "train" else 1.0
-        for shard in self.shards.get(set_name, []):
-            table = pq.ParquetFile(pa.BufferReader(self.folder.read(shard))).read(
-                None if names is None else [*names, _ROW_NUMBER]
-            )
-            yield Rows(table[_ROW_NUMBER].to_numpy(), table.drop_columns([_ROW_NUMBER]), sampled)
+        return Rows(table[ROW_NUMBER].to_numpy(), table.drop_columns([ROW_NUMBER]), sampled)
+
+    def map(
+        self, task: Callable[[Rows], T], set_name: str, names: list[str] | None = None
+    ) -> Iterator[T]:
+        """What `task` makes of each shard, in order. On a cluster, its nodes share the work."""
+        shards = self.shards.get(set_name, [])
+        return spread(lambda shard: task(self.read_shard(set_name, shard, names)), shards)
+
+    def map_runs(
+        self, task: Callable[[Iterator[Rows]], T], set_name: str, names: list[str] | None = None
+    ) -> Iterator[T]:
+        """As `map`, for a task whose result is large: it gets several shards or, here, all."""
+        shards = self.shards.get(set_name, [])
+        size = min(-(-len(shards) // _RUN_SHARDS), _RUN_SHARDS) if is_on_cluster() else len(shards)
+        runs = [shards[run] for run in runs_of(len(shards), max(size, 1))]
+        return spread(lambda run: task(self.read_shard(set_name, x, names) for x in run), runs)
 
     def weights(self, rows: Rows) -> NDArray[np.float64] | None:
         given = None if self.weight is None else rows.column(self.weight).to_numpy()

@@ -44,6 +44,7 @@ def read_table(
     precedent: Precedent | None = None,
     rejects_file: IO[bytes] | None = None,
     head_only: bool = False,
+    read: Callable[[LabelledRows], Iterator[Rows]] = iter,
 ) -> Reading:
     """Streams the inputs in `urls`, handing `keep` each batch of rows and the name of its set."""
     files, columns, conventions = open_table(urls, settings, precedent)
@@ -58,7 +59,7 @@ def read_table(
         """Returns whether it reached the end."""
         rejects, n_usable = Rejects(settings.max_malformed, rejects_file), 0
         source = LabelledRows(files[name], columns, settings, target, rejects, name)
-        for rows in source:
+        for rows in read(source):
             if head_only and n_usable >= HEAD_ROWS:
                 return False
             use(rows)
@@ -72,7 +73,7 @@ def read_table(
 
     def look_ahead() -> Iterator[Rows]:
         rejects = Rejects(settings.max_malformed)
-        yield from LabelledRows(files["train"], columns, settings, declared, rejects, "train")
+        yield from read(LabelledRows(files["train"], columns, settings, declared, rejects, "train"))
 
     def hand_over(name: str, rows: Rows) -> None:
         if len(rows):

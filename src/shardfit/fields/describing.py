@@ -1,7 +1,9 @@
 """Describes features: their statistics, coarse bins, strength, drift and transforms."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +12,7 @@ from shardfit.data.target import Target
 from shardfit.data.values import Column
 from shardfit.errors import InputError, listing
 from shardfit.fields.bin_table import bin_table, drift, strength
+from shardfit.fields.coarse import CoarseBins
 from shardfit.fields.coarse_fitting import draft_bins, settle_bins, special_numbers
 from shardfit.fields.fitting import sample_of
 from shardfit.fields.meta import Field
@@ -43,8 +46,45 @@ class Describer:
     def add(self, set_name: str, piece: Piece) -> None:
         in_threads(lambda column: column.add(set_name, piece), self._columns, self._threads)
 
+    def counter(self, set_name: str) -> Callable[[Iterable[Piece]], list["_Counts"]]:
+        """Does the work of `add` anywhere, without the sample. `count_in` takes what it returns."""
+        return partial(_count, [column.recipe for column in self._columns], set_name)
+
+    def count_in(self, counted: list["_Counts"]) -> None:
+        for column, counts in zip(self._columns, counted, strict=True):
+            column.count_in(counts)
+
     def result(self) -> list[Field]:
         return in_threads(_Column.result, self._columns, self._threads)
+
+
+class _Recipe(NamedTuple):
+    """All that it takes to count a column."""
+
+    name: str
+    draft: CoarseBins
+    new_summary: Callable[[], ColumnSummary]
+    new_tally: Callable[[], Tally]
+
+    def add(self, set_name: str, piece: Piece, summary: ColumnSummary, tally: Tally) -> None:
+        column = piece.columns[self.name]
+        tally.add(set_name, self.draft.assign(column), piece)
+        if set_name == "train":
+            summary.add(column)
+
+
+class _Counts(NamedTuple):
+    summary: ColumnSummary
+    tallies: list[Tally]  # one for each piece, so that floats are always added in one order
+
+
+def _count(recipes: list[_Recipe], set_name: str, pieces: Iterable[Piece]) -> list[_Counts]:
+    counted = [_Counts(recipe.new_summary(), []) for recipe in recipes]
+    for piece in pieces:
+        for recipe, (summary, tallies) in zip(recipes, counted, strict=True):
+            tallies.append(recipe.new_tally())
+            recipe.add(set_name, piece, summary, tallies[-1])
+    return counted
 
 
 class _Column:
@@ -59,19 +99,23 @@ class _Column:
     ) -> None:
         self._field, self._params, self._periods = field, params, periods
         self._sample = sample.columns[field.name]
-        self._draft = draft_bins(field, sample, params)
-        self._summary = ColumnSummary(n_columns, special_numbers(field, params))
-        self._tally = Tally.empty(len(self._draft), target, len(periods))
+        draft = draft_bins(field, sample, params)
+        new_summary = partial(ColumnSummary, n_columns, special_numbers(field, params))
+        new_tally = partial(Tally.empty, len(draft), target, len(periods))
+        self.recipe = _Recipe(field.name, draft, new_summary, new_tally)
+        self._summary, self._tally = new_summary(), new_tally()
 
     def add(self, set_name: str, piece: Piece) -> None:
-        column = piece.columns[self._field.name]
-        self._tally.add(set_name, self._draft.assign(column), piece)
-        if set_name == "train":
-            self._summary.add(column)
+        self.recipe.add(set_name, piece, self._summary, self._tally)
+
+    def count_in(self, counts: _Counts) -> None:
+        self._summary.count_in(counts.summary)
+        for tally in counts.tallies:
+            self._tally.count_in(tally)
 
     def result(self) -> Field:
         field, params = self._field, self._params
-        coarse, tally = settle_bins(self._draft, self._tally, params)
+        coarse, tally = settle_bins(self.recipe.draft, self._tally, params)
         labels = coarse.labels(field.type)
         if unknown := [label for label in params.woe if label not in labels]:
             raise InputError(

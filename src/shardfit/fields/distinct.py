@@ -30,6 +30,13 @@ class DistinctCounter:
         texts = pc.unique(column).drop_null().cast(pa.string())
         self._add(hash_array(texts.to_numpy(zero_copy_only=False), categorize=False))
 
+    def count_in(self, other: "DistinctCounter") -> None:
+        other._merge()
+        self._add(other._hashes[0])
+        if other._limit is not None:  # so there are more than it holds, even if these add none
+            self._merge()
+            self._limit = self._hashes[0][-1]
+
     def result(self) -> tuple[int, bool]:
         """The count, and whether it is exact."""
         self._merge()

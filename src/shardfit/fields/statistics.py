@@ -52,6 +52,13 @@ class ColumnSummary:
         if len(usual):
             self._parts.append(_central_sums(usual))
 
+    def count_in(self, later: "ColumnSummary") -> None:
+        """As if its pieces had been added here."""
+        for what, count in later._counts.items():
+            self._count(what, count)
+        self._distinct.count_in(later._distinct)
+        self._parts += later._parts
+
     def result(self, sample: Column | None = None) -> dict[str, Any]:
         """Quantiles are those of `sample`."""
         summary: dict[str, Any] = dict(self._counts)

@@ -63,6 +63,14 @@ class Tally:
             cells = bins * self.by_period.shape[1] + piece.periods
             self.by_period += _counted(cells, piece.stands_for, self.by_period)
 
+    def count_in(self, other: "Tally") -> None:
+        self.rows += other.rows
+        self.weights += other.weights
+        self.target_sums += other.target_sums
+        self.by_period += other.by_period
+        for set_name, rows in other.by_set.items():
+            self.by_set[set_name] = self.by_set.get(set_name, 0.0) + rows
+
     def merged(self, new_bins: NDArray[Any]) -> "Tally":
         """With each bin's counts moved to the bin that `new_bins` has for it."""
 

@@ -3,8 +3,9 @@
 import hashlib
 import logging
 from dataclasses import asdict, replace
+from functools import partial
 from itertools import islice
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from shardfit.continuing import Earlier
 from shardfit.data.shards import PreparedTable
 from shardfit.data.values import as_column
 from shardfit.errors import InputError, listing
-from shardfit.fields.binned import BinnedRows, BinnedWriter
+from shardfit.fields.binned import BinnedRows, BinnedWriter, Shard, write_shard
 from shardfit.fields.binning import assign_bins
 from shardfit.fields.meta import Field, FieldMeta
 from shardfit.fields.params import BinningParams
@@ -24,6 +25,7 @@ from shardfit.fields.periods import MOST_PERIODS
 from shardfit.fields.sparse import SparseBins
 from shardfit.model import load
 from shardfit.parallel.compute import Compute
+from shardfit.parallel.spread import is_on_cluster, spread
 from shardfit.parameters import checked
 from shardfit.steps.field_meta import MetaMaker
 from shardfit.store import Draft
@@ -46,16 +48,18 @@ def plan(job: "Job", prepared: StepResult) -> Step:
     keeps_rows = not algorithm(job.model.algorithm).is_streamed
     settings["the need for binned rows"] = keeps_rows
     inputs = {"the prepared table": prepared.key}
+    period, seed, before, learned = job.fields.period, job.seed, None, b""
     if earlier := earlier_model(job):
+        before, learned = earlier.fields, earlier.learned.to_bytes()
         stored_fields = hashlib.sha256(earlier.fields.to_json()).hexdigest()
         inputs["model.start_from"] = f"{earlier.learned.digest} {stored_fields}"
 
     def run(draft: Draft) -> Summary:
         table = PreparedTable.open(prepared.folder)
-        if earlier:
+        if before:
             # Kept here, so that training gets this very model even if another is published first.
-            draft.write(continuing.FILE_NAME, earlier.learned.to_bytes())
-        meta = MetaMaker(table, params, rules, job.fields.period, earlier, job.seed, compute).make()
+            draft.write(continuing.FILE_NAME, learned)
+        meta = MetaMaker(table, params, rules, period, before, seed, compute).make()
         _write_bins(table, meta, compute, draft, keeps_rows)
         return _summary(meta, table)
 
@@ -96,21 +100,41 @@ def log_findings(summary: Summary) -> None:
         )
 
 
+class _Binned(NamedTuple):
+    shard: Shard | None
+    checksums: dict[str, str]
+    bin_rows: dict[str, Any]  # for each feature, the training rows in each bin
+
+
 def _write_bins(
     table: PreparedTable, meta: FieldMeta, compute: Compute, draft: Draft, keeps_rows: bool
 ) -> None:
     features, writer = meta.features, BinnedWriter(draft)
     bin_rows = {} if meta.vector else {f.name: np.zeros(f.n_bins, np.int64) for f in features}
+    threads = 1 if is_on_cluster() else compute.threads  # a task has one CPU
+    url = draft.folder.url
+
+    def bin_shard(set_name: str, number: int) -> _Binned:
+        rows, there = table.read_shard(set_name, table.shards[set_name][number]), Draft.at(url)
+        columns = [as_column(rows.column(field.name)) for field in features]
+        bins, shard, counts = assign_bins(features, columns, compute.kernels, threads), None, {}
+        if keeps_rows:
+            target = table.target.encode(rows.column(table.target.name))
+            binned = BinnedRows(rows.numbers, bins, target, table.weights(rows))
+            shard = write_shard(there, set_name, number, binned)
+        if set_name == "train" and not isinstance(bins, SparseBins):
+            pairs = zip(features, bins.T, strict=True)
+            counts = {f.name: np.bincount(column, minlength=f.n_bins) for f, column in pairs}
+        return _Binned(shard, there.checksums, counts)
+
     for set_name in ("train", "valid") if keeps_rows else ("train",):
-        for rows in table.read(set_name):
-            columns = [as_column(rows.column(field.name)) for field in features]
-            bins = assign_bins(features, columns, compute.kernels, compute.threads)
-            if keeps_rows:
-                target = table.target.encode(rows.column(table.target.name))
-                writer.add(set_name, BinnedRows(rows.numbers, bins, target, table.weights(rows)))
-            if set_name == "train" and not isinstance(bins, SparseBins):
-                for counts, column in zip(bin_rows.values(), bins.T, strict=True):
-                    counts += np.bincount(column, minlength=len(counts))
+        n_shards = len(table.shards.get(set_name, []))
+        for shard, checksums, counts in spread(partial(bin_shard, set_name), range(n_shards)):
+            draft.adopt(checksums)
+            if shard:
+                writer.note(set_name, shard)
+            for name, own in counts.items():
+                bin_rows[name] += own
 
     def counted(field: Field) -> Field:
         if field.name not in bin_rows:

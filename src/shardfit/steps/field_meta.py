@@ -1,13 +1,16 @@
 """The first half of `bin`: the field meta of a prepared table."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from shardfit.continuing import Earlier
+from shardfit.continuing import inherited_features
 from shardfit.data.labelled import Rows
 from shardfit.data.shards import PreparedTable
 from shardfit.data.values import as_column
@@ -26,6 +29,7 @@ from shardfit.fields.suspicions import with_warnings
 from shardfit.fields.tally import Piece
 from shardfit.fields.vector_fitting import fit_vector
 from shardfit.parallel.compute import Compute
+from shardfit.parallel.spread import is_on_cluster
 
 
 @dataclass(frozen=True)
@@ -34,7 +38,7 @@ class MetaMaker:
     params: BinningParams
     rules: FieldRules
     period: Unit
-    earlier: Earlier | None  # whose features and fine bins the new model must share
+    earlier: FieldMeta | None  # of a model whose features and fine bins the new one must share
     seed: int
     compute: Compute
 
@@ -42,7 +46,7 @@ class MetaMaker:
         table = self.table
         types = {name: table.types[name] for name in table.features}
         self.rules.check(types, table.target)
-        inherited = self.earlier.features_for(types, table.target) if self.earlier else []
+        inherited = inherited_features(self.earlier, types, table.target) if self.earlier else []
         periods: dict[str, int] = {}
         if "vector" in types.values():
             features = self._summarised(inherited or [self._vector()])
@@ -66,15 +70,24 @@ class MetaMaker:
         params = {name: self.rules.params_of(name) for name in table.features}
         describer = Describer(features, sample, table.target, params, list(periods.rows), threads)
         for set_name in table.shards:
-            for rows in table.read(set_name):
-                describer.add(set_name, self._piece(rows, periods))
+            self._count(describer, set_name, periods)
 
         columns = [sample.columns[field.name] for field in features]
         fine_bins = assign_bins(features, columns, self.compute.kernels, threads)
         features = with_warnings(describer.result(), fine_bins, sample, table.target)
         if self.earlier:
-            return with_reasons(features, self.earlier.fields.reasons), periods.rows
+            return with_reasons(features, self.earlier.reasons), periods.rows
         return select(features, self.rules, sample, periods.rows), periods.rows
+
+    def _count(self, describer: Describer, set_name: str, periods: Periods) -> None:
+        as_piece = partial(self._piece, periods=periods)
+        if not is_on_cluster():
+            for rows in self.table.read(set_name):
+                describer.add(set_name, as_piece(rows))
+            return
+        count = describer.counter(set_name)
+        for counted in self.table.map_runs(lambda run: count(map(as_piece, run)), set_name):
+            describer.count_in(counted)
 
     def _with_fine_bins(
         self, inherited: list[Field], sample: Piece, is_partial: bool
@@ -98,7 +111,8 @@ class MetaMaker:
         table = self.table
         if (name := table.time) is None:
             return Periods([], None)
-        times = (rows.column(name) for part in table.shards for rows in table.read(part, [name]))
+        sets = (table.map(lambda rows: rows.column(name), own, [name]) for own in table.shards)
+        times = chain.from_iterable(sets)
         return Periods(times, self.period if table.types[name] == "date" else None)
 
     def _piece(self, rows: Rows, periods: Periods | None = None) -> Piece:
@@ -115,8 +129,8 @@ class MetaMaker:
     def _sample(self, n_features: int) -> tuple[Rows, bool]:
         """The rows to fit bins on, and whether training has others."""
         table = self.table
-        sampler = Sampler(self.seed, n_features, (rows.numbers for rows in table.read("train", [])))
-        parts = [rows.where(sampler.picks(rows.numbers)) for rows in table.read("train")]
+        sampler = Sampler(self.seed, n_features, table.map(lambda rows: rows.numbers, "train", []))
+        parts = list(table.map(lambda rows: rows.where(sampler.picks(rows.numbers)), "train"))
         numbers = np.concatenate([rows.numbers for rows in parts])
         cells = pa.concat_tables(rows.table for rows in parts)
         return Rows(numbers, cells, table.negative_sample), sampler.is_partial
@@ -138,9 +152,11 @@ class MetaMaker:
         )
 
     def _indices_in_use(self, name: str) -> NDArray[np.int64]:
+        def in_use(rows: Rows) -> pa.Array:
+            return pc.unique(rows.column(name).flatten().field("index"))
+
         found = pa.array([], pa.int64())
-        for rows in self.table.read("train", [name]):
-            indices = rows.column(name).flatten().field("index")
+        for indices in self.table.map(in_use, "train", [name]):
             found = pc.unique(pa.chunked_array([found, indices]))
         if not len(found):
             raise InputError(
@@ -149,10 +165,20 @@ class MetaMaker:
         return np.sort(found.to_numpy())
 
     def _summarised(self, fields: list[Field]) -> list[Field]:
-        summaries = {field.name: ColumnSummary(len(self.table.types)) for field in fields}
-        for rows in self.table.read("train", list(summaries)):
+        names, n_columns = [field.name for field in fields], len(self.table.types)
+
+        def summarise(run: Iterable[Rows]) -> dict[str, ColumnSummary]:
+            summaries = {name: ColumnSummary(n_columns) for name in names}
+            for rows in run:
+                for name, summary in summaries.items():
+                    summary.add(as_column(rows.column(name)))
+            return summaries
+
+        runs = self.table.map_runs(summarise, "train", names)
+        summaries = next(runs)
+        for later in runs:
             for name, summary in summaries.items():
-                summary.add(as_column(rows.column(name)))
+                summary.count_in(later[name])
         return [replace(field, statistics=summaries[field.name].result()) for field in fields]
 
     def _with_the_rest(self, features: list[Field]) -> list[Field]:

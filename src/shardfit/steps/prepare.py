@@ -9,12 +9,14 @@ from shardfit.cache import Step, StepResult, Summary
 from shardfit.code_version import code_version
 from shardfit.data.conventions import Conventions, Precedent
 from shardfit.data.files import find_files, fingerprint, header_file, partition_of
-from shardfit.data.labelled import Rows, describe_left_out
-from shardfit.data.overlap import Background
+from shardfit.data.labelled import describe_left_out
 from shardfit.data.settings import TableSettings
-from shardfit.data.shards import PreparedTable, ShardWriter
+from shardfit.data.shards import PreparedTable
+from shardfit.data.staging import ClusterWriter
 from shardfit.data.table import read_table
+from shardfit.data.writing import TableWriter
 from shardfit.errors import InputError, PassingError, listing
+from shardfit.parallel.spread import is_on_cluster
 from shardfit.pointer import model_folder
 from shardfit.store import Draft
 
@@ -117,15 +119,12 @@ def log_findings(result: StepResult) -> None:
 def _prepare(
     urls: dict[str, list[str]], settings: TableSettings, precedent: Precedent | None, draft: Draft
 ) -> Summary:
-    writers: dict[str, ShardWriter] = {}
-
-    def keep(set_name: str, rows: Rows) -> None:
-        writers.setdefault(set_name, ShardWriter(draft, set_name, background)).add(rows)
-
-    with Background() as background, tempfile.SpooledTemporaryFile(1 << 24) as rejects:
-        reading = read_table(urls, settings, keep, precedent=precedent, rejects_file=rejects)
-        for writer in writers.values():
-            writer.close()
+    writer = ClusterWriter(draft, settings) if is_on_cluster() else TableWriter(draft)
+    writers = writer.sets
+    with writer, tempfile.SpooledTemporaryFile(1 << 24) as rejects:
+        reading = read_table(
+            urls, settings, writer.keep, precedent=precedent, rejects_file=rejects, read=writer.read
+        )
         if has_rejects := rejects.tell() > 0:
             rejects.seek(0)
             draft.write(REJECTS, rejects.read())
@@ -137,7 +136,7 @@ def _prepare(
         reading.target,
         settings.weight,
         settings.missing,
-        shards={name: writer.names for name, writer in writers.items()},
+        shards={name: own.names for name, own in writers.items()},
         conventions=reading.conventions,
         time=settings.time,
         group=settings.group,
@@ -150,7 +149,7 @@ def _prepare(
     return {
         "task": reading.target.describe(),
         "features": len(table.features),
-        "rows": {name: writer.n_rows for name, writer in writers.items()},
+        "rows": {name: own.n_rows for name, own in writers.items()},
         "left_out": reading.left_out,
         "class_rows": reading.tally.class_rows(reading.target),
         "absent_labels": reading.tally.absent_labels(reading.target),

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from functools import cache
 from itertools import islice
 from typing import Any
 
@@ -28,18 +29,22 @@ def _is_object(line: bytes) -> bool:
         return False
 
 
+@cache
+def _decoder(decimal: str | None) -> json.JSONDecoder:
+    return json.JSONDecoder(
+        parse_int=str,
+        parse_float=(lambda number: number.replace(".", decimal)) if decimal else str,
+        parse_constant=str,
+    )
+
+
 class JsonLines(Format):
     """Values become text, so that they are typed as those of a CSV file would be."""
 
     spells_numbers = True
 
     def __init__(self, text: TextFile, decimal: str | None) -> None:
-        self.url, self._text = text.url, text
-        self._decoder = json.JSONDecoder(
-            parse_int=str,
-            parse_float=(lambda number: number.replace(".", decimal)) if decimal else str,
-            parse_constant=str,
-        )
+        self.url, self._text, self._decimal = text.url, text, decimal
         lines = (line for block in self._blocks() for _, line in block)
         objects = filter(None, map(self._parse, islice(lines, _LINES_FOR_NAMES)))
         self.names = list({name: None for found in objects for name in found})
@@ -74,7 +79,7 @@ class JsonLines(Format):
 
     def _parse(self, line: bytes) -> dict[str, Any] | None:
         try:
-            found = self._decoder.decode(line.decode())
+            found = _decoder(self._decimal).decode(line.decode())
             if b"\\ud" in line.lower():  # half of a surrogate pair is no text
                 json.dumps(found, ensure_ascii=False).encode()
         except (ValueError, RecursionError):
