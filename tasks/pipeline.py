@@ -6,6 +6,7 @@ from shardfit.algorithms import algorithm
 from shardfit.cache import Step, StepResult, run_cached
 from shardfit.errors import listing
 from shardfit.fields.unseen import warn_of_unseen
+from shardfit.gate.checks import check_gate, check_gate_on_table
 from shardfit.job.schema import Job
 from shardfit.steps import bin as bin_step
 from shardfit.steps import deliver as deliver_step
@@ -17,6 +18,7 @@ from shardfit.steps import publish as publish_step
 from shardfit.steps import train as train_step
 from shardfit.steps.placing import placed
 from shardfit.tasks.artifacts import RoundReporter, show_table
+from shardfit.tasks.events import announce
 from shardfit.tasks.findings import tell
 from shardfit.tasks.step_task import step_task
 
@@ -26,8 +28,10 @@ log = logging.getLogger(__name__)
 @step_task("prepare")
 def prepare(job: Job) -> StepResult:
     if job.no_target:
+        check_gate(job, None)
         return tell(job, _run(job, no_target.plan_prepare(job)))
     result = _run(job, prepare_step.plan(job))
+    check_gate_on_table(job, result)
     prepare_step.log_findings(result)
     table = [{"rows": count, "use": name} for name, count in result.summary["rows"].items()]
     for name, counts in result.summary["left_out"].items():
@@ -95,7 +99,24 @@ def export(job: Job, prepared: StepResult, trained: StepResult) -> StepResult:
 def publish(
     job: Job, prepared: StepResult, trained: StepResult, evaluated: StepResult, exported: StepResult
 ) -> StepResult:
-    return publish_step.publish(job, prepared, trained, evaluated, exported)
+    result = publish_step.publish(job, prepared, trained, evaluated, exported)
+    version, outcome, verdict = (result.summary[key] for key in ("version", "outcome", "verdict"))
+    level = logging.WARNING if outcome == "refused" else logging.INFO
+    log.log(level, "publish: the version %s is %s. %s", version, outcome, verdict["reason"])
+    if outcome != "unchanged":
+        announce(job, f"model.{outcome}", version=version, model=result.folder.url, **verdict)
+        if verdict["checks"] or outcome == "refused":
+            rows = [
+                {
+                    "rule": x["rule"],
+                    "result": "passed" if x["passed"] else "failed",
+                    "why": x["text"],
+                }
+                for x in verdict["checks"]
+            ]
+            rows.append({"rule": f"version {version}", "result": outcome, "why": verdict["reason"]})
+            show_table(job, "gate", "The gate's verdict", rows)
+    return result
 
 
 @step_task("deliver")

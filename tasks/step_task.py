@@ -41,7 +41,7 @@ def step_task(name: str) -> Callable[[Callable[P, StepResult]], Callable[P, Step
                 log.info("%s: cached.", name)
             else:
                 log.info("%s: done in %.1f s.", name, result.seconds)
-            return Completed(name="Cached" if result.cached else "Completed", data=result)
+            return Completed(name=_state_name(result), data=result)
 
         # Prefect's own cache would trust a record whose files are gone, so `shardfit.cache` rules.
         task = _StepTask(
@@ -56,6 +56,12 @@ def step_task(name: str) -> Callable[[Callable[P, StepResult]], Callable[P, Step
         return cast(Callable[P, StepResult], task)
 
     return decorate
+
+
+def _state_name(result: StepResult) -> str:
+    if result.summary.get("outcome") == "refused":
+        return "Refused"
+    return "Cached" if result.cached else "Completed"
 
 
 class _StepTask(Task[Any, Any]):

@@ -38,6 +38,8 @@ from servers import RayCluster, S3Server  # noqa: E402
 
 from shardfit import storage_access  # noqa: E402
 
+pytest_plugins = ["shardfit.testing"]
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 
@@ -92,6 +94,18 @@ def run(server):
     from shardfit.job.loading import load_job
 
     return lambda job_file, *overrides: train(load_job(job_file, overrides))
+
+
+@pytest.fixture
+def quick_fits(monkeypatch):
+    """Trains in this process, where small fits share one compiled program."""
+    from shardfit import launching
+
+    def run_here(function, arguments, on_event, *_):
+        function(on_event, **arguments)
+
+    monkeypatch.setattr(launching, "run_in_child", run_here)
+    monkeypatch.setattr(launching.native.log, "disabled", False)  # which a fit sets
 
 
 @pytest.fixture

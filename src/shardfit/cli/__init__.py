@@ -48,12 +48,21 @@ def _parser() -> argparse.ArgumentParser:
         "--older-than", type=float, default=14, metavar="DAYS", help="(default: %(default)s)"
     )
     clean.add_argument("--dry-run", action="store_true", help="list them, and remove nothing")
-    for with_job in (check, profile, run, convert, clean):
+    models = command("models", "list a job's versions, and promote one or roll back")
+    move = models.add_mutually_exclusive_group()
+    move.add_argument("--promote", metavar="VERSION", help="publish it, whatever the gate said")
+    move.add_argument("--rollback", action="store_true", help="publish the version before")
+    models.add_argument("--reason", default="", metavar="TEXT", help="why, for the history")
+    for with_date in (check, profile, run):
+        with_date.add_argument(
+            "--date", metavar="YYYY-MM-DD", help="what {date} in the job means (default: today)"
+        )
+    for with_job in (check, profile, run, convert, clean, models):
         with_job.add_argument(
             "job_file", metavar="JOB", help="a YAML or JSON job file, or Shifu's or Angel's job"
         )
         _add_set(with_job, "override a key, such as model.rounds=50")
-    for with_result in (demo, profile, run):
+    for with_result in (demo, profile, run, models):
         with_result.add_argument(
             "--json", dest="as_json", action="store_true", help="print the result as one object"
         )

@@ -7,8 +7,11 @@ from shardfit.algorithms import algorithm
 from shardfit.data.labelled import describe_left_out
 from shardfit.data.table import Reading, read_table
 from shardfit.fields.meta import Field, FieldMeta
+from shardfit.gate.checks import check_gate
 from shardfit.job.loading import load_job
 from shardfit.job.schema import Job
+from shardfit.parallel.cluster import require_ray
+from shardfit.parallel.compute import Launch
 from shardfit.parameters import checked
 from shardfit.steps import no_target
 from shardfit.steps.bin import earlier_model
@@ -16,9 +19,12 @@ from shardfit.steps.deliver import check_delivery
 from shardfit.steps.prepare import input_files, precedent_of
 
 
-def check(job_file: str, overrides: Sequence[str]) -> None:
-    job = load_job(job_file, overrides)
+def check(job_file: str, overrides: Sequence[str], date: str | None = None) -> None:
+    job = load_job(job_file, overrides, date)
+    if checked(Launch, job.compute).cluster:
+        require_ray()
     if job.no_target:
+        check_gate(job, None)
         findings = no_target.check(job)
         print(*findings.notes, f"{job_file} is valid.", sep="\n")
         for warning in findings.warnings:
@@ -63,6 +69,8 @@ def read_head(job: Job) -> Reading:
     inputs = None if "vector" in types.values() else FieldMeta(features, reading.target, []).inputs
     knows_task = reading.is_complete or job.model.task or reading.target.task == "regression"
     job.field_rules().check(types, reading.target if knows_task else None)
+    columns = [*reading.columns.types, *reading.columns.ignored]
+    check_gate(job, reading.target.task if knows_task else None, columns)
     chosen = algorithm(job.model.algorithm)
     chosen.check(checked(chosen.params, job.model), inputs, reading.target if knows_task else None)
     if earlier := earlier_model(job):

@@ -10,6 +10,7 @@ from shardfit.errors import InputError
 from shardfit.fields import meta
 from shardfit.fields.meta import FieldMeta
 from shardfit.job.loading import load_job
+from shardfit.leases import leasing
 from shardfit.report.profile import profile_page
 from shardfit.steps import bin as bin_step
 from shardfit.steps import prepare as prepare_step
@@ -18,14 +19,16 @@ from shardfit.store import Draft, absolute, replacing
 _PAGE = "profile.html"
 
 
-def profile(job_file: str, overrides: Sequence[str], out: str | None, as_json: bool) -> None:
+def profile(
+    job_file: str, overrides: Sequence[str], out: str | None, as_json: bool, date: str | None = None
+) -> None:
     """It shares the flow's cache, but needs no Prefect server, so there is none to wait for."""
     if out is not None and not out.lower().endswith((".html", ".htm")):
         raise InputError(f"--out must name an .html file, not {out}.")
-    job = load_job(job_file, overrides)
+    job = load_job(job_file, overrides, date)
     if job.no_target:
         raise InputError(f"profile needs a target, and {job.model.algorithm} has none.")
-    with library_log_on_stderr():
+    with library_log_on_stderr(), leasing(job.cache_folder):
         prepared = run_cached(prepare_step.plan(job), job.cache_folder, job.name)
         prepare_step.log_findings(prepared)
         binned = run_cached(bin_step.plan(job, prepared), job.cache_folder, job.name)

@@ -11,13 +11,13 @@ if TYPE_CHECKING:
     from shardfit.job.schema import Job
 
 
-def run(job_file: str, overrides: Sequence[str], as_json: bool) -> None:
+def run(job_file: str, overrides: Sequence[str], as_json: bool, date: str | None = None) -> None:
     with _collector_paused():
         from shardfit.cli.console import run_log_on_stderr
         from shardfit.cli.server import connect
         from shardfit.job.loading import load_job
 
-        job = load_job(job_file, overrides)
+        job = load_job(job_file, overrides, date)
         if api_url := connect():
             print(f"Running on the Prefect server at {api_url}.", file=sys.stderr)
         else:
@@ -61,4 +61,5 @@ def _describe(result: dict[str, Any]) -> str:
         for name, metrics in result["metrics"].items()
     }
     lines |= {"model": result["model"], **result["exports"], "digest": result["digest"]}
+    lines["version"] = f"{result['version']}, {result['outcome']}. {result['gate']['reason']}"
     return "\n".join(f"{label:<8}{text}" for label, text in lines.items())

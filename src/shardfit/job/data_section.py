@@ -163,6 +163,12 @@ class Data(Section):
     def _split(self) -> SplitKind:
         return self.split or ("time" if self.valid_from else "group" if self.group else "random")
 
+    @property
+    def has_lasting_split(self) -> bool:
+        """Whether a row's own values say which side it is on, however the data grows."""
+        is_split = bool(self.valid) and not isinstance(self.valid, str)
+        return is_split and self._split() in ("time", "group")
+
     @model_validator(mode="after")
     def _dialect_is_valid(self) -> Self:
         self.dialect()

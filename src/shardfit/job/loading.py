@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import fields
+from datetime import UTC, date, datetime
 from pathlib import Path
 from typing import Any
 
@@ -17,27 +18,39 @@ from shardfit.data.formats.libsvm import LABEL
 from shardfit.data.reader import TableFile
 from shardfit.errors import InputError, suggestion
 from shardfit.job.data_section import Data
+from shardfit.job.dates import as_date
 from shardfit.job.fields_section import ColumnSection
 from shardfit.job.model_section import MODEL_SECTIONS
 from shardfit.job.parsing import MAX_JOB_BYTES, parse, too_large
 from shardfit.job.schema import Job, job_name
+from shardfit.job.sections import Section
+from shardfit.job.storage_section import Storage
 
 _ANY_COLUMN = "fields.columns.<name>"
 _FOREIGN_KEY = re.compile(r'(?i)shifu.dtrain|pathFieldMeta|"(dataSet|params)"|\bml\.\w+\.\w')
 _OWN_KEY = re.compile(r"""(?m)(^|[{,])\s*["']?(data|model)["']?\s*:""")
 
 
-def load_job(path: str | os.PathLike[str], overrides: Sequence[str] = ()) -> Job:
+When = date | datetime | str | None  # a date; or a moment, by default now, in the job's time zone
+
+
+def load_job(path: str | os.PathLike[str], overrides: Sequence[str] = (), when: When = None) -> Job:
     """Overrides look like `model.rounds=50`. Paths are taken from the file's folder.
 
     The job may also be Shifu's or Angel's, whose own keys can be overridden too.
     """
-    return _load(Path(path), overrides, needs_data=True)
+    return _for_a_run(_load(Path(path), overrides, needs_data=True), str(path), when)
+
+
+def load_undated(path: str | os.PathLike[str], overrides: Sequence[str] = ()) -> Job:
+    """With each `{date}` left for a run to fill in. Its data need not be there yet."""
+    return _undated(_load(Path(path), overrides, needs_data=True), str(path))
 
 
 def converted_keys(path: str, overrides: Sequence[str]) -> dict[str, Any]:
     """The keys that a job sets, with absolute paths, so that their file can lie anywhere."""
-    keys = _load(Path(path), overrides, needs_data=False).model_dump(exclude_unset=True)
+    job = _undated(_load(Path(path), overrides, needs_data=False), path)
+    keys = job.model_dump(exclude_unset=True)
     for section, key in ((keys, "cache"), (keys["fields"], "meta"), (keys["deliver"], "to")):
         if not section[key]:
             del section[key]
@@ -78,27 +91,33 @@ def _own_keys(path: Path) -> dict[str, Any] | None:
     return raw
 
 
-def as_job(job: Job | dict[str, Any] | str | os.PathLike[str]) -> Job:
+def as_job(job: Job | dict[str, Any] | str | os.PathLike[str], when: When = None) -> Job:
     """A job from its file, or from its keys, whose paths are taken from the current folder."""
     if isinstance(job, str | os.PathLike):
-        return load_job(job)
-    return _validated(job, "job", Path.cwd())
+        return load_job(job, (), when)
+    return _for_a_run(_validated(job, "job", Path.cwd()), "job", when)
+
+
+class _ReadingKeys(Section):
+    data: Data
+    storage: Storage = Storage.model_validate({})
 
 
 def reading_keys(overrides: Sequence[str], columns: list[str] | None) -> Data:
-    """The keys that `score` takes: those of `data:` that say how files are written."""
+    """`score` takes `storage:`, and the keys of `data:` that say how files are written."""
     allowed = [*(f"data.{key.name}" for key in fields(Dialect)), "data.max_malformed"]
+    allowed += [f"storage.{key}" for key in Storage.model_fields]
     raw: dict[str, Any] = {"data": {"train": ".", "columns": columns}}
     for override in overrides:
         if (key := override.partition("=")[0].strip()) not in allowed:
             raise InputError(f"score cannot set {key}. It takes {', '.join(allowed)}.")
         _override(raw, override)
     try:
-        return Data.model_validate(raw["data"]).anchored(Path.cwd())
+        keys = _ReadingKeys.model_validate(raw)
     except ValidationError as error:
-        problem = error.errors()[0]
-        explained = _explain({**problem, "loc": ("data", *problem["loc"])}, raw)
-        raise InputError(f"--set {explained}") from None
+        raise InputError(f"--set {_explain(error.errors()[0], raw)}") from None
+    keys.storage.use()
+    return keys.data.anchored(Path.cwd())
 
 
 def _validated(keys: Any, source: str, base: Path) -> Job:
@@ -111,12 +130,25 @@ def _validated(keys: Any, source: str, base: Path) -> Job:
         for place in (Path(folder.url), *Path(folder.url).parents):
             if os.path.isfile(place):
                 raise InputError(f"{source}: {key} needs a folder at {place}, but that is a file.")
-    needs_target = job.data.target is None and not job.no_target
-    return _with_libsvm_target(job, source) if needs_target else job
+    job.storage.use()
+    return job
 
 
-def _with_libsvm_target(job: Job, source: str) -> Job:
+def _for_a_run(job: Job, source: str, when: When) -> Job:
+    when = when or datetime.now(UTC)
+    day = job.schedule.date_at(when) if isinstance(when, datetime) else as_date(when, "The date")
+    return _with_target(job.on(day), source)
+
+
+def _undated(job: Job, source: str) -> Job:
+    is_dated = job.on(date.today()).date  # which also refuses a date that is badly written
+    return job if is_dated else _with_target(job, source)
+
+
+def _with_target(job: Job, source: str) -> Job:
     """Only the data can tell whether the job may leave its target out."""
+    if job.data.target is not None or job.no_target:
+        return job
     required = f"{source}: data.target is required, unless the data is libsvm."
     try:
         urls = find_files(job.data.train, "data.train", skip=job.own_folders)

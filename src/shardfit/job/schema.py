@@ -1,5 +1,6 @@
 """A job's keys. Prefect's run form and the docs' table of keys both come from these classes."""
 
+import datetime
 import os
 import re
 import unicodedata
@@ -9,6 +10,7 @@ from typing import Annotated, Any, Self
 from pydantic import (
     BeforeValidator,
     Field,
+    PrivateAttr,
     field_validator,
     model_validator,
 )
@@ -19,14 +21,22 @@ from shardfit.data.settings import TableSettings
 from shardfit.fields.rules import FieldRules
 from shardfit.job.compute_section import ComputeSection
 from shardfit.job.data_section import Data
+from shardfit.job.dates import has_date, with_date
 from shardfit.job.deliver_section import Deliver
 from shardfit.job.export_section import Exports
 from shardfit.job.fields_section import FieldsSection, SelectSection
+from shardfit.job.gate_section import Gate
 from shardfit.job.model_section import MODEL_SECTIONS, AnyModel, ModelSection
 from shardfit.job.no_target import refuse_idle_keys, take_own_defaults
+from shardfit.job.schedule_section import Schedule, Scoring
 from shardfit.job.sections import Location, Section, Text, not_boolean
 from shardfit.job.storage_section import Storage
 from shardfit.store import Folder, absolute
+
+DATED_KEYS = {
+    "data": ("train", "valid", "test", "filter", "test_filter", "valid_from"),
+    "scoring": ("data", "out"),
+}
 
 
 class Job(Section):
@@ -39,7 +49,10 @@ class Job(Section):
     model: AnyModel
     compute: ComputeSection = ComputeSection()
     export: Exports = Field(["onnx"])
+    gate: Gate = Gate.model_validate({})
     deliver: Deliver = Deliver.model_validate({})
+    schedule: Schedule = Schedule.model_validate({})
+    scoring: Scoring = Scoring.model_validate({})
     output: Location = Field("runs", description="The folder for models and run records.")
     cache: Location | None = Field(
         None, description="The folder for steps' results. By default, `cache` in `output`."
@@ -48,6 +61,7 @@ class Job(Section):
     seed: Annotated[int, BeforeValidator(not_boolean)] = Field(
         0, description="Decides the validation split, every sample, and the rounding."
     )
+    _date: datetime.date | None = PrivateAttr(None)
 
     @field_validator("model", mode="before")
     @classmethod
@@ -100,6 +114,11 @@ class Job(Section):
         self.deliver.check_algorithm(self.model.algorithm)
         return self
 
+    @model_validator(mode="after")
+    def _gate_suits_job(self) -> Self:
+        self.gate.check_job(self.data, self.model.algorithm, has_target=not self.no_target)
+        return self
+
     def anchored(self, base: str | os.PathLike[str]) -> "Job":
         """The job with every path made absolute, from the folder `base`."""
         earlier = {"start_from": absolute(self.start_from, base)} if self.start_from else {}
@@ -109,10 +128,31 @@ class Job(Section):
                 "data": self.data.anchored(base),
                 "fields": self.fields.anchored(base),
                 "deliver": self.deliver.anchored(base),
+                "scoring": self.scoring.anchored(base),
                 "output": absolute(self.output, base),
                 "cache": self.cache and absolute(self.cache, base),
             }
         )
+
+    def on(self, day: datetime.date) -> "Job":
+        """The job with each `{date}` written out."""
+        job = self.model_copy()
+        for name, keys in DATED_KEYS.items():
+            section = getattr(self, name)
+            dated = {
+                key: with_date(text, day, f"{name}.{key}")
+                for key in keys
+                if isinstance(text := getattr(section, key), str) and has_date(text)
+            }
+            if dated:
+                setattr(job, name, section.model_copy(update=dated))
+                job._date = day if name == "data" else job._date
+        return job
+
+    @property
+    def date(self) -> datetime.date | None:
+        """The date that its training data was chosen by, if any was."""
+        return self._date
 
     @property
     def no_target(self) -> NoTarget | None:

@@ -1,7 +1,8 @@
-"""publish: gathers a self-contained model folder, then moves the job's pointer to it."""
+"""publish: keeps a self-contained model folder and, if the gate agrees, points the job to it."""
 
-import logging
 import platform
+from collections.abc import Sequence
+from dataclasses import asdict
 from datetime import UTC, datetime
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
@@ -9,40 +10,80 @@ from typing import TYPE_CHECKING, Any
 import shardfit
 from shardfit.cache import StepResult, Summary, content_key, find_whole, write_folder
 from shardfit.errors import ShardfitError
-from shardfit.pointer import point_to, published_folder
-from shardfit.store import Draft, to_json
+from shardfit.gate import lineage
+from shardfit.gate.verdict import Verdict, judge
+from shardfit.pointer import published_folder
+from shardfit.store import Draft, Folder, to_json
+from shardfit.versions import Action, decide, version_of, withdrawal_of
 
 if TYPE_CHECKING:
     from shardfit.job.schema import Job
 
-log = logging.getLogger(__name__)
-
 _LIBRARIES = "jax", "jaxlib", "numpy", "onnx", "onnxruntime", "optax", "prefect", "pyarrow"
+_ORIGIN = "job.json", "inputs.json", "versions.json", lineage.FILE_NAME
+_UNCHANGED = "This model is already the published one."
 
 
 def publish(job: "Job", prepared: StepResult, *parts: StepResult) -> StepResult:
-    """Never cached, since it must look at the pointer; but doing it twice changes nothing."""
+    """Never cached, since it must look at the pointer; but doing it twice changes nothing.
+
+    Its summary has the `verdict`, and the `outcome`: published, unchanged or refused.
+    """
     key = content_key([part.key for part in parts])
 
+    def result(model: Folder, outcome: str, verdict: Verdict) -> StepResult:
+        summary = {"outcome": outcome, "version": version_of(model), "verdict": asdict(verdict)}
+        return StepResult("publish", key, model, summary, cached=False)
+
+    while True:
+        live = _whole_live_model(job)
+        if live and (live.name.startswith(key) or _holds(live, parts)):
+            return result(live, "unchanged", Verdict(True, _UNCHANGED))
+        model = _keep(job, key, prepared, parts)
+        verdict = _objection(job, model, live) or judge(job, prepared, model, live)
+        if _whole_live_model(job) == live:  # or else there is another model to beat by now
+            outcome: Action = "published" if verdict.published else "refused"
+            decide(job.folder, outcome, model, verdict.reason, asdict(verdict))
+            return result(model, outcome, verdict)
+
+
+def _whole_live_model(job: "Job") -> Folder | None:
+    live = published_folder(job.folder)
+    return live if live and not live.damage() else None
+
+
+def _holds(model: Folder, parts: Sequence[StepResult]) -> bool:
+    """Whether it has just the steps' files, as when a date in a filter moved past no row."""
+    made = {name: x for part in parts for name, x in part.folder.manifest()["files"].items()}
+    return made == {name: x for name, x in model.manifest()["files"].items() if name not in _ORIGIN}
+
+
+def _keep(job: "Job", key: str, prepared: StepResult, parts: Sequence[StepResult]) -> Folder:
     def gather(draft: Draft) -> Summary:
         for part in parts:
             for name, expected in part.folder.manifest()["files"].items():
                 if draft.write(name, part.folder.read(name)) != expected:
                     raise ShardfitError(f"{part.folder.path(name)} was damaged during the run.")
         _write_origin(draft, job, prepared)
+        draft.write(lineage.FILE_NAME, lineage.lineage_of_run(job, prepared))
         versions = {"shardfit": shardfit.__version__, "python": platform.python_version()}
         versions |= {name: version(name) for name in _LIBRARIES}
         draft.write("versions.json", to_json({"format": 1, "versions": versions}))
         return {name: fact for name, fact in prepared.summary.items() if name != "inputs"}
 
-    live = published_folder(job.folder)
-    if live and live.name.startswith(key) and not live.damage():
-        log.info("publish: this model is already the published one.")
-        return StepResult("publish", key, live, {}, cached=False)
     models = job.folder / "models"
-    folder = find_whole(models, key)[0] or write_folder(models, key, gather)
-    point_to(job.folder, folder)
-    return StepResult("publish", key, folder, {}, cached=False)
+    return find_whole(models, key)[0] or write_folder(models, key, gather)
+
+
+def _objection(job: "Job", model: Folder, live: Folder | None) -> Verdict | None:
+    """What stops a model whatever the gate says."""
+    if taken_down := withdrawal_of(job.folder, model, live):
+        how = "rolled back" if taken_down.action == "restored" else "replaced by hand"
+        return Verdict(False, f"This model was {how} on {taken_down.time[:10]}.")
+    live_date = live and lineage.read_lineage(live).get("date")
+    if job.date and live_date and job.date.isoformat() < live_date:
+        return Verdict(False, f"It is for {job.date}, and the published model is for {live_date}.")
+    return None
 
 
 def record_run(job: "Job", steps: list[StepResult]) -> dict[str, Any]:
@@ -60,6 +101,10 @@ def record_run(job: "Job", steps: list[StepResult]) -> dict[str, Any]:
         "steps": [{"name": s.name, "cached": s.cached, "seconds": s.seconds} for s in steps],
         "rows": by_name["prepare"].summary["rows"],
         "left_out": by_name["prepare"].summary["left_out"],
+        "version": by_name["publish"].summary["version"],
+        "outcome": by_name["publish"].summary["outcome"],
+        "gate": by_name["publish"].summary["verdict"],
+        "date": job.date and job.date.isoformat(),
     }
     _write_origin(draft, job, by_name["prepare"])
     draft.write("result.json", to_json({"format": 1, **result}))

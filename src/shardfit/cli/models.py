@@ -1,0 +1,115 @@
+"""shardfit models"""
+
+import json
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import asdict
+from typing import Any
+
+from shardfit import versions
+from shardfit.cache import StepResult
+from shardfit.cli.console import library_log_on_stderr
+from shardfit.errors import InputError
+from shardfit.gate.lineage import read_lineage
+from shardfit.job.loading import load_undated
+from shardfit.job.schema import Job
+from shardfit.pointer import FILE_NAME
+from shardfit.steps.deliver import check_delivery, deliver
+from shardfit.store import DamagedError, Folder, absolute
+
+_METRICS_SHOWN = 2
+
+
+def models(
+    job_file: str,
+    overrides: Sequence[str],
+    promote: str | None,
+    rollback: bool,
+    reason: str,
+    as_json: bool,
+) -> None:
+    folder, job = Folder(absolute(job_file)), None
+    if not (folder.has(FILE_NAME) or (folder / "history").children("")):  # so it is a job's file
+        job = load_undated(job_file, overrides)
+        folder = job.folder
+    if promote is not None or rollback:
+        _move_pointer(folder, job, promote, reason)
+    elif reason:
+        raise InputError("--reason goes with --promote or --rollback.")
+    listed = [_facts(version) for version in versions.versions(folder)]
+    if as_json:
+        print(json.dumps({"folder": folder.url, "versions": listed}))
+    else:
+        print(_table(listed) if listed else f"{folder.url} has no models yet.")
+
+
+def _move_pointer(folder: Folder, job: Job | None, promote: str | None, reason: str) -> None:
+    if job:
+        check_delivery(job)
+    if promote is None:
+        live = versions.roll_back(folder, reason)
+    else:
+        live = versions.promote(folder, promote, reason)
+    print(f"The version {versions.version_of(live)} is published.", file=sys.stderr)
+    if job and job.deliver.to:
+        # Its own data, since a layout may list the columns that the model was trained with.
+        own = job.model_copy(update={"data": Job.model_validate(live.read_json("job.json")).data})
+        with library_log_on_stderr():
+            deliver(own, StepResult("publish", live.name, live, {}, cached=False))
+    elif not job and _stored(live, "job.json").get("deliver", {}).get("to"):
+        print("warning: to update deliver.to as well, name the job's file.", file=sys.stderr)
+
+
+def _facts(version: versions.Version) -> dict[str, Any]:
+    folder, lineage = version.folder, {}
+    with suppress(DamagedError, ValueError):
+        lineage = read_lineage(folder)
+    header = _stored(folder, "model.json")
+    return {
+        "version": version.name,
+        "status": version.status,
+        "created": version.created,
+        "model": folder.url,
+        "algorithm": header.get("algorithm"),
+        "digest": header.get("digest"),
+        "metrics": _stored(folder, "metrics.json").get("metrics", {}),
+        "date": lineage.get("date"),
+        "started_from": lineage.get("started_from"),
+        "inputs": _stored(folder, "inputs.json").get("inputs", {}),
+        "libraries": _stored(folder, "versions.json").get("versions", {}),
+        "decisions": list(map(asdict, version.decisions)),
+    }
+
+
+def _stored(folder: Folder, name: str) -> dict[str, Any]:
+    """A damaged version must not hide the others."""
+    with suppress(DamagedError, FileNotFoundError, ValueError):
+        return folder.read_json(name)
+    return {}
+
+
+def _table(listed: list[dict[str, Any]]) -> str:
+    rows = [["version", "status", "created (UTC)", "metrics", "trained on"], *map(_row, listed)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    for facts in listed:
+        action = {"refused": "refused", "rolled back": "restored"}.get(facts["status"], "promoted")
+        reasons = [x["reason"] for x in facts["decisions"] if x["action"] == action]
+        if reasons and reasons[-1]:
+            lines.append(f"{facts['version']}: {reasons[-1]}")
+    return "\n".join(lines)
+
+
+def _row(facts: dict[str, Any]) -> list[str]:
+    set_name = next((x for x in ("test", "valid", "oob") if x in facts["metrics"]), "train")
+    metrics = list(facts["metrics"].get(set_name, {}).items())[:_METRICS_SHOWN]
+    first, *others = list(facts["inputs"].get("train", ())) or [""]
+    source = first.rpartition("/")[2] + f" and {len(others):,} more" * bool(others)
+    return [
+        facts["version"],
+        facts["status"],
+        facts["created"][:16].replace("T", " "),
+        " ".join([set_name, *(f"{name} {value:.4g}" for name, value in metrics)]),
+        source + f", for {facts['date']}" * bool(facts["date"]),
+    ]

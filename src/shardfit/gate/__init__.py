@@ -1,0 +1,1 @@
+"""Decides whether a new model may be published. Read `verdict.py` first."""

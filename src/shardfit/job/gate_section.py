@@ -1,0 +1,73 @@
+"""The keys of `gate:`."""
+
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator, Field
+
+from shardfit.job.data_section import Data
+from shardfit.job.sections import Section, Texts, not_boolean
+
+Metric = Literal[
+    "auc",
+    "accuracy",
+    "logloss",
+    "rmse",
+    "mae",
+    "coherence",
+    "perplexity",
+    "explained_share",
+    "reconstruction_rmse",
+]
+_Limit = Annotated[float | None, BeforeValidator(not_boolean)]
+
+
+class Gate(Section):
+    """What a new model must meet to be published. With no rule, every model is."""
+
+    metric: Metric | None = Field(
+        None,
+        description="What the rules measure. By default `auc`, `logloss` (multiclass), `rmse`, "
+        "`coherence` (`lda`) or `explained_share` (`pca`).",
+    )
+    at_least: _Limit = Field(None, description="The least that the metric may be on held-out rows.")
+    at_most: _Limit = Field(None, description="The most that it may be, as for `logloss`.")
+    max_loss: _Limit = Field(
+        None, ge=0, description="How much worse than the published model's it may be."
+    )
+    strict: bool = Field(
+        False, description="Holds the worse end of the 95% interval to `max_loss`, too."
+    )
+    max_psi: _Limit = Field(
+        None, gt=0, description="The largest PSI against the published model's training rows."
+    )
+    psi_ignore: Texts = Field([], description="Columns that may drift, such as a date.")
+
+    @property
+    def has_limits(self) -> bool:
+        return self.at_least is not None or self.at_most is not None
+
+    @property
+    def has_rules(self) -> bool:
+        return self.has_limits or self.max_loss is not None or self.max_psi is not None
+
+    def check_job(self, data: Data, algorithm: str, has_target: bool) -> None:
+        if self.strict and self.max_loss is None:
+            raise ValueError("gate.strict needs gate.max_loss")
+        if self.psi_ignore and self.max_psi is None:
+            raise ValueError("gate.psi_ignore needs gate.max_psi")
+        if self.metric and not self.has_limits and self.max_loss is None:
+            raise ValueError("gate.metric needs gate.at_least, gate.at_most or gate.max_loss")
+        if self.at_least is not None and self.at_most is not None and self.at_least > self.at_most:
+            raise ValueError("gate.at_least is above gate.at_most, so no model could pass")
+        for key in ("max_loss", "max_psi"):
+            if not has_target and getattr(self, key) is not None:
+                raise ValueError(f"gate.{key} needs a target, and {algorithm} has none")
+        needs_rows = self.has_limits and (has_target or self.metric == "perplexity")
+        if needs_rows and not (data.test or data.valid):
+            raise ValueError("the gate needs held-out rows. Set data.valid or data.test")
+        if self.max_loss is not None and not (data.test or data.has_lasting_split):
+            raise ValueError(
+                "gate.max_loss needs rows that the published model cannot have trained on. "
+                "Set data.test, or split by time (data.time, with data.split: time), "
+                "or by an identifier column (data.group)"
+            )

@@ -1,0 +1,79 @@
+"""A pytest fixture for testing your own job files. In `conftest.py`, write:
+
+pytest_plugins = ["shardfit.testing"]
+"""
+
+import json
+import os
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from shardfit.cache import run_cached
+from shardfit.gate.checks import check_gate, check_gate_on_table
+from shardfit.job.loading import When, load_job
+from shardfit.job.schema import Job
+from shardfit.steps import bin as bin_step
+from shardfit.steps import evaluate, export, no_target, prepare, publish, train
+from shardfit.store import absolute
+
+Sample = Any  # a pandas data frame, or a path
+
+
+@pytest.fixture
+def run_job(tmp_path_factory: pytest.TempPathFactory) -> Callable[..., dict[str, Any]]:
+    """Runs a job's steps with no Prefect server, and returns what `shardfit run --json` prints.
+
+    `train`, `valid` and `test` are samples to read in place of the job's own: data frames, or
+    paths. It runs on this machine, writes only to a temporary folder, and delivers nothing.
+    The runs of one test share that folder, so a later model meets the earlier one at the gate.
+    """
+    folder = tmp_path_factory.mktemp("shardfit")
+
+    def run(
+        job_file: str | os.PathLike[str],
+        *overrides: str,
+        train: Sample = None,
+        valid: Sample = None,
+        test: Sample = None,
+        date: When = None,
+    ) -> dict[str, Any]:
+        keys: dict[str, Any] = {"output": str(folder / "runs"), "cache": None, "deliver": {}}
+        keys["compute"] = {}
+        for name, sample in (("train", train), ("valid", valid), ("test", test)):
+            if sample is not None:
+                keys[f"data.{name}"] = _as_file(sample, folder / f"{name}.parquet")
+        harmless = [f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in keys.items()]
+        return _run_steps(load_job(job_file, [*harmless, *overrides], date))
+
+    return run
+
+
+def _as_file(sample: Sample, path: Path) -> str:
+    if isinstance(sample, str | os.PathLike):
+        return absolute(sample)
+    sample.to_parquet(path, index=False)
+    return str(path)
+
+
+def _run_steps(job: Job) -> dict[str, Any]:
+    run = partial(run_cached, cache=job.cache_folder, job_name=job.name)
+    if job.no_target:
+        check_gate(job, None)
+        prepared = run(no_target.plan_prepare(job))
+        binned = run(no_target.plan_bin(job, prepared))
+        trained = run(no_target.plan_train(job, binned, lambda *_: None))
+        evaluated = run(no_target.plan_evaluate(job, prepared, trained))
+        exported = run(no_target.plan_export(job, prepared, trained))
+    else:
+        prepared = run(prepare.plan(job))
+        check_gate_on_table(job, prepared)
+        binned = run(bin_step.plan(job, prepared))
+        trained = run(train.plan(job, binned))
+        evaluated = run(evaluate.plan(prepared, trained))
+        exported = run(export.plan(job, prepared, trained))
+    published = publish.publish(job, prepared, trained, evaluated, exported)
+    return publish.record_run(job, [prepared, binned, trained, evaluated, exported, published])

@@ -1,0 +1,31 @@
+"""Tables and look-ups for the tests of the gate, versions and schedules."""
+
+import json
+
+from helpers import api, make_table, wait_for
+
+from shardfit.cli import main
+
+
+def customers(n_rows=1001, task="binary", seed=0):
+    """The first rows are the same however many there are. `day` counts up, 20 rows at a time."""
+    table = make_table(task, 4000, seed)[:n_rows]
+    return table.assign(id=[f"c{n}" for n in range(n_rows)], day=table.index // 20)
+
+
+def models(capsys, *arguments):
+    """Runs `shardfit models`, and returns the versions by name."""
+    capsys.readouterr()
+    assert main(["models", *map(str, arguments), "--json"]) == 0
+    return {x["version"]: x for x in json.loads(capsys.readouterr().out)["versions"]}
+
+
+def events(server, job_name, count):
+    """A job's events, the oldest first, once so many have reached the server."""
+    query = {"resource": {"id": [f"shardfit.job.{job_name}"]}, "order": "ASC"}
+
+    def arrived():
+        found = api(server, "events/filter", filter=query)["events"]
+        return len(found) >= count and found
+
+    return wait_for(arrived, 60)
