@@ -238,3 +238,9 @@ def test_documents_drift_when_their_topics_do(tmp_path):
     assert drift_of(themed_texts(seed=1))["score"] < 0.01
     assert drift_of([THEMES[0]] * 60 + THEMES * 10)["score"] > 0.5
     assert drift_of(["zebra"]) is None
+
+
+def test_a_stored_baseline_gives_the_drift_that_it_did(tmp_path):
+    make_table(n_rows=300, seed=9).to_csv(tmp_path / "new.csv", index=False)
+    result = score_files(STORED / "gbt-baseline-format-1", tmp_path / "new.csv", tmp_path / "out")
+    assert result["drift"]["score"] == pytest.approx(0.0728807038)

@@ -16,6 +16,7 @@ FILE_NAME = "baseline.json"
 FORMAT = 1
 
 _N_RANGES = 10
+_LEAST_RANGE_ROWS = 50  # with fewer, the baseline's own noise would pass for drift
 _MOST_CATEGORIES = 20
 
 
@@ -81,7 +82,8 @@ class ScoreDeciles:
     def _histogram(self, values: Floats, sums: Floats) -> Histogram:
         edges: NDArray[Any] = np.arange(1, len(self._target.classes))
         if self._target.task != "multiclass":
-            edges = values[cut_evenly(sums[0], _N_RANGES)[1:]]
+            n_ranges = int(np.clip(sums[0].sum() // _LEAST_RANGE_ROWS, 2, _N_RANGES))
+            edges = values[cut_evenly(sums[0], n_ranges)[1:]]
         largest = np.finfo(np.float32).max
         bins = NumberBins(np.unique(edges.clip(-largest, largest).astype(np.float32)).tolist())
         return Histogram(bins, np.bincount(bins.assign(values), sums[0], len(bins)).astype(float))

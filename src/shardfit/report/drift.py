@@ -23,7 +23,7 @@ Drift = dict[str, Any]
 
 SCORE = "(score)"
 NOTABLE, LARGE = 0.1, 0.25  # the usual limits of a PSI
-_LEAST_ROWS = 200  # with fewer, chance alone often gives a notable PSI
+LEAST_ROWS = 200  # with fewer, chance alone often gives a notable PSI
 
 
 class Tally(ABC):
@@ -99,7 +99,7 @@ def describe(drift: Drift) -> str:
 
 
 def is_alarming(drift: Drift) -> bool:
-    return drift["rows"] >= _LEAST_ROWS and drift["largest"]["psi"] > LARGE
+    return drift["rows"] >= LEAST_ROWS and drift["largest"]["psi"] > LARGE
 
 
 def _column(field: Field, table: PreparedTable, rows: Rows) -> Column:

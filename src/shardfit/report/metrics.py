@@ -61,9 +61,7 @@ class Scorecards:
         self._cards = [Scorecard(target.task, loss) for _ in target.each]
 
     def add(self, predicted: Floats, targets: list[Floats], weight: Floats | None) -> None:
-        parts = np.hsplit(predicted, len(targets))
-        if self._target.others and self._target.task == "binary":  # only the positive's chance
-            parts = [np.hstack([1 - chance, chance]) for chance in parts]
+        parts = by_target(self._target, predicted)
         for card, part, target in zip(self._cards, parts, targets, strict=True):
             card.add(part, target, weight)
 
@@ -73,6 +71,14 @@ class Scorecards:
             for own, card in zip(self._target.each, self._cards, strict=True)
             for metric, value in card.result().items()
         }
+
+
+def by_target(target: Target, predicted: Floats) -> list[Floats]:
+    """The predictions for each target, as a model of that one alone would give them."""
+    parts = np.hsplit(predicted, len(target.each))
+    if target.others and target.task == "binary":  # only the positive's chance
+        return [np.hstack([1 - chance, chance]) for chance in parts]
+    return parts
 
 
 def _own_loss(

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from shardfit.fields.coarse import NumberBins, spell_date
 from shardfit.fields.evidence import WOE_SIGN
@@ -12,6 +11,7 @@ from shardfit.fields.meta import Field, FieldMeta
 from shardfit.fields.selection import largest_psi
 from shardfit.report import charts
 from shardfit.report.charts import Chart, chart
+from shardfit.report.rendering import number, render
 
 _MOST_CLASSES = 8  # that get a colour and a column of their own
 _MOST_BINS = 210  # that are shown
@@ -31,16 +31,9 @@ class ColumnView:
 
 def profile_page(job_name: str, meta: FieldMeta, prepared: dict[str, Any]) -> bytes:
     """`prepared` is the summary of the step `prepare`."""
-    environment = Environment(
-        loader=PackageLoader("shardfit.report"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters |= {"number": _number, "percent": _percent}
     classes = meta.target.classes
-    page = environment.get_template("profile.html").render(
+    page = render(
+        "profile.html",
         job_name=job_name,
         meta=meta,
         prepared=prepared,
@@ -82,7 +75,7 @@ def _bin_chart(field: Field, bins: list[dict[str, Any]], n_rows: int) -> Chart:
 def _figures(field: Field) -> dict[str, str]:
     statistics = field.statistics or {}
     values = {key: statistics.get(key) for key in _MOMENTS} | statistics.get("quantiles", {})
-    figures = {key: _number(value, 6) for key, value in values.items() if value is not None}
+    figures = {key: number(value, 6) for key, value in values.items() if value is not None}
     if field.type == "date":
         days = [key for key in figures if key not in ("std", "skewness", "kurtosis")]
         figures |= {key: spell_date(np.floor(values[key])) for key in days}
@@ -90,16 +83,3 @@ def _figures(field: Field) -> dict[str, str]:
     figures |= {key: f"{count:,}" for key, count in counts.items() if count}
     figures |= {f"PSI of {name}": f"{psi:.4f}" for name, psi in statistics.get("psi", {}).items()}
     return figures | ({"transform": field.transform.kind} if field.transform else {})
-
-
-def _number(value: float | None, digits: int = 4) -> str:
-    if value is None:
-        return ""
-    is_large = 10**digits <= abs(value) < 1e15  # which %g would write with an exponent
-    return f"{value:,.0f}" if is_large else f"{value:,.{digits}g}"
-
-
-def _percent(share: float | None) -> str:
-    if share is None:
-        return ""
-    return f"{share:.1%}" if share == 0 or share >= 0.001 else f"{share * 100:.1g}%"

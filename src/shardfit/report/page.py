@@ -1,0 +1,101 @@
+"""The report: one self-contained HTML page a run, from which a reviewer can approve its model."""
+
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any
+
+from shardfit.cache import StepResult
+from shardfit.report.blocks import Block, Section
+from shardfit.report.drawing import svg
+from shardfit.report.rendering import render
+from shardfit.report.sections import overview
+from shardfit.report.sections.data import columns_table, data_section
+from shardfit.report.sections.drift import drift_section
+from shardfit.report.sections.model import evaluation_of, quality_sections
+from shardfit.report.sections.run import run_section
+from shardfit.report.sections.training import importance_bars, learning_curves
+from shardfit.store import Draft
+
+if TYPE_CHECKING:
+    from shardfit.job.schema import Job
+
+FILE_NAME = "report.html"
+
+_KINDS = {
+    "gbt": "Boosted trees",
+    "rf": "A random forest",
+    "nn": "A neural net",
+    "lda": "A topic model",
+    "pca": "Principal components",
+}
+
+
+def write_report(draft: Draft, job: "Job", steps: Sequence[StepResult]) -> str:
+    """Returns its location. It opens no model and no rows, so a cached rerun stays quick."""
+    draft.write(FILE_NAME, _page(job, {step.name: step for step in steps}).encode())
+    return draft.folder.path(FILE_NAME)
+
+
+def _page(job: "Job", steps: Mapping[str, StepResult]) -> str:
+    prepared, evaluated = steps["prepare"].summary, steps["evaluate"]
+    decision = steps["publish"].summary if "publish" in steps else {}
+    verdict, evaluation = decision.get("verdict") or {}, evaluation_of(evaluated)
+    training = steps["train"].folder.read_json("training.json")
+    metrics = overview.with_curve_metrics(
+        evaluated.summary["metrics"], evaluation.get("targets", [])
+    )
+    summary: list[Block] = [overview.metrics_table(metrics)]
+    if comparison := verdict.get("comparison"):
+        summary.append(overview.comparison_table(comparison))
+    history = evaluation.get("history") or training["history"]
+    summary += [*learning_curves(history, _kept(steps)), *importance_bars(training)]
+    columns = [columns_table(evaluation["columns"], training["importances"])] if evaluation else []
+
+    sections = [
+        Section("Training", summary, _notes(steps, evaluation)),
+        *quality_sections(evaluated, evaluation),
+        drift_section(evaluated.summary.get("drift", {}), verdict.get("drift")),
+        data_section(prepared, steps["bin"].summary, columns),
+        run_section(steps, _settings(job)),
+    ]
+    return render(
+        "report.html",
+        job_name=job.name,
+        subject=_subject(job, prepared, evaluation),
+        version=decision.get("version"),
+        outcome=decision.get("outcome"),
+        verdict=verdict,
+        warnings=overview.warnings(steps, verdict.get("drift")),
+        tiles=overview.tiles(metrics, prepared),
+        sections=[section for section in sections if section.blocks],
+        svg=svg,
+    )
+
+
+def _subject(job: "Job", prepared: dict[str, Any], evaluation: dict[str, Any]) -> str:
+    text = _KINDS[job.model.algorithm]
+    if targets := evaluation.get("targets"):
+        text += f" for {targets[0]['name']!r}" if len(targets) == 1 else ""
+        text += f": {prepared['task']}"
+    dated = f", for {job.date}" if job.date else ""
+    return f"{text}. Run on {datetime.now(UTC):%Y-%m-%d at %H:%M} UTC{dated}."
+
+
+def _notes(steps: Mapping[str, StepResult], evaluation: dict[str, Any]) -> list[str]:
+    if weight := evaluation.get("weight"):
+        return [f"Metrics and curves weigh each row by {weight!r}."]
+    return [note for step in ("train", "evaluate") for note in steps[step].summary.get("notes", ())]
+
+
+def _kept(steps: Mapping[str, StepResult]) -> int | None:
+    """The round or epoch that the model is of."""
+    epochs = steps["train"].summary.get("kept_epochs")
+    return epochs[0] if epochs else steps["evaluate"].summary.get("rounds")
+
+
+def _settings(job: "Job") -> dict[str, Any]:
+    """Those of the model that differ from the defaults."""
+    keys = {"algorithm": job.model.algorithm} | job.model.model_dump(
+        mode="json", exclude_defaults=True
+    )
+    return {f"model.{key}": value for key, value in keys.items()} | {"seed": job.seed}

@@ -1,0 +1,77 @@
+"""The rows and columns that a run used, and those that it left out."""
+
+from itertools import islice
+from typing import Any
+
+from shardfit.cache import Summary
+from shardfit.report.blocks import Block, Section, Table
+from shardfit.report.rendering import number, percent
+
+_MOST_FILES = 5
+_MOST_CLASSES = 8
+_MOST_COLUMNS = 40
+
+
+def data_section(prepared: Summary, binned: Summary, columns: list[Table]) -> Section:
+    blocks: list[Block] = [_rows(prepared), _left_out(prepared), _inputs(prepared), *columns]
+    if dropped := binned.get("dropped"):
+        note = _more(len(dropped), "shardfit profile shows them all.")
+        rows = [*islice(dropped.items(), _MOST_COLUMNS)]
+        blocks.append(Table("Columns dropped", ("column", "why"), rows, (0, 1), note=note))
+    return Section("Data", blocks, [*prepared.get("notes", ()), *binned.get("notes", ())])
+
+
+def columns_table(columns: list[dict[str, Any]], importances: dict[str, float]) -> Table:
+    ranked = sorted(columns, key=lambda column: -importances.get(column["name"], 0))
+    has_iv = any(column["iv"] is not None for column in columns)
+    rows = [
+        [
+            column["name"],
+            column["type"] or "",
+            percent(column["missing_share"]),
+            number(column["distinct"]),
+            number(column["mean"]) if column["type"] != "date" else "",
+            number(column["weighted_iv"] or column["iv"], 3)
+            if has_iv
+            else percent(column["explained"]),
+            percent(importances.get(column["name"])),
+        ]
+        for column in ranked[:_MOST_COLUMNS]
+    ]
+    headings = "column", "type", "missing", "distinct", "mean", "IV" if has_iv else "explains alone"
+    note = "Of the training rows. " + _more(len(columns), "shardfit profile shows them all.")
+    return Table("Features", [*headings, "importance"], rows, (0, 1), "most", note)
+
+
+def _rows(prepared: Summary) -> Table:
+    by_class = prepared.get("class_rows") or {}
+    classes = list(dict.fromkeys(name for counts in by_class.values() for name in counts))
+    sets = prepared["rows"]
+    rows = [["all", *(f"{count:,}" for count in sets.values())]]
+    for name in classes if len(classes) <= _MOST_CLASSES else ():
+        rows.append([name, *(f"{by_class.get(own, {}).get(name, 0):,}" for own in sets)])
+    return Table("Rows used", ["", *sets], rows)
+
+
+def _left_out(prepared: Summary) -> Table:
+    rows = [
+        [f"data.{name}", reason, f"{count:,}"]
+        for name, counts in prepared["left_out"].items()
+        for reason, count in counts.items()
+    ]
+    headings = ("from", "why", "rows") if rows else ()
+    return Table("Rows left out", headings, rows or [["None."]], (0, 1))
+
+
+def _inputs(prepared: Summary) -> Table:
+    rows = []
+    for name, files in prepared["inputs"].items():
+        shown = ", ".join(url.rpartition("/")[2] for url in islice(files, _MOST_FILES))
+        shown += f" and {len(files) - _MOST_FILES:,} more" if len(files) > _MOST_FILES else ""
+        read_as = prepared.get("dialects", {}).get(name)
+        rows.append([name, f"{shown}: {read_as}" if read_as else shown])
+    return Table("Files", (), rows, (0, 1))
+
+
+def _more(count: int, advice: str) -> str:
+    return f"There are {count - _MOST_COLUMNS:,} more; {advice}" if count > _MOST_COLUMNS else ""

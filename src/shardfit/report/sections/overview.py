@@ -1,0 +1,103 @@
+"""What a reviewer reads first: the main figures, and all that may be amiss."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from shardfit.cache import StepResult, Summary
+from shardfit.errors import listing
+from shardfit.report.blocks import Table
+from shardfit.report.drift import LARGE, Drift, is_alarming
+from shardfit.report.rendering import number, percent
+
+_MOST_WARNINGS = 12
+_MOST_TILES = 6
+_NOTABLE_LOSS = 0.01  # the share of rows that are left out unasked
+_ASKED_FOR = "filtered out", "down-sampled"
+_COUNTS = "empty_documents", "unknown_tokens"
+
+
+def tiles(metrics: dict[str, dict[str, float]], prepared: Summary) -> dict[str, str]:
+    """Each metric, of the last set that has it."""
+    by_name = {
+        name: (f"{set_name} {_spoken(name)}", number(value))
+        for set_name in ("train", "oob", "valid", "test")
+        for name, value in metrics.get(set_name, {}).items()
+        if name not in _COUNTS
+    }
+    rows = {f"{name} rows": f"{count:,}" for name, count in prepared["rows"].items()}
+    return dict([*by_name.values()][:_MOST_TILES]) | rows
+
+
+def with_curve_metrics(
+    metrics: dict[str, dict[str, float]], targets: list[dict[str, Any]]
+) -> dict[str, dict[str, float]]:
+    metrics = {name: dict(own) for name, own in metrics.items()}
+    for target in targets:
+        suffix = f"_{target['name']}" if len(targets) > 1 else ""
+        for set_name, found in target["sets"].items():
+            for key, scale in (("ks", 100), ("average_precision", 1), ("r2", 1)):
+                if found.get(key) is not None:
+                    metrics[set_name][key + suffix] = scale * found[key]
+    return metrics
+
+
+def metrics_table(metrics: dict[str, dict[str, float]]) -> Table:
+    names = dict.fromkeys(name for own in metrics.values() for name in own)
+    rows = [
+        [_spoken(name), *(number(own.get(name), 5) for own in metrics.values())] for name in names
+    ]
+    return Table("Metrics", ["", *metrics], rows)
+
+
+def comparison_table(found: dict[str, Any]) -> Table:
+    rows = [
+        ["this model", number(found["new"], 5)],
+        ["the published model", number(found["published"], 5)],
+        ["difference", f"{found['difference']:+.2g}"],
+        ["95% interval", f"{found['low']:+.2g} to {found['high']:+.2g}"],
+    ]
+    note = f"On the same {found['rows']:,} rows, which neither trained on."
+    return Table("Against the published model", ["", found["metric"]], rows, note=note)
+
+
+def warnings(steps: Mapping[str, StepResult], of_gate: Drift | None) -> list[str]:
+    found = list(dict.fromkeys(_warnings(steps, of_gate)))
+    if (n_more := len(found) - _MOST_WARNINGS) > 0:
+        found[_MOST_WARNINGS:] = [f"And {n_more:,} more, which the run's log has."]
+    return found
+
+
+def _warnings(steps: Mapping[str, StepResult], of_gate: Drift | None) -> Iterator[str]:
+    prepared, trained, evaluated = (steps[x].summary for x in ("prepare", "train", "evaluate"))
+    if "importances" in trained:
+        if not any(share for _, share in trained["importances"]):
+            yield "The model is a constant: it uses no feature."
+        if len(prepared["rows"]) == 1:
+            yield "No rows were held out, so the curves are of the training rows, and flatter it."
+    yield from _lost_rows(prepared)
+    drifts = [(f"The {name} rows", "training", x) for name, x in evaluated.get("drift", {}).items()]
+    for rows, usual, found in [("The rows", "the published model's", of_gate), *drifts]:
+        if found and is_alarming(found):
+            names = [name for name, value in found["fields"].items() if value > LARGE]
+            yield f"{rows} differ from {usual} in {listing(names) or 'their scores'}."
+    for set_name, counts in evaluated.get("unseen", {}).items():
+        for name, count in counts.items():
+            if name and set_name != "train" and count > _NOTABLE_LOSS * prepared["rows"][set_name]:
+                yield f"In {count:,} {set_name} rows, {name!r} has a category that the model lacks."
+    for step in steps.values():
+        own = step.summary.get("warnings", ()) if step.name != "publish" else ()
+        if isinstance(own, dict):  # by column, and then by kind
+            own = [f"{name!r} {text}." for name, texts in own.items() for text in texts.values()]
+        yield from own
+
+
+def _lost_rows(prepared: Summary) -> Iterator[str]:
+    counts = [x for own in prepared["left_out"].values() for x in own.items()]
+    n_lost = sum(count for reason, count in counts if reason not in _ASKED_FOR)
+    if (share := n_lost / (n_lost + sum(prepared["rows"].values()))) > _NOTABLE_LOSS:
+        yield f"{n_lost:,} rows ({percent(share)}) could not be used. The section Data says why."
+
+
+def _spoken(metric: str) -> str:
+    usual = "average_precision", "log_likelihood", "explained_share", "reconstruction_rmse"
+    return metric.replace("_", " ") if metric in (*usual, *_COUNTS) else metric
