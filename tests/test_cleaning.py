@@ -10,6 +10,7 @@ from shardfit import cleaning, leases
 from shardfit.cache import Step, run_cached
 from shardfit.cleaning import clean
 from shardfit.cli import main
+from shardfit.launching import MARKER, shared_scratch
 from shardfit.store import Draft, Folder, filesystem
 
 DAY = 86_400
@@ -73,14 +74,17 @@ def test_a_running_job_keeps_its_inputs_draft_and_checkpoints(cache, on_s3, requ
 
     def during(draft):
         checkpoint(cache, step("train"))
-        done = clean(cache, 0)
+        with shared_scratch(cache) as scratch:
+            done = clean(cache, 0)
+            assert scratch.has(MARKER)
         assert [entry.folder for entry in done.removed] == [idle.folder]
-        assert sorted(entry.kind for entry in done.in_use) == ["checkpoint", "draft", "result"]
+        assert [x.kind for x in done.in_use] == ["checkpoint", "result", "draft", "draft"]
 
     with leases.leasing(cache):
         results = [run_cached(x, cache, "job") for x in (step("prepare"), step("train", during))]
     assert [result.folder.damage() for result in results] == [None, None]
-    assert len(clean(cache, 0).removed) == 3
+    Draft(cache / "scratch", "passing").write(MARKER, b"of a killed run")
+    assert len(clean(cache, 0).removed) == 4
     assert {Path(path).name for path in files(cache)} == {"last-job.json"}
 
 
@@ -91,9 +95,10 @@ def test_a_lease_is_renewed_while_its_run_lives_and_goes_stale_otherwise(cache, 
         assert clean(cache, 0).removed
 
     monkeypatch.setattr(leases, "RENEWED_EVERY", 0.01)
+    cache = Folder(f"{cache.url}-2")
     with leases.leasing(cache):
         run_cached(step("prepare"), cache, "job")
-        (lease,) = files(cache / "leases")
+        (lease,) = Path(cache.url).glob("leases/*.json")
         os.utime(lease, (0, 0))
         wait_for(lambda: os.stat(lease).st_mtime)
         assert not clean(cache, 0).removed

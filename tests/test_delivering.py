@@ -14,7 +14,7 @@ def contents(folder):
     return {
         x.name: x.read_bytes()
         for x in folder.rglob("*")
-        if x.is_file() and "." not in x.parent.name
+        if x.is_file() and ".shardfit" not in x.parts
     }
 
 
@@ -26,7 +26,7 @@ def test_a_rerun_replaces_only_our_files(tmp_path):
     deliver({"model1.nn": b"new"}, [str(tmp_path)])
     mine = dict.fromkeys(["notes.txt", "model9.nn", "model3.nn"], b"mine")
     assert contents(tmp_path) == mine | {"model1.nn": b"new"}
-    assert [file.name for file in (tmp_path / ".shardfit").iterdir()] == ["delivered.json"]
+    assert {x.name for x in (tmp_path / ".shardfit").iterdir()} == {"delivered.json", "receipts"}
 
 
 def test_a_fault_in_one_folder_leaves_all_as_they_were(tmp_path, monkeypatch):

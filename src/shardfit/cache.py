@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from shardfit.leases import leasing
-from shardfit.store import Draft, Folder, to_json
+from shardfit.store import Draft, Folder, explaining_full_disk, to_json
 
 log = logging.getLogger(__name__)
 
@@ -55,7 +55,11 @@ def content_key(value: Any) -> str:
 def run_cached(step: Step, cache: Folder, job_name: str) -> StepResult:
     with leasing(cache) as lease:
         lease.take(step.key)
-        return _find_or_run(step, cache / step.name, f"last-{job_name}.json")
+        try:
+            return _find_or_run(step, cache / step.name, f"last-{job_name}.json")
+        except BaseException:
+            lease.give_back(step.key)
+            raise
 
 
 def _find_or_run(step: Step, shelf: Folder, last_file: str) -> StepResult:
@@ -87,7 +91,8 @@ def write_folder(
 ) -> Folder:
     draft = Draft(parent, key)
     try:
-        return draft.finish(**facts, summary=fill(draft))
+        with explaining_full_disk("a temporary file (TMPDIR says where those go)"):
+            return draft.finish(**facts, summary=fill(draft))
     except BaseException:
         with suppress(OSError):  # what stays has no manifest, so it is never used
             draft.discard()

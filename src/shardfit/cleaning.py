@@ -17,7 +17,9 @@ from shardfit.store import MANIFEST, SUSPECT, Folder, check_format, filesystem, 
 
 _KEY, _RANDOM = "(?P<key>[0-9a-f]{24})", "-[0-9a-f]{8}"
 _CHECKPOINT = re.compile(f"checkpoints/{_KEY}/[^/]+{_RANDOM}(?=/)")
-_RESULT = re.compile(f"(?!models/)[^/]+/{_KEY}{_RANDOM}(?=/)")  # a model's name is of this form too
+# A job's own folder may serve as its cache, and models have names of this form too.
+_RESULT = re.compile(f"(?!models/|interim/)[^/]+/{_KEY}{_RANDOM}(?=/)")
+_SCRATCH = re.compile(f"(?P<key>scratch)/passing{_RANDOM}(?=/)")
 _LEASE = re.compile(rf"{leases.FOLDER}/[0-9a-f]{{16}}\.json")
 _HALF_WRITTEN = re.compile(r"(.*/)?\.[0-9a-f]{16}\.partial")
 
@@ -93,7 +95,7 @@ def _remove(cache: Folder, entries: list[Entry], known: list[_Lease]) -> set[str
 def _entries(cache: Folder, files: dict[str, _File], known: list[_Lease]) -> Iterator[Entry]:
     by_folder: dict[tuple[str, str], dict[str, _File]] = defaultdict(dict)
     for path, file in files.items():
-        if match := _CHECKPOINT.match(path) or _RESULT.match(path):
+        if match := _CHECKPOINT.match(path) or _RESULT.match(path) or _SCRATCH.match(path):
             by_folder[match[0], match["key"]][path[match.end() + 1 :]] = file
     last_leased = {key: x.renewed for x in sorted(known, key=lambda x: x.renewed) for key in x.keys}
 
@@ -143,7 +145,8 @@ def _leases(cache: Folder) -> list[_Lease]:
                 stored = cache.read_json(path)
                 check_format(stored, leases.FORMAT, cache.path(path))
                 is_live = not stored["ended"] and time.time() - file.modified < leases.STALE_AFTER
-                found.append(_Lease(path, list(stored["keys"]), file.modified, is_live))
+                keys = [*stored["keys"], "scratch"]  # whose folders could be any live run's
+                found.append(_Lease(path, keys, file.modified, is_live))
             except InputError:
                 raise
             except (FileNotFoundError, ValueError, KeyError, TypeError):

@@ -3,6 +3,7 @@
 import ast
 import hashlib
 import os
+import threading
 from collections.abc import Iterator
 from functools import cache
 from importlib.metadata import version
@@ -24,6 +25,7 @@ _LIBRARIES = {
     "sklearn": "scikit-learn",
 }
 _BLOCKS = "body", "orelse", "finalbody", "handlers", "cases"  # all that can hold a statement
+_parsing = threading.Lock()  # Python 3.11 can fail if two threads parse at once
 
 
 @cache
@@ -63,7 +65,8 @@ def _source(module: str) -> bytes:
 
 @cache
 def _imports(module: str) -> list[str]:
-    names = list(_imported_names(ast.parse(_source(module))))
+    with _parsing:
+        names = list(_imported_names(ast.parse(_source(module))))
     libraries = {name.partition(".")[0] for name in names} & _LIBRARIES.keys()
     return [*libraries, *(name for name in names if _source(name))]
 

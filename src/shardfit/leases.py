@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 
-from shardfit.store import Folder, to_json
+from shardfit.store import Folder, filesystem, to_json
 
 FOLDER = "leases"
 FORMAT = 1
@@ -31,6 +31,13 @@ class Lease:
         """Before looking for the key's result, so that it cannot vanish once it is found."""
         self._keys.append(key)
         self._write()
+
+    def give_back(self, key: str) -> None:
+        """Of a step that failed. A run that got nowhere then leaves nothing."""
+        with self._writing, suppress(OSError):
+            self._keys.remove(key)
+            if not self._keys:
+                filesystem(self.cache.url).rm_file((self.cache / FOLDER).path(self._name))
 
     def end(self) -> None:
         self._ended.set()

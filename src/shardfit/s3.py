@@ -12,10 +12,13 @@ from typing import Any
 
 from aiohttp import ClientError as TransferError
 from botocore import exceptions as boto
+from fsspec.asyn import sync_wrapper
 from s3fs import S3FileSystem
 
 from shardfit import storage_access
 from shardfit.errors import InputError, PassingError
+from shardfit.read_ahead import ReadAhead
+from shardfit.store import DiskFullError
 
 log = logging.getLogger(__name__)
 
@@ -53,6 +56,7 @@ def s3_filesystem() -> "PatientS3":
         token=token,
         client_kwargs={"region_name": region} if region else {},
         config_kwargs={"retries": {"total_max_attempts": 1}},
+        default_cache_type=ReadAhead.name,
         use_listings_cache=False,  # a cached listing hides what other processes have written since
     )
 
@@ -78,6 +82,24 @@ class PatientS3(S3FileSystem):
     async def _lsdir(self, path: str, *args: Any, **kwargs: Any) -> Any:
         return await self._patiently(partial(super()._lsdir, path, *args, **kwargs), path)
 
+    async def _find(self, path: str, *args: Any, detail: bool = False, **kwargs: Any) -> Any:
+        """Without the empty objects that consoles and some servers keep for folders."""
+        found = await super()._find(path, *args, detail=True, **kwargs)
+        if not kwargs.get("withdirs"):
+            found = {k: x for k, x in found.items() if x["type"] == "file" and k[-1] != "/"}
+        return found if detail else list(found)
+
+    find = sync_wrapper(_find)
+
+    def _walk(self, path: str, *args: Any, **kwargs: Any) -> Any:
+        """By default, a glob would leave out the files of a folder that could not be listed."""
+
+        def unless_missing(error: OSError) -> None:
+            if not isinstance(error, FileNotFoundError):
+                raise error
+
+        return super()._walk(path, *args, **kwargs | {"on_error": unless_missing})
+
     async def _isfile(self, path: str) -> bool:
         try:
             return (await self._info(path))["type"] == "file"
@@ -92,6 +114,8 @@ class PatientS3(S3FileSystem):
             except (Outage, Refusal):
                 raise
             except Exception as error:
+                if _is_full(error):
+                    raise DiskFullError.at(f"s3://{path}") from None
                 if refusal := self._refusal(error, path):
                     raise Refusal(refusal) from None  # the server's own reply may quote the key
                 if not (fault := _passing_fault(error)):
@@ -154,6 +178,11 @@ def _reply(error: Exception) -> tuple[str, int]:
             status = raised.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
             return raised.response.get("Error", {}).get("Code", ""), status
     return "", 0
+
+
+def _is_full(error: Exception) -> bool:
+    code, status = _reply(error)
+    return status == 507 or code == "QuotaExceeded"
 
 
 def _passing_fault(error: Exception) -> str | None:

@@ -24,6 +24,7 @@ from shardfit.errors import InputError, ShardfitError
 MANIFEST = "manifest.json"
 MANIFEST_FORMAT = 1
 SUSPECT = ".suspect"  # left by a reader that found damage which the ETags did not show
+_SEAL = "checksum"  # of the rest of a manifest, whose summary holds digests and metrics
 
 _HDFS_DRIVER = (
     "there is no HDFS driver. Install Java and a Hadoop client with its libhdfs, then set "
@@ -38,6 +39,23 @@ class DamagedError(ShardfitError):
 class DiskFullError(ShardfitError, OSError):
     """Trying again cannot help until someone has made room."""
 
+    @classmethod
+    def at(cls, what: str) -> "DiskFullError":
+        return cls(
+            f"The disk is full, so {what} was not written. Make room, perhaps with "
+            "`shardfit clean`, and run again."
+        )
+
+
+@contextmanager
+def explaining_full_disk(what: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise DiskFullError.at(what) from None
+        raise
+
 
 def is_remote(url: str) -> bool:
     return "://" in url and not url.startswith("file://")
@@ -46,6 +64,11 @@ def is_remote(url: str) -> bool:
 def absolute(location: str | os.PathLike[str], base: str | os.PathLike[str] = ".") -> str:
     """A URL as it is; a path made absolute from the folder `base`."""
     location = os.fspath(location)
+    if re.match(r"s3a?://(?!arn:)[^/]*[:@]", location):
+        raise InputError(
+            "An S3 location is s3://BUCKET/PATH, with no keys, host or port in it. "
+            "Those go in storage.credentials and storage.endpoint."
+        )
     if is_remote(location):
         return location.rstrip("/")
     return os.path.abspath(Path(base, os.path.expanduser(location.removeprefix("file://"))))
@@ -142,19 +165,13 @@ def replacing(url: str) -> Iterator[IO[bytes]]:
     path = Path(url)
     partial = path.with_name(f".{secrets.token_hex(8)}.partial")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with partial.open("wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT):
-            raise DiskFullError(
-                f"The disk is full, so {url} was not written. Make room, perhaps with "
-                "`shardfit clean`, and run again."
-            ) from None
-        raise
+        with explaining_full_disk(url):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with partial.open("wb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(path)
     finally:
         with suppress(FileNotFoundError, NotADirectoryError):
             partial.unlink()
@@ -195,7 +212,7 @@ class Folder:
 
     def write(self, name: str, content: bytes) -> None:
         if is_s3(self.url):  # one request, where a stream takes three
-            filesystem(self.url).pipe_file(self.path(name), content)
+            filesystem(self.url).pipe_file(self.path(name), bytes(content))  # Arrow's too
             return
         with replacing(self.path(name)) as file:
             file.write(content)
@@ -211,6 +228,8 @@ class Folder:
     def manifest(self) -> dict[str, Any]:
         manifest = self.read_json(MANIFEST)
         check_format(manifest, MANIFEST_FORMAT, self.path(MANIFEST))
+        if manifest.get(_SEAL) not in (None, _seal(manifest)):  # the first releases wrote none
+            raise ValueError(f"{self.path(MANIFEST)} does not match its checksum")
         return manifest
 
     def damage(self) -> str | None:
@@ -268,6 +287,11 @@ class Folder:
         return DamagedError(f"{problem}. Run its job again, which computes it afresh.")
 
 
+def _seal(manifest: dict[str, Any]) -> str:
+    rest = {name: value for name, value in manifest.items() if name != _SEAL}
+    return hashlib.sha256(json.dumps(rest).encode()).hexdigest()
+
+
 def etag_of(info: Mapping[str, Any]) -> str | None:
     return "{}:{}".format(info["ETag"].strip('"'), info["size"]) if info.get("ETag") else None
 
@@ -307,13 +331,15 @@ class Draft:
         manifest = {"format": MANIFEST_FORMAT, **facts, "files": self._checksums}
         if etags := self.folder.etags():
             manifest["etags"] = {name: etags[name] for name in self._checksums if name in etags}
+        manifest[_SEAL] = _seal(json.loads(to_json(manifest)))  # as a reader will see it
         self.folder.write(MANIFEST, to_json(manifest))
         return Folder(self.folder.url)
 
     def discard(self) -> None:
         """Also removes what other processes have written into it."""
-        storage = filesystem(self.folder.url)
-        for path in storage.find(self.folder.url):
-            storage.rm_file(path)
-        if not is_remote(self.folder.url):
+        if is_remote(self.folder.url):
+            storage = filesystem(self.folder.url)
+            for path in storage.find(self.folder.url):
+                storage.rm_file(path)
+        else:
             shutil.rmtree(self.folder.url, ignore_errors=True)

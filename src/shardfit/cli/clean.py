@@ -16,10 +16,6 @@ def clean(job_file: str, overrides: Sequence[str], older_than: float, dry_run: b
     if not older_than >= 0:
         raise InputError(f"--older-than must be 0 days or more, but it is {older_than:g}.")
     job = load_job(job_file, overrides)
-    if job.storage.credentials:
-        from shardfit.cli.server import connect
-
-        connect()
     job.storage.use()
     cache = job.cache_folder
     done = cleaning.clean(cache, older_than * _DAY, dry_run)

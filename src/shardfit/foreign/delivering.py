@@ -1,6 +1,7 @@
 """Puts a model's files into folders of the user's, and replaces only what shardfit wrote there.
 
 A folder keeps a record of those files' checksums, so one that anyone has changed is theirs.
+Two runs at once can overwrite each other's record, so each delivery also leaves a receipt.
 """
 
 import hashlib
@@ -10,11 +11,21 @@ import os
 import re
 import secrets
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from shardfit.errors import InputError, listing
-from shardfit.store import MANIFEST, Folder, check_format, checksum, filesystem, is_remote, to_json
+from shardfit.store import (
+    MANIFEST,
+    Draft,
+    Folder,
+    check_format,
+    checksum,
+    filesystem,
+    is_remote,
+    is_s3,
+    to_json,
+)
 
 log = logging.getLogger(__name__)
 
@@ -24,6 +35,7 @@ NET_NAME = re.compile(r"model(\d+)\.nn")
 FORMAT = 1
 
 _RECORD = f"{OWN_FOLDER}/delivered.json"
+_RECEIPTS = f"{OWN_FOLDER}/receipts"
 _MODEL_FILES = [MANIFEST, "model.json", "fields.json", "model.onnx", "metrics.json", "job.json"]
 
 Record = dict[str, list[str]]  # a file has two checksums while it is being replaced
@@ -52,7 +64,7 @@ def check_folder(url: str, layout: str, n_bags: int) -> None:
 def deliver(files: Mapping[str, bytes], urls: Sequence[str]) -> None:
     """No folder changes until the files lie ready in all of them."""
     folders = [Folder(url) for url in dict.fromkeys(map(_real, urls))]
-    checksums = {name: [hashlib.sha256(content).hexdigest()] for name, content in files.items()}
+    checksums = _record_of(files)
     for folder in folders:
         _refuse_strangers(folder, files)
     with ExitStack() as cleanup:
@@ -65,6 +77,11 @@ def deliver(files: Mapping[str, bytes], urls: Sequence[str]) -> None:
             _move_in(folder, stage, checksums)
 
 
+def holds(url: str, files: Mapping[str, bytes]) -> bool:
+    folder, wanted = Folder(url), _record_of(files)
+    return _record(folder) == wanted and all(_is_ours(folder, name, wanted) for name in wanted)
+
+
 def is_as_delivered(folder: Folder, needed: str) -> bool:
     """Whether the last delivery had this file, and all that it had is unchanged."""
     record = _record(folder)
@@ -73,6 +90,7 @@ def is_as_delivered(folder: Folder, needed: str) -> bool:
 
 def _move_in(folder: Folder, stage: Folder, new: Record) -> None:
     storage, old = filesystem(folder.url), _record(folder)
+    _write_record(folder, new, f"{_RECEIPTS}/{hashlib.sha256(to_json(new)).hexdigest()[:16]}.json")
     _write_record(folder, {name: old.get(name, []) + new.get(name, []) for name in old | new})
     for number, name in enumerate(new):
         if not _is_ours(folder, name, new):
@@ -89,7 +107,7 @@ def _move_in(folder: Folder, stage: Folder, new: Record) -> None:
 def _refuse_strangers(folder: Folder, names: Iterable[str]) -> None:
     storage, record = filesystem(folder.url), _record(folder)
     taken = [x for x in names if storage.exists(folder.path(x)) and not _is_ours(folder, x, record)]
-    if taken:
+    if taken := [name for name in taken if not _has_receipt(folder, name)]:
         raise InputError(
             f"{folder.url} holds {listing(taken)}, which shardfit did not write, and so will not "
             "replace. Move that away, or name another folder."
@@ -100,12 +118,22 @@ def _is_ours(folder: Folder, name: str, record: Record) -> bool:
     return name in record and folder.has(name) and checksum(folder.path(name)) in record[name]
 
 
-def _record(folder: Folder) -> Record:
-    if not folder.has(_RECORD):
+def _has_receipt(folder: Folder, name: str) -> bool:
+    found = folder.has(name) and checksum(folder.path(name))  # first: its receipt came before it
+    receipts = [x.name for x in (folder / _RECEIPTS).children("") if x.name.endswith(".json")]
+    return any(found in _record(folder, f"{_RECEIPTS}/{x}").get(name, []) for x in receipts)
+
+
+def _record_of(files: Mapping[str, bytes]) -> Record:
+    return {name: [hashlib.sha256(content).hexdigest()] for name, content in files.items()}
+
+
+def _record(folder: Folder, file_name: str = _RECORD) -> Record:
+    if not folder.has(file_name):
         return {}
     try:
-        stored = json.loads(folder.read(_RECORD))
-        check_format(stored, FORMAT, folder.path(_RECORD))
+        stored = json.loads(folder.read(file_name))
+        check_format(stored, FORMAT, folder.path(file_name))
         files = {name: list(sums) for name, sums in stored["files"].items()}
     except InputError:
         raise
@@ -114,16 +142,15 @@ def _record(folder: Folder) -> Record:
     return {name: sums for name, sums in files.items() if ".." not in name.split("/")}
 
 
-def _write_record(folder: Folder, files: Record) -> None:
-    folder.write(_RECORD, to_json({"format": FORMAT, "files": files}))
+def _write_record(folder: Folder, files: Record, file_name: str = _RECORD) -> None:
+    folder.write(file_name, to_json({"format": FORMAT, "files": files}))
 
 
 def _remove(stage: Folder) -> None:
-    if (storage := filesystem(stage.url)).exists(stage.url):
-        for file in stage.children(""):
-            storage.rm_file(file.url)
-        if storage.exists(stage.url):
-            storage.rmdir(stage.url)
+    with suppress(OSError):  # it is hidden, and in no one's way
+        Draft.at(stage.url).discard()
+        if is_remote(stage.url) and not is_s3(stage.url):  # which has no folders
+            filesystem(stage.url).rmdir(stage.url)
 
 
 def _real(url: str) -> str:

@@ -1,13 +1,11 @@
 """Reads S3 keys from a Prefect block. Its document is enough, so prefect-aws is not needed."""
 
 import json
+import sys
 from contextlib import suppress
 from typing import Any
 
-from prefect import get_client
-from prefect.exceptions import ObjectNotFound
-
-from shardfit.errors import InputError
+from shardfit.errors import InputError, PassingError
 from shardfit.storage_access import ENDPOINT, KEYS, REGION, Variables
 
 _BLOCK_TYPES = "aws-credentials", "minio-credentials", "secret"
@@ -36,12 +34,31 @@ def read_block(reference: str) -> Variables:
 
 
 def _fields_of(reference: str) -> dict[str, Any]:
+    if "prefect" not in sys.modules:  # so nothing has chosen a server yet, as in `shardfit check`
+        from shardfit.cli.server import connect
+
+        connect()
+    from httpx import HTTPError
+    from prefect import get_client
+    from prefect.context import SyncClientContext
+    from prefect.exceptions import ObjectNotFound
+    from prefect.settings import get_current_settings
+
+    if not (get_current_settings().api.url or SyncClientContext.get()):
+        raise InputError(
+            f"storage.credentials: the block {reference} is kept by a Prefect server, and there "
+            "is none. Start `shardfit ui` in another terminal, or set PREFECT_API_URL."
+        )
     block_type, _, name = reference.rpartition("/")
-    with get_client(sync_client=True) as client:
-        for slug in [block_type] if block_type else _BLOCK_TYPES:
-            with suppress(ObjectNotFound):
-                data = client.read_block_document_by_name(name, slug, include_secrets=True).data
-                return _as_object(data.get("value")) if slug == "secret" else data
+    try:
+        with get_client(sync_client=True) as client:
+            for slug in [block_type] if block_type else _BLOCK_TYPES:
+                with suppress(ObjectNotFound):
+                    data = client.read_block_document_by_name(name, slug, include_secrets=True).data
+                    return _as_object(data.get("value")) if slug == "secret" else data
+    except HTTPError as error:
+        problem = str(error).partition("\n")[0]
+        raise PassingError(f"storage.credentials: cannot read {reference}: {problem}") from None
     raise InputError(f"storage.credentials: the Prefect server has no block {reference}.")
 
 

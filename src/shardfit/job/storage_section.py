@@ -1,12 +1,20 @@
 """The keys of `storage:`."""
 
 import re
-from typing import Self
+from typing import Any
 
 from pydantic import Field, model_validator
 
 from shardfit import storage_access
 from shardfit.job.sections import Section, Text
+
+_RULES = {
+    "endpoint": (
+        r"https?://[^@?#\s/][^@?#\s]*",
+        "be a URL such as https://host:9000, with no keys in it",
+    ),
+    "credentials": (r"([a-z0-9-]+/)?[a-z0-9-]+", "name a Prefect block, such as secret/lake"),
+}
 
 
 class Storage(Section):
@@ -21,13 +29,14 @@ class Storage(Section):
     )
 
     # Both are checked here, and not as fields, so that the message does not repeat a pasted key.
-    @model_validator(mode="after")
-    def _holds_no_key(self) -> Self:
-        if self.endpoint and not re.fullmatch(r"https?://[^@?#\s/][^@?#\s]*", self.endpoint):
-            raise ValueError("endpoint must be a URL such as https://host:9000, with no keys in it")
-        if self.credentials and not re.fullmatch(r"([a-z0-9-]+/)?[a-z0-9-]+", self.credentials):
-            raise ValueError("credentials must name a Prefect block, such as secret/lake")
-        return self
+    @model_validator(mode="before")
+    @classmethod
+    def _holds_no_key(cls, keys: Any) -> Any:
+        for name, (pattern, rule) in _RULES.items() if isinstance(keys, dict) else ():
+            value = keys.get(name)
+            if value and not (isinstance(value, str) and re.fullmatch(pattern, value)):
+                raise ValueError(f"{name} must {rule}")
+        return keys
 
     def use(self) -> None:
         """Makes this the S3 of this process."""
@@ -36,7 +45,7 @@ class Storage(Section):
     def _variables(self) -> storage_access.Variables:
         variables = {}
         if self.credentials:
-            from shardfit.job.credentials import read_block  # Prefect is slow to import
+            from shardfit.job.credentials import read_block  # few jobs need it
 
             variables = read_block(self.credentials)
         return variables | ({storage_access.ENDPOINT: self.endpoint} if self.endpoint else {})

@@ -6,12 +6,16 @@ from typing import TYPE_CHECKING
 from shardfit.cache import StepResult
 from shardfit.data.files import find_files
 from shardfit.data.reader import TableFile
-from shardfit.errors import InputError
+from shardfit.errors import InputError, PassingError
+from shardfit.pointer import published_folder
+from shardfit.store import Folder
 
 if TYPE_CHECKING:
     from shardfit.job.schema import Job
 
 log = logging.getLogger(__name__)
+
+_TRIES = 5
 
 
 def check_delivery(job: "Job") -> None:
@@ -29,10 +33,18 @@ def deliver(job: "Job", published: StepResult) -> StepResult:
     """Never cached, since it must look at the folders; but doing it twice changes nothing."""
     from shardfit.foreign import delivering, outputs
 
-    files = outputs.files_of(published.folder, job.deliver, lambda: _columns(job))
-    delivering.deliver(files, job.deliver.to)
-    log.info("deliver: the model is in %s.", " and ".join(job.deliver.to))
-    return StepResult("deliver", published.key, published.folder, {}, cached=False)
+    def live() -> Folder:
+        return published_folder(job.folder) or published.folder
+
+    # Another run may publish and deliver meanwhile. Whichever writes last also looks last.
+    for _ in range(_TRIES):
+        model = live()
+        files = outputs.files_of(model, job.deliver, lambda: _columns(job))
+        delivering.deliver(files, job.deliver.to)
+        if all(delivering.holds(url, files) for url in job.deliver.to) and live() == model:
+            log.info("deliver: the model is in %s.", " and ".join(job.deliver.to))
+            return StepResult("deliver", published.key, model, {}, cached=False)
+    raise PassingError(f"Something else keeps writing to {' or '.join(job.deliver.to)}.")
 
 
 def _columns(job: "Job") -> list[str]:
