@@ -21,6 +21,7 @@ from shardfit.nets.params import Activation, NetParams
 from shardfit.nets.sampling import Sample, route_through
 from shardfit.nets.trainer import train_nets
 from shardfit.parallel.compute import Compute
+from shardfit.parallel.workers import Workers
 from shardfit.store import Draft, Folder
 from shardfit.streams import Stream, ValueRows, read_streams, write_streams
 
@@ -192,7 +193,10 @@ def stream(cuts):
 
 
 def test_blocks_are_fair_samples_however_the_stream_is_cut():
-    whole, cut = (list(blocks.Blocks(stream(cuts), 50, None)) for cuts in ([], [1, 2, 500]))
+    def dealt(cuts):
+        return [own for (own,) in blocks.Blocks(stream(cuts), 4, 50, Workers.first(1), None)]
+
+    whole, cut = dealt([]), dealt([1, 2, 500])
     np.testing.assert_equal(whole, cut)
     numbers = [block.numbers[block.weight > 0] for block in whole]
     assert sorted(np.concatenate(numbers)) == list(range(len(X)))

@@ -31,14 +31,14 @@ class Checkpoints:
         self._previous = 0  # how much was done at the last one
         self._wait(cost=0)
 
-    def restore(self, unit: str) -> Any:
-        """The latest state that is whole, or None. `unit` is what `offer` counts: "round", say."""
+    def restore(self, unit: str, suits: Callable[[Any], bool] = lambda _: True) -> Any:
+        """The latest state that is whole and suits, or None. `offer` counts in `unit`s."""
         if self._folder is None:
             return None
         names = [found.name for found in self._folder.children("")] if peers.rank() == 0 else []
         for name in reversed(peers.gather(names)[0]):
             found = _read(self._folder / name)
-            if all(peers.gather(found is not None)):
+            if all(peers.gather(found is not None and suits(found[1]))):
                 assert found is not None
                 self._previous, state = found
                 log.info("Resuming after %s %d, from a checkpoint.", unit, self._previous)

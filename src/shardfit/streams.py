@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -13,6 +13,8 @@ from shardfit.data.shards import PreparedTable
 from shardfit.data.values import as_column
 from shardfit.fields.meta import FieldMeta
 from shardfit.fields.transforms import transformed
+from shardfit.parallel import peers
+from shardfit.parallel.pulse import note_progress
 from shardfit.store import Draft, Folder, to_json
 
 
@@ -30,12 +32,23 @@ class ValueRows:
 
 @dataclass(frozen=True)
 class Stream:
-    n_rows: int
+    """On a cluster, the processes take the pieces in turns, and `read` gives this one's."""
+
+    n_rows: int  # in all
     read: Callable[[], Iterator[ValueRows]]
 
 
 def table_streams(prepared: Folder, fields: FieldMeta) -> dict[str, Stream]:
     table = PreparedTable.open(prepared)
+    own = {name: shards[peers.rank() :: peers.count()] for name, shards in table.shards.items()}
+    table = replace(table, shards=own)
+
+    def count(set_name: str) -> int:
+        n_rows = 0
+        for rows in table.read(set_name, []):
+            n_rows += len(rows)
+            note_progress()
+        return peers.total(n_rows)
 
     def read(set_name: str) -> Iterator[ValueRows]:
         for rows in table.read(set_name):
@@ -45,7 +58,7 @@ def table_streams(prepared: Folder, fields: FieldMeta) -> dict[str, Stream]:
             yield ValueRows(rows.numbers, inputs, target, table.weights(rows))
 
     return {
-        name: Stream(sum(map(len, table.read(name, []))), partial(read, name))
+        name: Stream(count(name), partial(read, name))
         for name in ("train", "valid")
         if name in table.shards
     }
@@ -68,7 +81,7 @@ def write_streams(draft: Draft, streams: Mapping[str, Stream]) -> None:
 
 def read_streams(folder: Folder) -> dict[str, Stream]:
     def read(names: list[str]) -> Iterator[ValueRows]:
-        for name in names:
+        for name in names[peers.rank() :: peers.count()]:
             yield ValueRows(**np.load(io.BytesIO(folder.read(name)), allow_pickle=False))
 
     return {

@@ -17,8 +17,19 @@ from shardfit.nets.programs import Recipe, Route, sum_losses
 from shardfit.nets.rules import usual_momentum, usual_rate
 from shardfit.nets.sampling import Sample, route_through
 from shardfit.nets.session import DealtBlock, Session
+from shardfit.parallel.pulse import note_progress
+from shardfit.parallel.sharing import summed
 
 _HOPELESS_LOSS = 20  # a constant has less than 1, or 7 for a thousand classes
+_CHANGING = (
+    "epoch",
+    "history",
+    "kept_epoch",
+    "_kept_weights",
+    "_kept_loss",
+    "_best_epoch",
+    "_least_loss",
+)
 
 Weigh = Callable[[DealtBlock], NDArray[np.float32]]
 
@@ -44,6 +55,7 @@ class Bag:
         self._descent: Descent = way(session, weights, total_weight)
         self._rate = params.learning_rate or usual_rate(params.optimizer, total_weight)
         self._least_loss, self._best_epoch = math.inf, params.min_epochs
+        self._kept_loss, self._kept_weights = math.inf, self._descent.weights
 
     @property
     def is_done(self) -> bool:
@@ -65,6 +77,17 @@ class Bag:
         }
         self.history.append({"bag": self.number, "epoch": self.epoch} | errors)
         self._judge(losses)
+
+    def state(self) -> dict[str, Any]:
+        """For a checkpoint. All that is drawn is a hash of the epoch, and so has no state."""
+        return {name: getattr(self, name) for name in _CHANGING} | {
+            "descent": self._descent.state()
+        }
+
+    def restore(self, state: dict[str, Any]) -> None:
+        for name in _CHANGING:
+            setattr(self, name, state[name])
+        self._descent.restore(state["descent"])
 
     def latest_net(self) -> Net:
         return self._session.net(self._descent.weights)
@@ -124,11 +147,12 @@ class Bag:
 
     def _census(self, set_name: str, weigh: Weigh) -> tuple[int, float]:
         """The number of rows that have weight, and its sum."""
-        count, total = 0, 0.0
+        by_worker: Any = np.zeros((len(self._session.workers.ranks), 2))
         for weight in map(weigh, self._session.sets.get(set_name, ())):
-            count += int(np.count_nonzero(weight))
-            total += float(weight.sum(dtype=np.float64))
-        return count, total
+            by_worker += [(np.count_nonzero(own), own.sum(dtype=np.float64)) for own in weight]
+            note_progress()
+        count, total = summed(by_worker).tolist()
+        return int(count), total
 
     def _diverged(self) -> InputError:
         return InputError(

@@ -24,6 +24,11 @@ class Descent(Protocol):
     def advance(self, visits: Visits, recipe: Recipe) -> Floats:
         """Trains for an epoch, and returns each output's mean loss."""
 
+    def state(self) -> list[Any]:
+        """For a checkpoint: the arrays that the next epoch depends on."""
+
+    def restore(self, state: list[Any]) -> None: ...
+
 
 class ByBatches:
     """An epoch's weights are a mean over its steps, which takes out most of the batches' noise.
@@ -48,6 +53,13 @@ class ByBatches:
         losses = added_up(learn_block(*visit) for visit in visits())
         self.weights = first_copy(self._progress.mean_weights)
         return losses / self._total_weight
+
+    def state(self) -> list[Any]:
+        return _arrays(first_copy(self._progress))
+
+    def restore(self, state: list[Any]) -> None:
+        progress = _like(self._progress, state)
+        self._progress, self.weights = self._session.on_workers(progress), progress.mean_weights
 
 
 class ByAllRows:
@@ -81,6 +93,14 @@ class ByAllRows:
         self.weights = np.asarray(weights + step)
         return self._measure(self.weights, visits, recipe)[1]
 
+    def state(self) -> list[Any]:
+        """The last pass is part of it, since its dropout was that of the epoch before."""
+        return [self.weights, _arrays(self._state), self._last_pass]
+
+    def restore(self, state: list[Any]) -> None:
+        self.weights, rule_state, self._last_pass = state
+        self._state = _like(self._state, list(map(jnp.asarray, rule_state)))
+
     def _measure(self, weights: Floats, visits: Visits, recipe: Recipe) -> tuple[Floats, Floats]:
         """The mean gradient and losses. The pass that ends an epoch also starts the next."""
         if self._last_pass is None or not np.array_equal(weights, self._last_pass[0]):
@@ -100,3 +120,12 @@ def added_up(results: Iterable[Any]) -> Any:
         own = first_copy(earlier)
         total = own if total is None else jax.tree.map(np.add, total, own)
     return total
+
+
+def _arrays(tree: Any) -> list[NDArray[Any]]:
+    """Scalars too become arrays, which keep their type in a checkpoint."""
+    return list(map(np.asarray, jax.tree.leaves(tree)))
+
+
+def _like(tree: Any, arrays: list[Any]) -> Any:
+    return jax.tree.unflatten(jax.tree.structure(tree), arrays)

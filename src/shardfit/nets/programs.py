@@ -13,7 +13,7 @@ from jax import Array, lax
 from shardfit.nets.design import Design, Layers
 from shardfit.nets.params import Optimizer
 from shardfit.nets.rules import make_rule
-from shardfit.parallel.collectives import all_sum
+from shardfit.parallel.collectives import all_max, all_sum
 from shardfit.parallel.workers import Workers
 
 T = TypeVar("T")
@@ -32,7 +32,7 @@ class Route(NamedTuple):
 
     levels: Any
     weight: Any  # likewise; 0 where a lane has run out
-    n_batches: Any
+    n_batches: Any  # that have one of this worker's rows
 
 
 class Recipe(NamedTuple):
@@ -115,11 +115,12 @@ def compiled(per_worker: Callable[..., T], plan: Plan, workers: Workers) -> Call
 
 
 def _over_batches(plan: Plan, route: Route, step: Callable[[Array, T], T], start: T) -> T:
+    n_batches = all_max(route.n_batches)
     if not plan.on_gpu:
-        return lax.fori_loop(jnp.int32(0), route.n_batches, step, start)
+        return lax.fori_loop(jnp.int32(0), n_batches, step, start)
 
     def step_if_due(batch: Array, carry: T) -> T:
-        return jax.tree.map(partial(jnp.where, batch < route.n_batches), step(batch, carry), carry)
+        return jax.tree.map(partial(jnp.where, batch < n_batches), step(batch, carry), carry)
 
     # A GPU would wait for the host at each turn, unless it knows the number of turns.
     return lax.fori_loop(0, len(route.levels), step_if_due, start)

@@ -37,10 +37,13 @@ class Sample:
 
 
 def route_through(weight: NDArray[np.float32], noise: NDArray[np.uint64] | None) -> Route:
-    """Orders each lane's rows by their noise. Those of no weight go last, and are not visited."""
-    ranks = np.arange(len(weight), dtype=np.uint64)[:, None] | (weight == 0) * _LAST
+    """Orders each lane's rows by their noise. Those of no weight go last, and are not visited.
+
+    The arrays are (depth, lanes), perhaps after an axis of workers.
+    """
+    ranks = np.arange(weight.shape[-2], dtype=np.uint64)[:, None] | (weight == 0) * _LAST
     if noise is not None:
         ranks |= noise & ~(_LAST | _LEVEL_BITS)
-    levels = (np.sort(ranks, axis=0) & _LEVEL_BITS).astype(np.int32)
-    n_batches = np.int32(np.count_nonzero(weight, axis=0).max())
-    return Route(levels, np.take_along_axis(weight, levels, axis=0), n_batches)
+    levels = (np.sort(ranks, axis=-2) & _LEVEL_BITS).astype(np.int32)
+    n_batches = np.count_nonzero(weight, axis=-2).max(axis=-1).astype(np.int32)
+    return Route(levels, np.take_along_axis(weight, levels, axis=-2), n_batches)

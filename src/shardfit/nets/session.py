@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardfit.algorithms import StreamedProblem
+from shardfit.fields.transforms import transformed_names
 from shardfit.hashing import row_hashes
 from shardfit.nets.blocks import Block, Blocks
 from shardfit.nets.checks import output_and_loss
@@ -18,6 +19,7 @@ from shardfit.nets.net import Floats, Layer, Net
 from shardfit.nets.params import NetParams, is_full_batch, l2_of
 from shardfit.nets.programs import Lanes, Plan, Route, compiled
 from shardfit.nets.scales import measure
+from shardfit.parallel.pulse import note_progress
 from shardfit.parallel.workers import Workers, padded_size
 
 _USUAL_BATCH, _LEAST_BATCH, _LEAST_STEPS = 256, 16, 32
@@ -25,8 +27,8 @@ _SUMMING_LANES = {"cpu": 512, "gpu": 16_384}  # rows at a time, when a step take
 
 
 class DealtBlock(NamedTuple):
-    numbers: NDArray[np.int64]
-    weight: NDArray[np.float32]
+    numbers: NDArray[np.int64]  # (this process's workers, depth, lanes)
+    weight: NDArray[np.float32]  # likewise
     lanes: Lanes  # on the workers
 
 
@@ -36,16 +38,15 @@ class Session:
     ) -> None:
         self.workers, target = workers, problem.fields.target
         self.n_lanes = _count_lanes(params, problem.sets["train"].n_rows, workers)
+        n_inputs = len(transformed_names(problem.fields.features))
         blocks = {
-            name: Blocks(stream, self.n_lanes, files if params.on_disk else None)
+            name: Blocks(stream, n_inputs, self.n_lanes, workers, files if params.on_disk else None)
             for name, stream in problem.sets.items()
-            if name == "train" or not params.bag_valid
         }
         output, loss = output_and_loss(params, target.task)
         n_classes = len(target.classes) if target.task == "multiclass" else 0
         self.scales = measure(blocks["train"], output, n_classes)
 
-        n_inputs = next(iter(blocks["train"])).inputs.shape[-1]
         sizes = n_inputs, *params.hidden, len(self.scales.output_biases)
         activations = *(params.activation * len(params.hidden))[: len(params.hidden)], output
         design = Design(sizes, activations, loss, params.flat_spot)
@@ -63,12 +64,12 @@ class Session:
         self, program: Callable[..., Any], state: Any, block: DealtBlock, route: Route, shared: Any
     ) -> Any:
         """`state` is on the workers."""
-        parts = zip(self._share_out(route.levels), self._share_out(route.weight), strict=True)
-        placed = self.workers.place([Route(*own, route.n_batches) for own in parts])
+        note_progress()
+        placed = self.workers.place([Route(*own) for own in zip(*route, strict=True)])
         return compiled(program, self.plan, self.workers)(state, (block.lanes, placed), shared)
 
     def on_workers(self, state: Any) -> Any:
-        return self.workers.place([state] * len(self.workers))
+        return self.workers.place([state] * len(self.workers.ranks))
 
     def net(self, flat: NDArray[Any]) -> Net:
         """Its last layer undoes the scaling of the target."""
@@ -88,28 +89,25 @@ class Session:
         """Over the outputs, of which a softmax's count as one."""
         return float(losses.sum() if "softmax" in self.plan.design.activations else losses.mean())
 
-    def _deal(self, block: Block) -> DealtBlock:
+    def _deal(self, parts: list[Block]) -> DealtBlock:
+        numbers = np.stack([part.numbers for part in parts])
+        weight = np.stack([part.weight for part in parts]) / self.scales.mean_weight
+        lanes = self.workers.place(list(map(self._lanes, parts)))
+        return DealtBlock(numbers, weight.astype(np.float32), lanes)
+
+    def _lanes(self, block: Block) -> Lanes:
         scales = self.scales
         target = (block.target - scales.centre) / np.where(scales.spread > 0, scales.spread, 1)
         target[block.weight == 0] = 0
         keys = row_hashes(0, "dropout", block.numbers).astype(np.uint32)
-        parts = map(self._share_out, (block.inputs, target.astype(np.float32), keys))
-        lanes = self.workers.place([Lanes(*own) for own in zip(*parts, strict=True)])
-        weight = (block.weight / scales.mean_weight).astype(np.float32)
-        return DealtBlock(block.numbers, weight, lanes)
-
-    def _share_out(self, array: NDArray[Any]) -> list[NDArray[Any]]:
-        """Each worker's lanes, with empty ones to make their numbers equal."""
-        if spare := -self.n_lanes % len(self.workers):
-            array = np.pad(array, [(0, spare * (axis == 1)) for axis in range(array.ndim)])
-        return np.split(array, len(self.workers), axis=1)
+        return Lanes(block.inputs, target.astype(np.float32), keys)
 
 
 @dataclass(frozen=True)
 class _EachTime:
     """Reads and deals the blocks anew for each pass, and so holds one at a time."""
 
-    deal: Callable[[Block], DealtBlock]
+    deal: Callable[[list[Block]], DealtBlock]
     blocks: Blocks
 
     def __iter__(self) -> Iterator[DealtBlock]:

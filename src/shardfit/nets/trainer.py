@@ -3,10 +3,14 @@
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from itertools import pairwise
 
 import jax
 
 from shardfit.algorithms import Fit, Report, StreamedProblem
+from shardfit.fields.transforms import transformed_names
+from shardfit.memory import require_memory
 from shardfit.nets.bag import Bag
 from shardfit.nets.checks import check_net
 from shardfit.nets.ensemble import Ensemble
@@ -20,16 +24,20 @@ from shardfit.threads import in_threads
 log = logging.getLogger(__name__)
 
 _BAGS_TO_A_CORE = 4  # with only one, cores would idle while an epoch's last bags finish
+_WEIGHT_BYTES = 12  # itself, its mean, and the least that a rule remembers
 
 
 def train_nets(
     problem: StreamedProblem, params: NetParams, compute: Compute, report: Report | None = None
 ) -> Fit:
-    """Trains on this process's devices."""
+    """Trains on this process's devices, and those of its peers."""
     fields = problem.fields
     check_net(params, None if fields.vector else fields.inputs, fields.target)
     workers = Workers.first(compute.workers, compute.device)
     threads = _count_threads(workers, compute)
+    if params.bag_valid:
+        problem = replace(problem, sets={"train": problem.sets["train"]})
+    _require_room(problem, params, compute, workers)
 
     def ensemble(nets: Sequence[Net]) -> Ensemble:
         return Ensemble.of(nets, params.combine, fields.features)
@@ -50,12 +58,17 @@ def train_nets(
                 if params.interim_every and bag.epoch % params.interim_every == 0:
                     name = f"bag-{bag.number}-epoch-{bag.epoch}"
                     problem.keep_interim(name, ensemble([bag.latest_net()]))
+            n_epochs = sum(bag.epoch for bag in bags)
+            problem.checkpoints.offer(n_epochs, lambda: [bag.state() for bag in bags])
 
     with ExitStack() as files, _settings(workers):
         session = Session(problem, params, workers, files)
         sizes = "-".join(map(str, session.plan.design.sizes))
         log.info("Training %d net(s) of %s units, on %s.", params.bags, sizes, workers)
         bags = [Bag(session, params, problem.seed, index) for index in range(params.bags)]
+        saved = problem.checkpoints.restore("epoch" if params.bags == 1 else "the bags' epoch")
+        for bag, state in zip(bags, saved or (), strict=False):
+            bag.restore(state)
         for team in [bags] if params.bags_together else [[bag] for bag in bags]:
             train(team)
 
@@ -67,6 +80,21 @@ def train_nets(
     return Fit(ensemble([bag.kept_net() for bag in bags]), facts, history)
 
 
+def _require_room(
+    problem: StreamedProblem, params: NetParams, compute: Compute, workers: Workers
+) -> None:
+    """`docs/nets.md` compares this with what a fit was seen to take."""
+    n_inputs, target = len(transformed_names(problem.fields.features)), problem.fields.target
+    n_targets = len(target.each)
+    n_outputs = len(target.classes) if target.task == "multiclass" else n_targets
+    layers = pairwise([n_inputs, *params.hidden, n_outputs])
+    n_weights = sum((n_before + 1) * n_units for n_before, n_units in layers)
+    row_bytes = 4 * (n_inputs + n_targets + 1) + (0 if workers.on_gpu else 28 + 8 * n_targets)
+    n_rows = 0 if params.on_disk else sum(stream.n_rows for stream in problem.sets.values())
+    advice = "" if params.on_disk else "With model.on_disk, the rows need none."
+    require_memory(compute, n_rows * row_bytes, _WEIGHT_BYTES * n_weights * params.bags, advice)
+
+
 def _count_threads(workers: Workers, compute: Compute) -> int:
     """Several workers must all take the bags in one order, or their collectives would cross."""
     return 1 if len(workers) > 1 else compute.threads or _BAGS_TO_A_CORE * usable_cores()
@@ -74,5 +102,5 @@ def _count_threads(workers: Workers, compute: Compute) -> int:
 
 @contextmanager
 def _settings(workers: Workers) -> Iterator[None]:
-    with engine_settings(), jax.default_device(workers.devices[0]):
+    with engine_settings(), jax.default_device(workers.own_devices[0]):
         yield

@@ -21,6 +21,7 @@ from importlib import import_module
 from typing import Any
 
 from shardfit.errors import ShardfitError
+from shardfit.parallel.pulse import has_progressed
 from shardfit.parallel.watch import POLL_SECONDS, Emit, Message, Watch
 
 _SET_DEATH_SIGNAL = 1  # prctl's PR_SET_PDEATHSIG
@@ -103,7 +104,7 @@ def _serve() -> None:
 
     def beat() -> None:
         while True:
-            send(beat=True)
+            send(**{"progress" if has_progressed() else "beat": True})
             time.sleep(1)
 
     def exit_with_parent() -> None:

@@ -73,7 +73,9 @@ def own_rank() -> Array:
 
 
 def all_sum(local: Array) -> Array:
-    return _timed(lax.psum, local) if _sends(local, shares=2) else local
+    order_shows = peers.count() > 2 and jnp.issubdtype(local.dtype, jnp.floating)
+    add = _sum_in_order if order_shows and not peers.on_gpu() else lax.psum
+    return _timed(add, local) if _sends(local, shares=2) else local
 
 
 def all_max(local: Array) -> Array:
@@ -96,6 +98,13 @@ def pass_on(local: T) -> T:
     """Sends arrays to the next worker round the ring, and returns those of the one before."""
     ring = [(rank, (rank + 1) % n_workers()) for rank in range(n_workers())]
     return _timed(lax.ppermute, local, perm=ring) if len(ring) > 1 else local
+
+
+def _sum_in_order(local: Array, axis: str) -> Array:
+    """By rank, as within one process. Gloo's ring sends as much, but rounds another way."""
+    shares = jnp.pad(local.ravel(), (0, -local.size % n_workers())).reshape(n_workers(), -1)
+    first, *rest = lax.all_to_all(shares, axis, 0, 0)
+    return lax.all_gather(sum(rest, first), axis).ravel()[: local.size].reshape(local.shape)
 
 
 def _timed(collective: Callable[..., T], local: T, **options: Any) -> T:

@@ -35,7 +35,8 @@ class PrincipalComponents(NoTarget):
         from shardfit.pca.trainer import fit_pca
 
         prepared = PreparedMatrix.open(stored.prepared)
-        outcome = fit_pca(prepared.matrix("train"), params, compute, stored.seed, report)
+        matrix = prepared.matrix("train")
+        outcome = fit_pca(matrix, params, compute, stored.seed, report, stored.checkpoints)
         columns = prepared.inputs, prepared.indices, params.output_column
         return replace(outcome, learned=Projection(outcome.learned, *columns))
 

@@ -1,11 +1,15 @@
 """How much of each set's variance the components explain, and the files that describe them."""
 
+from functools import partial
+from itertools import accumulate, pairwise, starmap
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from scipy.sparse import issparse
 
 from shardfit.algorithms import Findings
+from shardfit.parallel.spread import spread
 from shardfit.pca.basis import Basis, output_names, projected
 from shardfit.pca.matrix import Matrix
 from shardfit.pca.projection import Projection
@@ -23,7 +27,9 @@ def evaluate(projection: Projection, prepared: PreparedMatrix, draft: Draft) -> 
             kept, total = np.array([basis.variances.sum(), basis.total_variance])
             kept, total = kept * (basis.n_rows - 1), total * (basis.n_rows - 1)
         else:
-            kept, total = _sums_of_squares(basis, matrix)
+            ends = accumulate(prepared.shards[name].values(), initial=0)
+            shards = starmap(slice, pairwise(ends))
+            kept, total = np.sum([*spread(partial(_sums_of_squares, basis, matrix), shards)], 0)
         metrics[name] = {
             "explained_share": float(min(kept / total, 1)) if total else 0.0,
             "reconstruction_rmse": float(max(total - kept, 0) / matrix.n_rows / matrix.width)
@@ -41,10 +47,10 @@ def evaluate(projection: Projection, prepared: PreparedMatrix, draft: Draft) -> 
     return Findings(notes=notes, metrics=metrics, tables={"Variance": table[:_ROWS_SHOWN]})
 
 
-def _sums_of_squares(basis: Basis, matrix: Matrix) -> tuple[float, float]:
+def _sums_of_squares(basis: Basis, matrix: Matrix, rows: slice) -> tuple[float, float]:
     """Along the components, and in all. Both are about the training mean, and after scaling."""
     kept, total, weights = 0.0, 0.0, basis.components.T / basis.scale[:, None]
-    for block in matrix.blocks(slice(0, matrix.n_rows)):
+    for block in matrix.blocks(rows):
         kept += np.square(projected(block, basis.mean, weights)).sum()
         if issparse(block):
             columns = block.indices

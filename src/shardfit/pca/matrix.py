@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array, issparse, vstack
 
+from shardfit.parallel.pulse import note_progress
 from shardfit.threads import runs_of
 
 Block = Any  # a NumPy array, or a CSR matrix
@@ -33,6 +34,7 @@ class Matrix:
     def blocks(self, rows: slice, size: int | None = None) -> Iterator[Block]:
         """By default, a sparse block is longer than one that is to be made dense."""
         for part in self.read(rows):
+            note_progress()
             usual = _SPARSE_ROWS if issparse(part) else block_rows(self.width)
             yield from (part_of(part, run) for run in runs_of(part.shape[0], size or usual))
 

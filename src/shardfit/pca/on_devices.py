@@ -5,7 +5,6 @@ Blocks travel in their own precision, but every product is float64, which no GPU
 
 from collections.abc import Callable
 from functools import lru_cache
-from itertools import zip_longest
 from typing import Any
 
 import jax
@@ -14,6 +13,7 @@ import numpy as np
 from jax import Array
 
 from shardfit.parallel.collectives import all_sum
+from shardfit.parallel.sharing import of_every_worker
 from shardfit.parallel.workers import Workers, first_copy, padded_size
 from shardfit.pca.matrix import Block, Matrix, block_rows, dense
 from shardfit.pca.moments import Moments
@@ -21,18 +21,25 @@ from shardfit.pca.moments import Moments
 Step = Callable[[Any, Any, Any], Any]
 
 
+def own_shares(workers: Workers, matrix: Matrix) -> list[slice]:
+    """The run of rows of each worker in this process."""
+    cuts = [matrix.n_rows * rank // len(workers) for rank in range(len(workers) + 1)]
+    return [slice(cuts[rank], cuts[rank + 1]) for rank in workers.ranks]
+
+
 def fold(workers: Workers, matrix: Matrix, step: Step, start: Any, shared: Any = ()) -> Any:
     """Each worker's result of `step` over its blocks, still on the devices."""
-    shares = workers.shares(matrix.n_rows)
     size = min(block_rows(matrix.width), padded_size(-(-matrix.n_rows // len(workers))))
-    state, shared = workers.place([start] * len(workers)), jax.device_put(shared)
-    for blocks in zip_longest(*(matrix.blocks(share, size) for share in shares)):
-        kinds = [block.dtype for block in blocks if block is not None]
+    state, shared = workers.place([start] * len(workers.ranks)), jax.device_put(shared)
+    streams = [matrix.blocks(share, size) for share in own_shares(workers, matrix)]
+    while True:  # every process runs the same programs, even once it has no more rows
+        blocks = [next(stream, None) for stream in streams]
+        if not (kinds := of_every_worker([x.dtype.str for x in blocks if x is not None])):
+            return state
         shape, kind = (size, matrix.width), np.result_type(np.float32, *kinds)
         placed = workers.place([_padded(block, shape, kind) for block in blocks])
         jax.block_until_ready(state)  # or blocks would pile up, if they come faster than they go
         state = _program(workers, step)(state, placed, shared)
-    return state
 
 
 def pooled(workers: Workers, pool: Step, placed: Any) -> Any:
@@ -66,7 +73,7 @@ def pool_sums(own: Array, *_: Any) -> Array:
 
 @lru_cache(maxsize=32)
 def _program(workers: Workers, step: Step) -> Step:
-    return workers.program(step)
+    return workers.program(step, compiles_quickly=False)  # as on a cluster, so it rounds alike
 
 
 def _padded(block: Block | None, shape: tuple[int, int], kind: Any) -> tuple[Any, np.float64]:

@@ -23,7 +23,7 @@ _THREAD_CELLS = 1 << 22  # a larger result for each thread would take too much m
 class Passes:
     def __init__(self, matrix: Matrix, workers: Workers, compute: Compute) -> None:
         self._matrix, self._workers = matrix, workers
-        self._threads = compute.threads or max(usable_cores() // len(workers), 1)
+        self._threads = compute.threads or max(usable_cores() // len(workers.ranks), 1)
         self._in_jax = workers.on_gpu or compute.kernels == "plain"
 
     def gram_moments(self) -> Moments:
@@ -67,9 +67,9 @@ class Passes:
             with np.errstate(all="ignore"):  # what is not finite shows in the sums
                 return own(share, ours)
 
-        shares = self._workers.shares(self._matrix.n_rows)
+        shares = on_devices.own_shares(self._workers, self._matrix)
         with threadpool_limits(of_blas, "blas"):
             sums = in_threads(summed, shares, len(shares))
-        if len(sums) == 1:
+        if len(self._workers) == 1:
             return sums[0]
         return on_devices.pooled(self._workers, pool, self._workers.place(sums))

@@ -7,6 +7,7 @@ import numpy as np
 
 from shardfit.algorithms import Findings, Source
 from shardfit.errors import InputError
+from shardfit.parallel.spread import is_on_cluster
 from shardfit.pca.params import InputParams, PCAParams, check_params
 from shardfit.pca.reading import Reader
 from shardfit.pca.shards import PreparedMatrix, ShardWriter
@@ -25,8 +26,9 @@ def check(source: Source, params: PCAParams) -> Findings:
 def prepare(source: Source, params: InputParams, draft: Draft) -> Findings:
     reader, writers = Reader(source, params.input_columns), dict[str, ShardWriter]()
     indices = np.empty(0, np.int64) if reader.inputs.kind == "libsvm" else None
+    staging = draft.folder / "staged" if is_on_cluster() else None
     with tempfile.SpooledTemporaryFile(1 << 24) as rejects:
-        for set_name, block in reader.blocks(rejects):
+        for set_name, block in reader.blocks(rejects, staging=staging):
             writers.setdefault(set_name, ShardWriter(draft, set_name)).add(block)
             if indices is not None and set_name == "train":
                 indices = np.union1d(indices, block.indices)
@@ -35,6 +37,8 @@ def prepare(source: Source, params: InputParams, draft: Draft) -> Findings:
             draft.write("rejects.csv", rejects.read())
     for writer in writers.values():
         writer.close()
+    if staging:
+        Draft.at(staging.url).discard()
 
     warnings = reader.warnings
     if "train" not in writers:

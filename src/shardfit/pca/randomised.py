@@ -4,8 +4,8 @@ It starts from random vectors. Each pass adds what its best vectors still get wr
 that it searches, which settles in far fewer passes than plain power iteration does.
 """
 
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,35 +26,50 @@ class Estimate(NamedTuple):
     residual: float  # the largest
 
 
-def estimates(
-    times: Callable[[Floats], Floats], width: int, count_of: Callable[[Floats], int], seed: int
-) -> Iterator[Estimate]:
-    """One after each pass, until they settle. `count_of` says how many to find, by those so far."""
-    random = np.random.default_rng(seed % 2**64)
-    space, images = np.empty((width, 0)), np.empty((width, 0))
-    fresh = random.standard_normal((width, count_of(np.empty(0)) + SPARE))
-    while True:
-        fresh = _orthonormal(fresh[:, : width - space.shape[1]], space)
-        space, images = np.hstack([space, fresh]), np.hstack([images, times(fresh)])
+class Search:
+    """The caller multiplies `fresh` by the matrix, and hands that to `learn`, until it is None."""
+
+    def __init__(self, width: int, count_of: Callable[[Floats], int], seed: int) -> None:
+        """`count_of` says how many eigenvalues to find, by those so far."""
+        self._count_of, self._random = count_of, np.random.default_rng(seed % 2**64)
+        self._space, self._images = np.empty((width, 0)), np.empty((width, 0))
+        self.fresh: Floats | None = None
+        self._propose(self._random.standard_normal((width, count_of(np.empty(0)) + SPARE)))
+
+    def learn(self, product: Floats) -> Estimate:
+        assert self.fresh is not None
+        space = self._space = np.hstack([self._space, self.fresh])
+        images = self._images = np.hstack([self._images, product])
         values, mix = np.linalg.eigh(space.T @ images)
         values, mix = values[::-1], np.ascontiguousarray(mix[:, ::-1])
 
-        count = count_of(values)
+        width, count = len(space), self._count_of(values)
         block = count + SPARE
         vectors = space @ mix[:, :block]
         errors = images @ mix[:, :block] - vectors * values[:block]
         sizes = np.maximum(values[:block], max(_NOISE * values[0], np.finfo(float).tiny))
         residuals = np.linalg.norm(errors, axis=0) / sizes
-        n_lacking = max(min(block, width) - len(values), 0)
         worst = float(residuals[:count].max()) if count <= len(values) else 1.0
-        yield Estimate(values[:count], vectors[:, :count], worst)
-        if worst <= TOLERANCE or len(values) == width:
-            return
 
-        more = random.standard_normal((width, n_lacking))
-        fresh = np.hstack([errors[:, residuals > TOLERANCE], more])
-        if len(values) + fresh.shape[1] > _ROOM * block:
-            space, images = space @ mix[:, : _KEPT * block], images @ mix[:, : _KEPT * block]
+        self.fresh = None
+        if worst > TOLERANCE and len(values) < width:
+            more = self._random.standard_normal((width, max(min(block, width) - len(values), 0)))
+            wanted = np.hstack([errors[:, residuals > TOLERANCE], more])
+            if len(values) + wanted.shape[1] > _ROOM * block:
+                kept = mix[:, : _KEPT * block]
+                self._space, self._images = space @ kept, images @ kept
+            self._propose(wanted)
+        return Estimate(values[:count], vectors[:, :count], worst)
+
+    def state(self) -> list[Any]:
+        return [self._space, self._images, self.fresh, self._random.bit_generator.state]
+
+    def restore(self, state: list[Any]) -> None:
+        self._space, self._images, self.fresh, self._random.bit_generator.state = state
+
+    def _propose(self, vectors: Floats) -> None:
+        width, size = self._space.shape
+        self.fresh = _orthonormal(vectors[:, : width - size], self._space)
 
 
 def _orthonormal(vectors: Floats, space: Floats) -> Floats:

@@ -1,16 +1,13 @@
 """Reads a job's files as blocks of numbers, through the reader that every table goes through."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import IO
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from shardfit.algorithms import Source
-from shardfit.data.batch import Batch
 from shardfit.data.columns import ColumnType
 from shardfit.data.dialect import Expected
 from shardfit.data.formats.libsvm import FEATURES, LABEL
@@ -25,6 +22,8 @@ from shardfit.hashing import row_uniforms
 from shardfit.pca.array_column import is_array_type, usual_length
 from shardfit.pca.inputs import Inputs
 from shardfit.pca.matrix import Block
+from shardfit.pca.parsing import Parser
+from shardfit.store import Folder
 
 _CHOOSE = "Name the inputs in model.input_columns, or list the others in data.ignore."
 
@@ -62,12 +61,18 @@ class Reader:
         )
 
     def blocks(
-        self, rejects_file: IO[bytes] | None = None, head_only: bool = False
+        self,
+        rejects_file: IO[bytes] | None = None,
+        head_only: bool = False,
+        staging: Folder | None = None,
     ) -> Iterator[tuple[str, Block]]:
-        """Each block of usable rows, after the name of its set."""
+        """Each block of usable rows, after the name of its set.
+
+        With `staging`, a cluster's tasks parse the files, and pass the blocks through there.
+        """
         for name in sorted(self._files, key=["train", "valid", "test"].index):
             share, n_rows = self._settings.valid_share if name == "train" else 0, 0
-            for block in self._read(name, rejects_file):
+            for block in self._read(name, rejects_file, staging):
                 numbers = np.arange(n_rows, n_rows := n_rows + block.shape[0])
                 validates = row_uniforms(self._settings.seed, "validation", numbers) < share
                 if validates.any():
@@ -81,26 +86,19 @@ class Reader:
                 problem = f"every row is left out: {why}" if why else "there are no rows"
                 raise InputError(f"data.{name}: in {self._files[name][0].url}, {problem}.")
 
-    def _read(self, name: str, rejects_file: IO[bytes] | None) -> Iterator[Block]:
-        row_filter, missing = self._settings.filter_of(name), self._settings.missing
+    def _read(
+        self, name: str, rejects_file: IO[bytes] | None, staging: Folder | None
+    ) -> Iterator[Block]:
+        row_filter = self._settings.filter_of(name)
         tested = {x: self._survey.types_to_read[x] for x in row_filter.names} if row_filter else {}
-        passes = row_filter.bind(tested) if row_filter else None
-        words = self._survey.missing_words
-
-        def wanted(batch: Batch) -> NDArray[np.bool_] | None:
-            typed = {
-                x: batch.typed(x, to, [*missing, *words.get(x, ())]) for x, to in tested.items()
-            }
-            return passes(pa.table(typed)) if passes else None
-
-        rejects, left_out = Rejects(self._settings.max_malformed, rejects_file), Counter[str]()
-        for batch in read_batches(self._files[name], list(self.inputs.types | tested)):
-            block, malformed = rejects.screen(batch, lambda x: self.inputs.block(x, wanted(x)))
-            n_filtered = len(batch) - block.shape[0] - len(malformed)
-            left_out += Counter({"malformed": len(malformed), "filtered out": n_filtered})
-            yield block
+        rejects, words = (
+            Rejects(self._settings.max_malformed, rejects_file),
+            self._survey.missing_words,
+        )
+        parser = Parser(self._files[name], self.inputs, row_filter, tested, words, rejects)
+        yield from parser.by_tasks(staging) if staging and len(parser.files) > 1 else parser
         rejects.check_share()
-        self.left_out[name] = dict(left_out)
+        self.left_out[name] = dict(parser.left_out)
         if rejects.count:
             self.warnings.append(f"The first malformed row of data.{name} is {rejects.first}")
 

@@ -46,14 +46,24 @@ class ShardWriter:
             self._write(stacked(self._pending))
 
     def _write(self, block: Block) -> None:
-        content = io.BytesIO()
-        if issparse(block):
-            save_npz(content, block, compressed=False)
-        else:
-            np.save(content, np.ascontiguousarray(block))
-        name = f"{self._set_name}-{len(self.shards):05}.{'npz' if issparse(block) else 'npy'}"
-        self._draft.write(name, content.getvalue())
+        name = write_block(self._draft, f"{self._set_name}-{len(self.shards):05}", block)
         self.shards[name] = block.shape[0]
+
+
+def write_block(draft: Draft, stem: str, block: Block) -> str:
+    """Returns the file's name."""
+    content = io.BytesIO()
+    if issparse(block):
+        save_npz(content, block, compressed=False)
+    else:
+        np.save(content, np.ascontiguousarray(block))
+    draft.write(name := f"{stem}.{'npz' if issparse(block) else 'npy'}", content.getvalue())
+    return name
+
+
+def read_block(folder: Folder, name: str) -> Block:
+    content = io.BytesIO(folder.read(name))
+    return load_npz(content) if name.endswith(".npz") else np.load(content)
 
 
 def _rows_of_full_shard(block: Block) -> int:
@@ -88,8 +98,7 @@ class PreparedMatrix:
         return Matrix(sum(shards.values()), width, any(x.endswith(".npz") for x in shards), read)
 
     def read(self, shard: str) -> Block:
-        content = io.BytesIO(self.folder.read(shard))
-        return load_npz(content) if shard.endswith(".npz") else np.load(content)
+        return read_block(self.folder, shard)
 
     def save(self, draft: Draft) -> None:
         indices = None if self.indices is None else self.indices.tolist()

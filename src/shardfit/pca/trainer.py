@@ -3,15 +3,18 @@
 import logging
 from collections.abc import Callable
 from functools import partial
-from itertools import islice
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import eigh
 
 from shardfit.algorithms import Outcome, Report
+from shardfit.checkpoints import NO_CHECKPOINTS, Checkpoints
 from shardfit.errors import InputError
+from shardfit.memory import require_memory
+from shardfit.parallel import peers
 from shardfit.parallel.compute import Compute
+from shardfit.parallel.sharing import from_first
 from shardfit.parallel.workers import Workers, engine_settings
 from shardfit.pca import randomised
 from shardfit.pca.basis import Basis
@@ -28,6 +31,11 @@ _MOST_CELLS = 1 << 29  # 4 GB, of a solver's largest matrix
 _FIRST_GUESS = 20  # of how many components a share takes
 _ROUNDING = 16 * np.finfo(np.float64).eps
 _TIE = 1e-5
+_SQUARES_HELD, _BLOCKS_HELD = (
+    3,
+    8,
+)  # at once, by each solver; docs/pca.md has what they were seen to take
+_ADVICE = "With few components, the randomised solver needs the least."
 
 
 class NotFinite(InputError):
@@ -36,8 +44,14 @@ class NotFinite(InputError):
 
 
 def fit_pca(
-    matrix: Matrix, params: PCAParams, compute: Compute, seed: int, report: Report | None = None
+    matrix: Matrix,
+    params: PCAParams,
+    compute: Compute,
+    seed: int,
+    report: Report | None = None,
+    checkpoints: Checkpoints = NO_CHECKPOINTS,
 ) -> Outcome:
+    """On a cluster, only the first process solves: another machine might find other signs."""
     check_params(params, matrix.n_rows, matrix.width)
     solver, history = choose_solver(matrix, params), list[dict[str, float]]()
     workers = Workers.first(compute.workers, compute.device)
@@ -47,7 +61,12 @@ def fit_pca(
     with engine_settings():
         is_exact = solver == "covariance"
         _require_room(matrix.width, matrix.width if is_exact else 0)
-        _, mean, scatter = passes.gram_moments() if is_exact else passes.column_moments()
+        require_memory(compute, 0, _least_bytes(matrix, params, is_exact), _ADVICE)
+        saved = None if is_exact else checkpoints.restore("pass")
+        if saved:
+            mean, scatter = saved["moments"]
+        else:
+            _, mean, scatter = passes.gram_moments() if is_exact else passes.column_moments()
         variances = (scatter.diagonal() if is_exact else scatter) / divisor
         if not np.isfinite(variances.sum()):
             raise NotFinite
@@ -57,14 +76,27 @@ def fit_pca(
         total = float((variances * varies / scale**2).sum())
         count_of = partial(_count, params.components, total, min(matrix.n_rows, matrix.width))
 
-        if is_exact:
-            values, vectors = _leading(scatter * weights * weights[:, None], params, count_of)
-        else:
+        def times(vectors: Floats) -> Floats:
+            return weights[:, None] * passes.scatter_times(mean, weights[:, None] * vectors)
 
-            def times(vectors: Floats) -> Floats:
-                return weights[:, None] * passes.scatter_times(mean, weights[:, None] * vectors)
+        def note_pass(search: randomised.Search, residual: float, goes_on: bool) -> None:
+            history.append({"residual": residual})
+            if report:
+                report(len(history), params.passes, history[-1])
+            if goes_on:
+                state = {"moments": [mean, scatter], "history": history, "search": search.state()}
+                checkpoints.offer(len(history), lambda: state)
 
-            values, vectors, history = _searched(times, matrix, params, count_of, seed, report)
+        found = None
+        if not is_exact:
+            search = randomised.Search(matrix.width, partial(_that_fit, count_of, matrix), seed)
+            if saved:
+                search.restore(saved["search"])
+                history += saved["history"]
+            found = _searched(search, times, params.passes - len(history), note_pass)
+        elif peers.rank() == 0:
+            found = _leading(scatter * weights * weights[:, None], params, count_of)
+        values, vectors = from_first(found)
 
     values = np.where(values > _ROUNDING * values[0], values, 0.0)
     options = params.whiten, params.uncentred
@@ -110,24 +142,38 @@ def _leading(
 
 
 def _searched(
+    search: randomised.Search,
     times: Callable[[Floats], Floats],
-    matrix: Matrix,
-    params: PCAParams,
-    count_of: Callable[[Floats], int],
-    seed: int,
-    report: Report | None,
-) -> tuple[Floats, Floats, list[dict[str, float]]]:
-    def count_that_fits(values: Floats) -> int:
-        _require_room(matrix.width, 4 * (count := count_of(values)))
-        return count
+    most_passes: int,
+    note_pass: Callable[[randomised.Search, float, bool], None],
+) -> tuple[Floats, Floats] | None:
+    found, goes_on = None, True
+    while goes_on:
+        product, outlook = times(from_first(search.fresh)), None
+        most_passes -= 1
+        if peers.rank() == 0:
+            values, vectors, residual = search.learn(product)
+            found, outlook = (
+                (values, vectors),
+                (residual, most_passes > 0 and search.fresh is not None),
+            )
+        residual, goes_on = from_first(outlook)
+        note_pass(search, residual, goes_on)
+    return found
 
-    history = []
-    estimates = randomised.estimates(times, matrix.width, count_that_fits, seed)
-    for estimate in islice(estimates, params.passes):
-        history.append({"residual": estimate.residual})
-        if report:
-            report(len(history), params.passes, history[-1])
-    return estimate.values, estimate.vectors, history
+
+def _that_fit(count_of: Callable[[Floats], int], matrix: Matrix, values: Floats) -> int:
+    _require_room(matrix.width, 4 * (count := count_of(values)))
+    return count
+
+
+def _least_bytes(matrix: Matrix, params: PCAParams, is_exact: bool) -> int:
+    """Rows are streamed, so only the solver's own matrices count."""
+    if is_exact:
+        return _SQUARES_HELD * 8 * matrix.width**2
+    wanted = _FIRST_GUESS if isinstance(params.components, float) else params.components
+    block = min((wanted or matrix.n_rows) + randomised.SPARE, matrix.width)
+    return _BLOCKS_HELD * 8 * matrix.width * block
 
 
 def _require_room(width: int, depth: int) -> None:

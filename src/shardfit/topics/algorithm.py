@@ -47,11 +47,13 @@ class Topics(NoTarget):
         return cpu_workers(binned.read_json("size.json")["tokens"])
 
     def fit(self, stored: Stored, params: TopicParams, compute: Compute, report: Report) -> Outcome:
-        from shardfit.topics.corpus import Corpus
-        from shardfit.topics.trainer import train_topics
+        from shardfit.topics.corpus import Corpus, Size
+        from shardfit.topics.trainer import require_room, train_topics
 
         check_timer(params)
-        return train_topics(Corpus.open(stored.binned), params, compute, stored.seed, report)
+        require_room(Size.open(stored.binned), params, compute)
+        corpus = Corpus.open(stored.binned)
+        return train_topics(corpus, params, compute, stored.seed, report, stored.checkpoints)
 
     def load(self, content: bytes) -> "TopicModel":
         from shardfit.topics.model import TopicModel

@@ -1,6 +1,7 @@
 """Deals documents to workers and words to slices, both evenly by tokens."""
 
 import heapq
+import math
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -9,6 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
+from shardfit.parallel import peers
+from shardfit.parallel.pulse import note_progress
 from shardfit.threads import in_threads
 
 _TILE = 512  # documents, whose counts fit a core's own cache
@@ -28,19 +31,24 @@ class Hand:
 @dataclass(frozen=True)
 class Deal:
     slices: list[NDArray[np.int64]]  # of the words that occur
-    hands: list[Hand]
+    hands: list[Hand]  # of the workers in this process
 
 
 def deal(counts: csr_array, n_workers: int) -> Deal:
-    slices = slice_words(counts.sum(axis=0), 2 * n_workers)
+    """On a cluster, `counts` has only the documents of this process's worker."""
+    slices = slice_words(peers.total(counts.sum(axis=0)), 2 * n_workers)
 
     def hand(run: slice) -> Hand:
         by_word = counts[run].tocsc()
         words, documents = zip(*(_block(by_word[:, each]) for each in slices), strict=True)
+        note_progress()
         starts = np.cumsum([0, *map(len, words)])
         return Hand(np.concatenate(words), np.concatenate(documents), starts, by_word.shape[0])
 
-    return Deal(slices, in_threads(hand, _runs(counts.sum(axis=1), n_workers)))
+    lengths, n_hands = counts.sum(axis=1), n_workers // peers.count()
+    bounds = token_bounds(int(lengths.sum()), n_hands)
+    runs = [documents_between(lengths, *pair) for pair in pairwise(bounds)]
+    return Deal(slices, in_threads(hand, runs))
 
 
 def slice_words(frequencies: NDArray[np.int64], n_slices: int) -> list[NDArray[np.int64]]:
@@ -55,10 +63,15 @@ def slice_words(frequencies: NDArray[np.int64], n_slices: int) -> list[NDArray[n
     return [np.array(words, np.int64) for words in slices]
 
 
-def _runs(lengths: NDArray[np.int64], n_runs: int) -> list[slice]:
-    middles = np.cumsum(lengths) - lengths / 2
-    cuts = np.searchsorted(middles, np.arange(1, n_runs) * lengths.sum() / n_runs)
-    return [slice(start, stop) for start, stop in pairwise([0, *cuts, len(lengths)])]
+def token_bounds(n_tokens: int, n_workers: int) -> list[float]:
+    """A worker takes the documents whose middles lie from its own bound to before the next."""
+    return [*(rank * n_tokens / n_workers for rank in range(n_workers)), math.inf]
+
+
+def documents_between(lengths: NDArray[np.int64], low: float, high: float, first: int = 0) -> slice:
+    """`first` tokens come before these documents."""
+    middles = first + np.cumsum(lengths) - lengths / 2
+    return slice(*np.searchsorted(middles, [low, high]).tolist())
 
 
 def _block(by_word: Any) -> tuple[NDArray[np.int32], NDArray[np.int32]]:

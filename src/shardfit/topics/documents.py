@@ -10,7 +10,6 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array, vstack
 
-from shardfit.errors import InputError
 from shardfit.threads import runs_of
 
 
@@ -67,14 +66,20 @@ class Documents:
 
 def stacked(parts: Sequence[Documents]) -> Documents:
     """The words come out in order, so nothing depends on where each was first seen."""
-    if len({part.is_numbered for part in parts}) > 1:
-        raise InputError("Some of the data is raw text and some has numbered words. Use one kind.")
     is_numbered = parts[0].is_numbered
-    distinct = {word for part in parts for word in part.words}
-    words = sorted(distinct, key=int) if is_numbered else sorted(distinct)
+    words = in_order({word for part in parts for word in part.words}, is_numbered)
     columns = positions(words)
     counts = vstack([part.counts_of(columns) for part in parts], format="csr")
-    return Documents([name for part in parts for name in part.names], words, counts, is_numbered)
+    names: list[str] = []
+    malformed: list[int] = []
+    for part in parts:
+        malformed += (len(names) + at for at in part.malformed)
+        names += part.names
+    return Documents(names, words, counts, is_numbered, malformed)
+
+
+def in_order(words: Iterable[str], is_numbered: bool) -> list[str]:
+    return sorted(words, key=int) if is_numbered else sorted(words)
 
 
 def positions(words: Iterable[str]) -> dict[str, int]:

@@ -24,8 +24,8 @@ from shardfit.topics.in_memory import are_texts, matrix_documents, text_document
 from shardfit.topics.model import TopicModel
 from shardfit.topics.params import TopicParams, check_timer, cpu_workers
 from shardfit.topics.quality import coherences, perplexity
-from shardfit.topics.trainer import train_topics
-from shardfit.topics.vocabulary import choose_vocabulary
+from shardfit.topics.trainer import require_room, train_topics
+from shardfit.topics.vocabulary import WordTally, choose_vocabulary
 from shardfit.training_no_target import fit_on_workers
 
 
@@ -46,7 +46,7 @@ class LDA(TopicParams, Compute, ClassNamePrefixFeaturesOutMixin, TransformerMixi
         check_timer(params)
         documents = stacked([self._documents(X, is_first=True)])
         names = list(getattr(self, "feature_names_in_", ()))
-        vocabulary, _ = choose_vocabulary(documents, params, names or None)
+        vocabulary, _ = choose_vocabulary(WordTally.of(documents), params, names or None)
         corpus = Corpus(vocabulary.counts_in(documents), vocabulary)
 
         outcome = _train_anywhere(corpus, params, compute, seed_of(self.random_state))
@@ -121,6 +121,7 @@ def _train_anywhere(corpus: Corpus, params: TopicParams, compute: Compute, seed:
     if not compute.workers and not gpus(compute.device):
         compute = replace(compute, workers=cpu_workers(corpus.n_tokens))
     if fits_here(compute):
+        require_room(corpus.size, params, compute)
         return train_topics(corpus, params, compute, seed, lambda *_: None)
     with tempfile.TemporaryDirectory(prefix="shardfit-") as scratch:
         corpus.save(draft := Draft(Folder(scratch), "corpus"))

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from shardfit.native import loaded
+from shardfit.parallel.sharing import of_every_worker
 from shardfit.parallel.workers import padded_size
 from shardfit.topics.records import Chain, Priors, Tokens, Visit
 
@@ -36,8 +37,8 @@ class NativeSampler:
     def pack(self, tables: Sequence[csr_array]) -> list[SparseCounts]:
         n_topics = tables[0].shape[1]
         groups = [-(-np.minimum(table.sum(axis=1), n_topics) // _LANES) for table in tables]
-        n_rows = padded_size(max(map(len, groups)))
-        n_places = padded_size(max(int(each.sum()) for each in groups)) * _LANES
+        sizes = np.max(of_every_worker([(len(each), each.sum()) for each in groups]), axis=0)
+        n_rows, n_places = padded_size(int(sizes[0])), padded_size(int(sizes[1])) * _LANES
 
         def packed(table: csr_array, groups: NDArray[np.int64]) -> SparseCounts:
             extents = np.zeros((n_rows, 2), np.int32)

@@ -12,6 +12,7 @@ import numpy as np
 from jax import Array, lax
 from scipy.sparse import csr_array
 
+from shardfit.parallel.sharing import of_every_worker
 from shardfit.parallel.workers import padded_size
 from shardfit.topics.records import Chain, Priors, Tokens, Visit
 
@@ -35,7 +36,7 @@ class PlainSampler:
         return cls(1 << max(most.bit_length() - 1, 0))
 
     def pack(self, tables: Sequence[csr_array]) -> list[DenseCounts]:
-        n_rows = padded_size(max(table.shape[0] for table in tables))
+        n_rows = padded_size(max(of_every_worker([table.shape[0] for table in tables])))
         return [
             DenseCounts(np.pad(table.toarray(), [(0, n_rows - table.shape[0]), (0, 0)]))
             for table in tables

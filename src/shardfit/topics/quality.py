@@ -1,9 +1,12 @@
 """How good topics are: at predicting held-out words, and at grouping words that go together."""
 
+from functools import partial
+
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
+from shardfit.parallel.spread import spread
 from shardfit.threads import runs_of
 from shardfit.topics.model import TopicModel
 
@@ -18,35 +21,53 @@ def perplexity(model: TopicModel, counts: csr_array) -> float | None:
     """
     hidden = counts.copy()
     hidden.data = np.random.default_rng(0).binomial(counts.data, 0.5)
-    shown, total = counts - hidden, 0.0
+    shown = counts - hidden
     hidden.eliminate_zeros()
     if not hidden.nnz:
         return None
-    for run in runs_of(counts.shape[0], _CELLS // model.n_topics):
-        shares, cells = model.shares(shown[run]), hidden[run].tocoo()
-        for part in runs_of(cells.nnz, _CELLS // model.n_topics):
-            chances = np.einsum("ij,ij->i", shares[cells.row[part]], model.chances[cells.col[part]])
-            total += cells.data[part] @ np.log(chances)
-    return float(np.exp(-total / hidden.sum()))
+    runs = runs_of(counts.shape[0], _CELLS // model.n_topics)
+    halves = ((shown[run], hidden[run]) for run in runs)
+    return float(np.exp(-sum(spread(partial(_log_chance, model), halves)) / hidden.sum()))
+
+
+def _log_chance(model: TopicModel, halves: tuple[csr_array, csr_array]) -> float:
+    shares, cells, total = model.shares(halves[0]), halves[1].tocoo(), 0.0
+    for part in runs_of(cells.nnz, _CELLS // model.n_topics):
+        chances = np.einsum("ij,ij->i", shares[cells.row[part]], model.chances[cells.col[part]])
+        total += cells.data[part] @ np.log(chances)
+    return total
+
+
+class Meetings:
+    """For each topic, how many documents have each pair of its top words."""
+
+    def __init__(self, top_words: list[NDArray[np.int64]], counts: csr_array) -> None:
+        has_word = (counts > 0).astype(np.int64).tocsc()
+        self._n_documents = np.count_nonzero(np.diff(counts.indptr))
+        self._tables = [(has_word[:, x].T @ has_word[:, x]).toarray() for x in top_words]
+
+    def count_in(self, other: "Meetings") -> None:
+        self._n_documents += other._n_documents
+        self._tables = list(map(np.add, self._tables, other._tables))
+
+    def coherences(self) -> NDArray[np.float64]:
+        """For each topic, the mean NPMI of those pairs.
+
+        That is 1 if they always come together, 0 if by chance, and -1 if never. A topic with fewer
+        than two words has 0.
+        """
+
+        def coherence(together: NDArray[np.float64]) -> float:
+            if len(together) < 2:
+                return 0.0
+            first, second = np.triu_indices(len(together), 1)
+            both, apart = together[first, second], together[first, first] * together[second, second]
+            with np.errstate(divide="ignore", invalid="ignore"):
+                npmi = np.log(apart) / np.log(both) - 1
+            return float(np.where(both == 1, 1, npmi).mean())
+
+        return np.array([coherence(table / self._n_documents) for table in self._tables])
 
 
 def coherences(model: TopicModel, counts: csr_array) -> NDArray[np.float64]:
-    """For each topic, the mean NPMI of the pairs of its top words, by the documents they share.
-
-    That is 1 if they always come together, 0 if by chance, and -1 if never. A topic with fewer
-    than two words has 0.
-    """
-    n_documents = np.count_nonzero(np.diff(counts.indptr))
-    has_word = (counts > 0).astype(np.int64).tocsc()
-
-    def coherence(words: NDArray[np.int64]) -> float:
-        if len(words) < 2:
-            return 0.0
-        together = (has_word[:, words].T @ has_word[:, words]).toarray() / n_documents
-        first, second = np.triu_indices(len(words), 1)
-        both, apart = together[first, second], together[first, first] * together[second, second]
-        with np.errstate(divide="ignore", invalid="ignore"):
-            npmi = np.log(apart) / np.log(both) - 1
-        return float(np.where(both == 1, 1, npmi).mean())
-
-    return np.array([coherence(words) for words in model.top_words(COHERENT_WORDS)])
+    return Meetings(model.top_words(COHERENT_WORDS), counts).coherences()

@@ -46,7 +46,7 @@ class Chain(NamedTuple):
 
 class Sampler(Hashable, Protocol):
     def pack(self, tables: Sequence[csr_array]) -> list[Counts]:
-        """Turns (rows, topics) tables into counts that all have the same shapes."""
+        """Turns (rows, topics) tables into counts of one shape, in every process."""
 
     def unpack(self, counts: Counts, n_topics: int) -> csr_array:
         """The table again, perhaps with empty rows after it."""

@@ -1,8 +1,9 @@
 """A chain on the devices: starts it, advances it, and reads its counts back."""
 
 from collections.abc import Callable
-from functools import lru_cache, partial
-from itertools import pairwise
+from functools import lru_cache, partial, reduce
+from itertools import chain, pairwise
+from operator import add
 from typing import Any
 
 import jax
@@ -12,6 +13,9 @@ from scipy.sparse import csr_array, vstack
 from scipy.special import gammaln
 
 from shardfit.hashing import row_hashes
+from shardfit.parallel import peers
+from shardfit.parallel.pulse import note_progress
+from shardfit.parallel.sharing import delivered, of_every_worker
 from shardfit.parallel.workers import Workers, engine_settings, first_copy, padded_size
 from shardfit.topics.dealing import Hand, deal
 from shardfit.topics.params import TopicParams
@@ -22,15 +26,19 @@ MOST_SWEEPS = 10  # in one call of the program
 
 
 class Session:
+    """On a cluster, it is given its own worker's documents."""
+
     def __init__(
         self, counts: csr_array, params: TopicParams, seed: int, workers: Workers, sampler: Sampler
     ) -> None:
         self._params, self._seed, self._workers, self._sampler = params, seed, workers, sampler
         self.deal, self._n_words = deal(counts, len(workers)), counts.shape[1]
         lengths, alpha_sum = counts.sum(axis=1), params.topics * params.alpha
-        self._n_tokens = int(lengths.sum())
-        self._length_terms = float((gammaln(alpha_sum) - gammaln(alpha_sum + lengths)).sum())
-        self._capacity = padded_size(max(len(hand.words) for hand in self.deal.hands))
+        self._length_terms = peers.total(
+            float((gammaln(alpha_sum) - gammaln(alpha_sum + lengths)).sum())
+        )
+        sizes = of_every_worker([len(hand.words) for hand in self.deal.hands])
+        self._n_tokens, self._capacity = sum(sizes), padded_size(max(sizes))
         self.sweeps = 0
         with engine_settings():
             self.tokens = workers.place([self._tokens_of(hand) for hand in self.deal.hands])
@@ -55,14 +63,32 @@ class Session:
             "sampled": sampled / (n_sweeps * self._n_tokens),
         }
 
+    def snapshot(self) -> dict[str, Any]:
+        """This process's part of the chain. The order within a row of counts decides draws too."""
+        arrays = list(map(np.asarray, jax.tree.leaves(self.state)))
+        return {"layout": self._layout(), "sweeps": self.sweeps, "arrays": arrays}
+
+    def can_restore(self, snapshot: dict[str, Any]) -> bool:
+        """Not if one run was on a cluster and the other is not, or their samplers differ."""
+        return snapshot["layout"] == self._layout()
+
+    def restore(self, snapshot: dict[str, Any]) -> None:
+        structure, self.sweeps = jax.tree.structure(self.state), snapshot["sweeps"]
+        by_worker = zip(*snapshot["arrays"], strict=True)
+        with engine_settings():
+            self.state = self._workers.place(
+                [jax.tree.unflatten(structure, own) for own in by_worker]
+            )
+
     def word_counts(self) -> csr_array:
-        """(words, topics)"""
+        """(words, topics). On a cluster, only the first process gets more than its own slices."""
         halves = [self._tables(half) for half in self.state.slices]
-        slices = (table for pair in zip(*halves, strict=True) for table in pair)
-        sizes = map(len, self.deal.slices)
-        cells = vstack([table[:size] for table, size in zip(slices, sizes, strict=True)]).tocoo()
-        places = np.concatenate(self.deal.slices)[cells.row], cells.col
-        return csr_array((cells.data, places), shape=(self._n_words, self._params.topics))
+        tables = [table.tocoo() for pair in zip(*halves, strict=True) for table in pair]
+        slices = self.deal.slices[2 * self._workers.ranks.start :]
+        own = [(x.data, words[x.row], x.col) for x, words in zip(tables, slices, strict=False)]
+        every = chain.from_iterable(peers.collect(own) or [own])
+        counts, *places = map(np.concatenate, zip(*every, strict=True))
+        return csr_array((counts, places), shape=(self._n_words, self._params.topics))
 
     def document_counts(self) -> csr_array:
         """(documents, topics)"""
@@ -80,23 +106,36 @@ class Session:
 
     def _first_states(self) -> list[State]:
         """Every token starts in a topic drawn evenly."""
-        n_topics, hands = self._params.topics, self.deal.hands
-        topics, documents = [], []
-        words = [csr_array((len(each), n_topics), dtype=np.int32) for each in self.deal.slices]
-        for rank, hand in enumerate(hands):
+        n_topics, ranks = self._params.topics, self._workers.ranks
+        topics, documents, parcels = [], [], []
+        for rank, hand in zip(ranks, self.deal.hands, strict=True):
             hashes = row_hashes(self._seed, f"topics {rank}", np.arange(len(hand.words)))
             drawn = (hashes % np.uint64(n_topics)).astype(np.int16)
             topics.append(self._padded(drawn))
             documents.append(_tally(hand.documents, drawn, (hand.n_documents, n_topics)))
-            for at, (start, stop) in enumerate(pairwise(hand.block_starts)):
-                words[at] += _tally(hand.words[start:stop], drawn[start:stop], words[at].shape)
-        slices = self._sampler.pack(words)
-        totals = vstack(words).sum(axis=0).astype(np.int32)
-        common: Any = totals, np.zeros(len(slices), np.int64), np.inf
-        return [
-            State(topics[rank], own, (slices[2 * rank], slices[2 * rank + 1]), *common)
-            for rank, own in enumerate(self._sampler.pack(documents))
+            blocks = [(hand.words[a:b], drawn[a:b]) for a, b in pairwise(hand.block_starts)]
+            parcels.append(list(zip(blocks[::2], blocks[1::2], strict=True)))
+            note_progress()
+        words = [
+            self._first_slice(2 * rank + half, [parcel[half] for parcel in received])
+            for rank, received in zip(ranks, delivered(parcels), strict=True)
+            for half in range(2)
         ]
+        slices = self._sampler.pack(words)
+        totals = peers.total(sum(table.sum(axis=0) for table in words)).astype(np.int32)
+        common: Any = totals, np.zeros(len(self.deal.slices), np.int64), np.inf
+        return [
+            State(topics[at], own, (slices[2 * at], slices[2 * at + 1]), *common)
+            for at, own in enumerate(self._sampler.pack(documents))
+        ]
+
+    def _first_slice(self, number: int, blocks: list[Any]) -> csr_array:
+        """From each worker's tokens of it, as their rows and their topics."""
+        shape = len(self.deal.slices[number]), self._params.topics
+        return reduce(add, (_tally(rows, topics, shape) for rows, topics in blocks))
+
+    def _layout(self) -> list[Any]:
+        return [repr(self._sampler), *self._workers.ranks]
 
     def _padded(self, values: NDArray[Any]) -> Any:
         return np.pad(values, (0, self._capacity - len(values)))

@@ -1,14 +1,17 @@
 """The words that a model knows, and how they are chosen."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from shardfit.errors import InputError
-from shardfit.topics.documents import Documents, positions
+from shardfit.topics.documents import Documents, in_order, positions
 from shardfit.topics.params import VocabularyParams
 
 # What is left of "didn't" or "we'll", once it is cut at the apostrophe.
@@ -53,14 +56,40 @@ class Vocabulary:
         return columns
 
 
+class WordTally(NamedTuple):
+    """How some documents use their words."""
+
+    words: list[str]  # in order
+    frequencies: NDArray[np.int64]
+    spreads: NDArray[np.int64]  # the documents that have each
+    n_filled: int  # documents that have any
+    is_numbered: bool
+
+    @classmethod
+    def of(cls, documents: Documents) -> "WordTally":
+        counts, words = documents.counts, documents.words
+        spreads = np.bincount(counts.indices, minlength=len(words))
+        n_filled = int(np.count_nonzero(np.diff(counts.indptr)))
+        return cls(words, counts.sum(axis=0), spreads, n_filled, documents.is_numbered)
+
+    @classmethod
+    def of_parts(cls, parts: Iterable["WordTally"]) -> "WordTally":
+        frequencies, spreads, n_filled = Counter[str](), Counter[str](), 0
+        for part in parts:
+            frequencies.update(dict(zip(part.words, part.frequencies.tolist(), strict=True)))
+            spreads.update(dict(zip(part.words, part.spreads.tolist(), strict=True)))
+            n_filled += part.n_filled
+        words = in_order(frequencies, part.is_numbered)
+        by_word = np.array([[own[x] for x in words] for own in (frequencies, spreads)], np.int64)
+        return cls(words, by_word[0], by_word[1], n_filled, part.is_numbered)
+
+
 def choose_vocabulary(
-    training: Documents, params: VocabularyParams, spellings: Sequence[str] | None = None
+    training: WordTally, params: VocabularyParams, spellings: Sequence[str] | None = None
 ) -> tuple[Vocabulary, dict[str, int]]:
     """Also counts the words left out, by reason. `spellings` has a word for each number."""
     words = [spellings[int(number)] for number in training.words] if spellings else training.words
-    frequencies = training.counts.sum(axis=0)
-    spreads = np.bincount(training.counts.indices, minlength=len(words))
-    n_filled = np.count_nonzero(np.diff(training.counts.indptr))
+    frequencies, spreads, n_filled = training.frequencies, training.spreads, training.n_filled
     if not n_filled:
         raise InputError("The training documents have no words.")
 

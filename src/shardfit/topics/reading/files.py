@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from copy import copy
 
 from shardfit.data.dialect import CorpusFormat, Dialect, Expected
 from shardfit.data.files import file_names
@@ -13,6 +14,7 @@ from shardfit.data.formats.unpacking import ZIP, opened
 from shardfit.data.reader import TableFile, describe_files
 from shardfit.data.rejects import Rejects
 from shardfit.errors import InputError, listing
+from shardfit.threads import runs_of
 from shardfit.topics.documents import Documents
 from shardfit.topics.reading import numbered, raw_text
 
@@ -37,7 +39,7 @@ class CorpusFiles:
         self, urls: Sequence[str], dialect: Dialect, trained: Dialect | None = None
     ) -> None:
         trained = trained or Dialect()
-        self._names = file_names(urls)
+        self._names, self._has_several = file_names(urls), len(urls) > 1
         self._files = [TextFile(url, dialect.encoding, trained.encoding) for url in urls]
         self.format = dialect.format or self._detect(dialect, trained)
         self._tables: list[TableFile] = []
@@ -63,8 +65,28 @@ class CorpusFiles:
             else _READERS[self.format][1]
         )
 
+    @property
+    def urls(self) -> list[str]:
+        return [file.url for file in self._files]
+
+    def parts(self, most: int) -> list["CorpusFiles"]:
+        """Runs of the files, to be read apart. Their documents keep their names."""
+
+        def part(run: slice) -> CorpusFiles:
+            own = copy(self)
+            own._names, own._files, own._tables = (
+                self._names[run],
+                self._files[run],
+                self._tables[run],
+            )
+            own._tables_with_columns = [table for table in own._tables if table.names]
+            return own
+
+        least = raw_text.FILES_AT_ONCE if self.format == "files" else 1
+        return list(map(part, runs_of(len(self._files), max(-(-len(self._files) // most), least))))
+
     def read(self, rejects: Rejects) -> Iterator[Documents]:
-        prefixes = [f"{name}:" if len(self._names) > 1 else "" for name in self._names]
+        prefixes = [f"{name}:" if self._has_several else "" for name in self._names]
         if self.format == "files":
             yield from raw_text.read_whole_files(self._files, self._names, rejects)
         elif self.format == "table":

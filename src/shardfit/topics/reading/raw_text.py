@@ -16,7 +16,7 @@ from shardfit.topics.documents import Documents
 from shardfit.topics.in_memory import text_documents
 from shardfit.topics.reading.lines import Run, blanked, read_lines
 
-_FILES_AT_ONCE = 256
+FILES_AT_ONCE = 256
 _DOCNO = re.compile(r"<DOCNO>\s*(.*?)\s*</DOCNO>", re.DOTALL)
 _MARKUP = re.compile(r"</?[A-Za-z][^<>\n]*>|&\w+;")
 
@@ -31,7 +31,7 @@ def read_text_lines(file: TextFile, prefix: str, rejects: Rejects) -> Iterator[D
 def read_whole_files(
     files: Sequence[TextFile], names: list[str], rejects: Rejects
 ) -> Iterator[Documents]:
-    for part in runs_of(len(files), _FILES_AT_ONCE):
+    for part in runs_of(len(files), FILES_AT_ONCE):
         wholes = [_as_one(file.url, list(read_lines(file))) for file in files[part]]
         malformed = [at for at, whole in enumerate(wholes) if whole.screen(rejects, {})]
         yield _documents(names[part], [whole.texts[0] for whole in wholes], malformed)
