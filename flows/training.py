@@ -7,6 +7,7 @@ from prefect import flow
 
 from shardfit import tasks
 from shardfit.flows.dating import scheduled_time
+from shardfit.flows.pulse import pulse
 from shardfit.job.loading import as_job
 from shardfit.job.schema import Job
 from shardfit.leases import leasing
@@ -29,7 +30,7 @@ def train(job: Job | str, date: datetime.date | None = None) -> dict[str, Any]:
     job = as_job(job, date or scheduled_time())
     check_delivery(job)
 
-    with leasing(job.cache_folder):
+    with pulse(), leasing(job.cache_folder):
         prepared = tasks.prepare(job)
         binned = tasks.bin_fields(job, prepared)
         trained = tasks.train(job, binned)

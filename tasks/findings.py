@@ -1,4 +1,4 @@
-"""Shows the `Findings` of a step of an algorithm with no target."""
+"""Shows what a step found: the workers' times, and the `Findings` of a model with no target."""
 
 import logging
 
@@ -9,6 +9,18 @@ from shardfit.steps.prepare import REJECTS
 from shardfit.tasks.artifacts import show_table
 
 log = logging.getLogger(__name__)
+
+
+def tell_of_workers(job: Job, trained: StepResult) -> None:
+    """Only a fit on a cluster has these times."""
+    if workers := trained.summary.get("workers"):
+        for worker in workers:
+            log.info(
+                "train: worker %(rank)d on %(host)s computed for %(compute_seconds).1f s, "
+                "and waited for the others for %(wait_seconds).1f s.",
+                worker,
+            )
+        show_table(job, "workers", "How each worker spent its time", workers)
 
 
 def tell(job: Job, result: StepResult) -> StepResult:

@@ -19,7 +19,7 @@ from shardfit.steps import train as train_step
 from shardfit.steps.placing import placed
 from shardfit.tasks.artifacts import RoundReporter, show_table
 from shardfit.tasks.events import announce
-from shardfit.tasks.findings import tell
+from shardfit.tasks.findings import tell, tell_of_workers
 from shardfit.tasks.step_task import step_task
 
 log = logging.getLogger(__name__)
@@ -58,10 +58,12 @@ def train(job: Job, binned: StepResult) -> StepResult:
         reporter = RoundReporter(job.no_target.unit)
         result = _run(job, no_target.plan_train(job, binned, reporter.report))
         reporter.finish()
+        tell_of_workers(job, result)
         return tell(job, result)
     reporter = RoundReporter("epoch" if algorithm(job.model.algorithm).is_streamed else "round")
     result = _run(job, train_step.plan(job, binned, reporter.report))
     reporter.finish()
+    tell_of_workers(job, result)
     if epochs := result.summary.get("kept_epochs"):
         log.info("train: the epoch kept for each bag is %s.", listing(epochs))
     ranked, title = result.summary["importances"], f"share of {result.summary['measure']}"

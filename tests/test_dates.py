@@ -45,6 +45,7 @@ def test_the_date_is_that_of_the_jobs_time_zone(tmp_path):
         (["--set", "schedule.cron=0 2 31 2 *"], "schedule.cron must be cron's minute"),
         (["--set", "schedule.timezone=Europe/Lodnon"], "such as 'Europe/London'"),
         (["--set", "scoring.cron=0 2 * * *"], "scoring: it needs both data and out"),
+        (["--set", "scoring={data: x, out: 'x-{date}.txt'}"], "must name a .csv or .parquet"),
     ],
 )
 def test_a_bad_date_or_schedule_is_explained(tmp_path, capsys, arguments, message):

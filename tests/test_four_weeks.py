@@ -22,7 +22,7 @@ def test_four_weeks_publish_skip_publish_and_refuse_and_then_roll_back(server, t
         table.to_csv(tmp_path / f"2026-{day}.csv", index=False)
     held_out.to_csv(tmp_path / "test.csv", index=False)
     data = {"train": "{date}.csv", "test": "test.csv"}
-    gate = {"at_least": 0.7, "max_loss": 0.01}
+    gate = {"at_least": 0.7, "max_loss": 0.01, "max_psi": 0.25}
     job = write_job(tmp_path, data=data, gate=gate, name="weekly", export=[])
 
     def live():
@@ -48,6 +48,7 @@ def test_four_weeks_publish_skip_publish_and_refuse_and_then_roll_back(server, t
     fourth = train(job, "2026-01-26")
     assert (fourth["outcome"], live()) == ("refused", third["digest"])
     assert "beyond the allowed loss of 0.01" in fourth["gate"]["reason"]
+    assert [check["passed"] for check in fourth["gate"]["checks"]][1:] == [False, False]
     assert shardfit.load(fourth["model"]).digest == fourth["digest"]
     states = task_runs(server, last_flow_run(server), len(STEPS))
     assert states["publish"]["state_name"] == "Refused"

@@ -125,6 +125,22 @@ def test_a_comparison_that_cannot_be_made_refuses_and_says_why(run_job, tmp_path
     assert ignoring["published"] == pytest.approx(first["metrics"]["test"]["auc"])
 
 
+def test_a_column_that_has_drifted_is_named(run_job, tmp_path):
+    job = write_job(tmp_path, gate={"max_psi": 0.2}, export=[])
+    run_job(job, train=make_table())
+    assert run_job(job, train=make_table(seed=1))["outcome"] == "published"
+
+    flags = make_table(seed=1).active, np.arange(1001) % 10 > 0
+    changed = make_table(seed=2).assign(active=flags[1])
+    verdict = run_job(job, "data.valid=0", train=changed)["gate"]
+    old, new = (np.array([x.mean(), 1 - x.mean()]) for x in flags)
+    expected = pytest.approx(((new - old) * np.log(new / old)).sum(), rel=0.1)
+    assert verdict["drift"]["largest"] == {"name": "active", "psi": expected}
+    assert verdict["reason"].endswith("for 'active', which is above 0.2.")
+    assert run_job(job, "gate.psi_ignore=active", train=changed)["outcome"] == "published"
+    assert run_job(job, "data.ignore=age", train=changed)["outcome"] == "published"
+
+
 def test_a_model_with_no_target_has_limits_too(run_job, tmp_path):
     job = tmp_path / "job.yaml"
     job.write_text("{data: {train: x}, model: {algorithm: pca, components: 1}, export: []}")

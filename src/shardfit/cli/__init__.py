@@ -42,6 +42,9 @@ def _parser() -> argparse.ArgumentParser:
     profile = command("profile", "prepare and bin, and write a page that describes each column")
     profile.add_argument("--out", metavar="FILE", help="an .html file to write the page to")
     run = command("run", "prepare, bin, train, evaluate, export and publish")
+    run.add_argument(
+        "--scoring", action="store_true", help="run the job's batch scoring, and do not train"
+    )
     convert = command("convert", "print the job file for a job of Shifu's or Angel's")
     clean = command("clean", "remove old cache entries and checkpoints")
     clean.add_argument(
@@ -62,17 +65,21 @@ def _parser() -> argparse.ArgumentParser:
             "job_file", metavar="JOB", help="a YAML or JSON job file, or Shifu's or Angel's job"
         )
         _add_set(with_job, "override a key, such as model.rounds=50")
-    for with_result in (demo, profile, run, models):
-        with_result.add_argument(
-            "--json", dest="as_json", action="store_true", help="print the result as one object"
-        )
 
     score = command("score", "score raw rows: one row each, in input order")
     score.add_argument(
         "model", metavar="MODEL", help="a model folder, <output>/<job name>, or Shifu's nets"
     )
     score.add_argument("data", metavar="DATA", help="a file, folder or glob")
-    score.add_argument("--out", required=True, metavar="FILE", help="a .csv or .parquet file")
+    score.add_argument(
+        "--out",
+        required=True,
+        metavar="FILE",
+        help="a .csv or .parquet file, or a folder for parts",
+    )
+    score.add_argument(
+        "--cluster", metavar="ADDRESS", help="a Ray cluster to spread the files over"
+    )
     score.add_argument(
         "--columns", metavar="A,B,...", help="names for text files that have no header row"
     )
@@ -82,10 +89,14 @@ def _parser() -> argparse.ArgumentParser:
         "--explain", action="store_true", help="for trees, add contributions and reason codes"
     )
     _add_set(score, "say how DATA is written, such as data.skip_rows=2")
+    for with_result in (demo, profile, run, models, score):
+        with_result.add_argument(
+            "--json", dest="as_json", action="store_true", help="print the result as one object"
+        )
 
     ui = command("ui", "start a local Prefect server and its UI, which runs then use")
     ui.add_argument("--port", type=int, default=4200, help="on loopback (default: %(default)s)")
-    serve = command("serve", "make jobs Prefect deployments, and run them when triggered")
+    serve = command("serve", "make jobs Prefect deployments, and run them on schedule or by hand")
     serve.add_argument("job_files", metavar="JOB", nargs="+", help="YAML or JSON job files")
     return parser
 

@@ -4,8 +4,9 @@ import sys
 from collections.abc import Sequence
 
 from shardfit.algorithms import algorithm
-from shardfit.data.labelled import describe_left_out
+from shardfit.data.labelled import Rows, describe_left_out
 from shardfit.data.table import Reading, read_table
+from shardfit.export.refusals import check_head
 from shardfit.fields.meta import Field, FieldMeta
 from shardfit.gate.checks import check_gate
 from shardfit.job.loading import load_job
@@ -50,12 +51,14 @@ def read_head(job: Job) -> Reading:
     """Also refuses the keys of `model` that cannot suit the table."""
     check_delivery(job)
     settings = job.table_settings()
+    head: list[Rows] = []
+
+    def keep(set_name: str, rows: Rows) -> None:
+        if set_name == "train":
+            head.append(rows)
+
     reading = read_table(
-        input_files(job),
-        settings,
-        lambda *_: None,
-        precedent=precedent_of(job),
-        head_only=True,
+        input_files(job), settings, keep, precedent=precedent_of(job), head_only=True
     )
     types = {
         name: column_type
@@ -73,6 +76,7 @@ def read_head(job: Job) -> Reading:
     check_gate(job, reading.target.task if knows_task else None, columns)
     chosen = algorithm(job.model.algorithm)
     chosen.check(checked(chosen.params, job.model), inputs, reading.target if knows_task else None)
+    check_head(job, reading, head)
     if earlier := earlier_model(job):
         earlier.features_for(
             types, reading.target if reading.is_complete else earlier.fields.target

@@ -11,7 +11,16 @@ if TYPE_CHECKING:
     from shardfit.job.schema import Job
 
 
-def run(job_file: str, overrides: Sequence[str], as_json: bool, date: str | None = None) -> None:
+def run(
+    job_file: str,
+    overrides: Sequence[str],
+    as_json: bool,
+    date: str | None = None,
+    scoring: bool = False,
+) -> None:
+    if scoring:
+        _run_scoring(job_file, overrides, as_json, date)
+        return
     with _collector_paused():
         from shardfit.cli.console import run_log_on_stderr
         from shardfit.cli.server import connect
@@ -28,6 +37,21 @@ def run(job_file: str, overrides: Sequence[str], as_json: bool, date: str | None
     with run_log_on_stderr():
         result = train.with_options(flow_run_name=job.name)(job)
     print(json.dumps(result) if as_json else _describe(result))
+
+
+def _run_scoring(job_file: str, overrides: Sequence[str], as_json: bool, date: str | None) -> None:
+    from shardfit.cli.console import run_log_on_stderr
+    from shardfit.cli.server import connect
+    from shardfit.job.loading import as_scoring_job, load_undated
+
+    job = as_scoring_job(load_undated(job_file, overrides), date)
+    connect()
+
+    from shardfit.flows import score
+
+    with run_log_on_stderr():
+        result = score.with_options(flow_run_name=job.name)(job)
+    print(json.dumps(result) if as_json else result["out"])
 
 
 @contextmanager

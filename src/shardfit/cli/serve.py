@@ -3,15 +3,14 @@
 import sys
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
 
 from shardfit.cli.server import connect
 from shardfit.errors import InputError, ShardfitError, listing
-from shardfit.job.loading import load_job
+from shardfit.job.loading import load_undated
 
 
 def serve(job_files: Sequence[str]) -> None:
-    jobs = [load_job(path) for path in job_files]
+    jobs = [load_undated(path) for path in job_files]
     if repeated := [name for name, n in Counter(job.name for job in jobs).items() if n > 1]:
         raise InputError(f"More than one job has the name {listing(repeated)}.")
     if not (api_url := connect()):
@@ -21,21 +20,14 @@ def serve(job_files: Sequence[str]) -> None:
         )
 
     import prefect
-    from prefect.types.entrypoint import EntrypointType
 
-    from shardfit.flows import train
+    from shardfit.flows.deploying import deployments_of
 
-    deployments: list[Any] = [
-        train.to_deployment(
-            job.name,
-            parameters={"job": job.model_dump(mode="json")},
-            concurrency_limit=1,
-            entrypoint_type=EntrypointType.MODULE_PATH,
-        )
-        for job in jobs
-    ]
-    names = ", ".join(f"{train.name}/{job.name}" for job in jobs)
-    print(
-        f"Serving {names} on {api_url}. Start a run under Deployments in the UI.", file=sys.stderr
-    )
-    prefect.serve(*deployments, print_starting_message=False)
+    deployments = [deployment for job in jobs for deployment in deployments_of(job)]
+    for deployment in deployments:
+        crons = [x.schedule for x in deployment.schedules or ()]
+        when = f"at {crons[0].cron!r}, {crons[0].timezone}" if crons else "with no schedule"
+        print(f"Serving {deployment.full_name}, {when}.", file=sys.stderr)
+    print(f"The server is {api_url}. Start a run under Deployments in the UI.", file=sys.stderr)
+    # The schedules stay on, so that a run which falls due during a restart is late, not lost.
+    prefect.serve(*deployments, pause_on_shutdown=False, print_starting_message=False)

@@ -4,10 +4,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from shardfit.algorithms import without_target
 from shardfit.cache import StepResult
 from shardfit.data.shards import PreparedTable
 from shardfit.gate.comparing import Incomparable, compare
 from shardfit.gate.metrics import HIGHER_IS_BETTER, gate_metric
+from shardfit.report.drift import Drift, as_drift, drift_of_table
 from shardfit.store import Folder
 
 if TYPE_CHECKING:
@@ -27,7 +29,7 @@ class Verdict:
     reason: str
     checks: list[Check] = field(default_factory=list)
     comparison: dict[str, Any] | None = None
-    drift: dict[str, Any] | None = None
+    drift: Drift | None = None
 
 
 def judge(job: "Job", prepared: StepResult, new: Folder, published: Folder | None) -> Verdict:
@@ -39,6 +41,9 @@ def judge(job: "Job", prepared: StepResult, new: Folder, published: Folder | Non
     checks, comparison, drift = list(_limits(job, metric, new, table)), None, None
     if gate.max_loss is not None:
         check, comparison = _loss(job, prepared, metric, new, published)
+        checks.append(check)
+    if gate.max_psi is not None and table:
+        check, drift = _drift(job, gate.max_psi, table, published)
         checks.append(check)
     failed = [check.text for check in checks if not check.passed]
     reason = " ".join(failed) or "The model meets every rule of the gate."
@@ -88,3 +93,26 @@ def _loss(
     outcome = "within" if passed else "perhaps beyond" if job.gate.strict else "beyond"
     text += f", which is {outcome} the allowed loss of {job.gate.max_loss:g}."
     return Check("max_loss", passed, text), found
+
+
+def _drift(
+    job: "Job", limit: float, table: PreparedTable, published: Folder | None
+) -> tuple[Check, Drift | None]:
+    """Of the columns alone. The score would seem to drift on rows that the model trained on."""
+    if published is None:
+        return Check("max_psi", True, "There is no published model to measure drift against."), None
+    if without_target(published.read_json("model.json")["algorithm"]):
+        return Check("max_psi", False, "The published model has no columns to compare with."), None
+    if not (found := drift_of_table(published, table)):
+        return Check("max_psi", False, "The published model holds no counts to compare with."), None
+    unwatched = {*job.gate.psi_ignore, *table.ignored, table.time, table.group}
+    watched = {name: psi for name, psi in found["fields"].items() if name not in unwatched}
+    if not watched:
+        return Check("max_psi", True, "No column is watched for drift."), None
+    drift = as_drift(found["rows"], watched, None)
+    name, psi = drift["largest"]["name"], drift["largest"]["psi"]
+    text = (
+        f"The largest PSI against the published model's training rows is {psi:.3g}, for {name!r}, "
+        f"which is {'not ' * (psi <= limit)}above {limit:g}."
+    )
+    return Check("max_psi", psi <= limit, text), drift

@@ -98,6 +98,17 @@ def as_job(job: Job | dict[str, Any] | str | os.PathLike[str], when: When = None
     return _for_a_run(_validated(job, "job", Path.cwd()), "job", when)
 
 
+def as_scoring_job(job: Job | dict[str, Any] | str | os.PathLike[str], when: When = None) -> Job:
+    """As `as_job`, but the day need have no training data."""
+    if isinstance(job, str | os.PathLike):
+        source, job = str(job), load_undated(job)
+    else:
+        source, job = "job", _validated(job, "job", Path.cwd())
+    if not job.scoring.data:
+        raise InputError(f"{source}: batch scoring needs scoring.data and scoring.out.")
+    return job.on(_day(job, when))
+
+
 class _ReadingKeys(Section):
     data: Data
     storage: Storage = Storage.model_validate({})
@@ -135,9 +146,12 @@ def _validated(keys: Any, source: str, base: Path) -> Job:
 
 
 def _for_a_run(job: Job, source: str, when: When) -> Job:
+    return _with_target(job.on(_day(job, when)), source)
+
+
+def _day(job: Job, when: When) -> date:
     when = when or datetime.now(UTC)
-    day = job.schedule.date_at(when) if isinstance(when, datetime) else as_date(when, "The date")
-    return _with_target(job.on(day), source)
+    return job.schedule.date_at(when) if isinstance(when, datetime) else as_date(when, "The date")
 
 
 def _undated(job: Job, source: str) -> Job:

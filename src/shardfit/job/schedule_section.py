@@ -9,6 +9,7 @@ from cronsim import CronSim, CronSimError
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from shardfit.errors import suggestion
+from shardfit.job.dates import with_date
 from shardfit.job.sections import Location, Section, Text, Texts, not_boolean
 from shardfit.store import absolute
 
@@ -69,6 +70,9 @@ class Scoring(Section):
     def _has_both_places(self) -> Self:
         if any(self.model_dump().values()) and not (self.data and self.out):
             raise ValueError("it needs both data and out")
+        suffix = os.path.splitext(with_date(self.out or "", date.today(), "out"))[1]
+        if suffix.lower() not in ("", ".csv", ".parquet", ".pq"):
+            raise ValueError("out must name a .csv or .parquet file, or a folder that ends in /")
         return self
 
     def anchored(self, base: str | os.PathLike[str]) -> Self:

@@ -119,6 +119,12 @@ class Job(Section):
         self.gate.check_job(self.data, self.model.algorithm, has_target=not self.no_target)
         return self
 
+    @model_validator(mode="after")
+    def _only_trees_explain(self) -> Self:
+        if self.scoring.explain and self.model.algorithm not in ("gbt", "rf"):
+            raise ValueError("scoring.explain is only for the algorithms gbt and rf")
+        return self
+
     def anchored(self, base: str | os.PathLike[str]) -> "Job":
         """The job with every path made absolute, from the folder `base`."""
         earlier = {"start_from": absolute(self.start_from, base)} if self.start_from else {}
