@@ -34,7 +34,10 @@ def write_data(folder, algorithm):
             make_table("regression", 5000).assign(w=np.arange(5000) % 7 / 3 + 1),
             {"target": "y", "weight": "w"},
         ),
-        "lda": lambda: (pd.DataFrame({"body": [*themed_texts(299), ""]}), {"text": "body"}),
+        "lda": lambda: (
+            pd.DataFrame({"key": range(300), "body": [*themed_texts(299), ""]}),
+            {"text": "body"},
+        ),
         "pca": lambda: (pd.DataFrame(make_rows(9000, 40).round(5)).add_prefix("x"), {"valid": 0.2}),
     }[algorithm]()
     (folder / "parts").mkdir(parents=True)
