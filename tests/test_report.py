@@ -154,7 +154,7 @@ def test_the_verdict_and_each_workers_time_are_shown(binary):
     at = page.texts.index("Not published")
     checks = ["✓ passed", "at_least", "High enough.", "✗ failed", "max_psi", f"{MARKUP} has moved."]
     assert page.texts[at + 1 : at + 7] == checks
-    assert page.table("Against the published model").auc["95% interval"] == "-0.15 to -0.05"
+    assert page.texts[page.texts.index("95% interval") + 1] == "-0.15 to -0.05"
     assert page.has("shardfit models JOB --promote 1234abcd", "This data against the published")
     assert page.tables["Workers"][1] == ["0", "a", "3.0", "1.0", "75.0%"]
 

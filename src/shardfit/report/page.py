@@ -45,8 +45,6 @@ def _page(job: "Job", steps: Mapping[str, StepResult]) -> str:
         evaluated.summary["metrics"], evaluation.get("targets", [])
     )
     summary: list[Block] = [overview.metrics_table(metrics)]
-    if comparison := verdict.get("comparison"):
-        summary.append(overview.comparison_table(comparison))
     history = evaluation.get("history") or training["history"]
     summary += [*learning_curves(history, _kept(steps)), *importance_bars(training)]
     columns = [columns_table(evaluation["columns"], training["importances"])] if evaluation else []
@@ -65,6 +63,7 @@ def _page(job: "Job", steps: Mapping[str, StepResult]) -> str:
         version=decision.get("version"),
         outcome=decision.get("outcome"),
         verdict=verdict,
+        comparison=overview.comparison_tiles(verdict.get("comparison")),
         warnings=overview.warnings(steps, verdict.get("drift")),
         tiles=overview.tiles(metrics, prepared),
         sections=[section for section in sections if section.blocks],

@@ -49,15 +49,15 @@ def metrics_table(metrics: dict[str, dict[str, float]]) -> Table:
     return Table("Metrics", ["", *metrics], rows)
 
 
-def comparison_table(found: dict[str, Any]) -> Table:
-    rows = [
-        ["this model", number(found["new"], 5)],
-        ["the published model", number(found["published"], 5)],
-        ["difference", f"{found['difference']:+.2g}"],
-        ["95% interval", f"{found['low']:+.2g} to {found['high']:+.2g}"],
-    ]
-    note = f"On the same {found['rows']:,} rows, which neither trained on."
-    return Table("Against the published model", ["", found["metric"]], rows, note=note)
+def comparison_tiles(found: dict[str, Any] | None) -> dict[str, str]:
+    if not found:
+        return {}
+    return {
+        f"this model's {found['metric']}": number(found["new"]),
+        "the published model's": number(found["published"]),
+        "difference": f"{found['difference']:+.2g}",
+        "95% interval": f"{found['low']:+.2g} to {found['high']:+.2g}",
+    }
 
 
 def warnings(steps: Mapping[str, StepResult], of_gate: Drift | None) -> list[str]:
