@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 from helpers import make_table, run_steps, write_job
 from report_cases import gather_model, run_to_evaluate
+from test_spreading import pretend_to_be_on_a_cluster
 from topic_cases import THEMES, themed_texts
 
 import shardfit
@@ -80,7 +81,7 @@ def test_a_prepared_table_has_the_drift_of_its_raw_rows(trained, tmp_path):
     rows = make_table(n_rows=500, seed=3).assign(age=lambda x: x.age + 20)
     table = PreparedTable.open(run_steps(write_job(tmp_path, rows), until="prepare").folder)
     raw = score_files(trained[1].url, tmp_path / "train.csv", tmp_path / "out.csv")
-    assert drift_of_table(trained[1], table) == raw["drift"]
+    assert drift_of_table(trained[1], table)["fields"] == raw["drift"]["fields"]
 
     broken = rows.drop(columns="city").assign(age="unknown")
     table = PreparedTable.open(run_steps(write_job(tmp_path, broken), until="prepare").folder)
@@ -112,7 +113,7 @@ def test_parts_hold_what_one_file_does(trained, tmp_path, out):
     assert joined.id.tolist() == rows.id.tolist()
     assert (len(many["files"]), many["rows"], many["drift"]["rows"]) == (3, 299, 299)
     assert (many["drift"], many["read_as"]) == (one["drift"], one["read_as"])
-    assert Path(*many["rejects"]).read_text() == Path(*one["rejects"]).read_text()
+    assert Path(many["rejects"]).read_text() == Path(one["rejects"]).read_text()
 
 
 def test_a_part_is_read_as_the_other_files_show(tmp_path):
@@ -204,9 +205,10 @@ def test_parts_that_are_joined_give_the_files_of_one_process(trained, tmp_path, 
     options = {"keep": ["id"], "max_malformed": 0.1, "explain": True}
     alone = score_files(trained[1].url, data, tmp_path / "out" / "a.csv", **options)
     monkeypatch.setattr("shardfit.batch_scoring.scoring.run_on_cluster", lambda work, *_: work())
+    pieces = pretend_to_be_on_a_cluster(monkeypatch)
     options["launch"] = Launch(cluster="auto")
     joined = score_files(trained[1].url, data, tmp_path / "out" / "b.csv", **options)
-    assert (joined["malformed"], joined["drift"]) == (2, alone["drift"])
+    assert (len(pieces), joined["malformed"], joined["drift"]) == (3, 2, alone["drift"])
     files = {path.name: path.read_bytes() for path in (tmp_path / "out").iterdir()}
     assert len(files) == 4
     assert files["a.csv"] == files["b.csv"]
@@ -244,3 +246,11 @@ def test_a_stored_baseline_gives_the_drift_that_it_did(tmp_path):
     make_table(n_rows=300, seed=9).to_csv(tmp_path / "new.csv", index=False)
     result = score_files(STORED / "gbt-baseline-format-1", tmp_path / "new.csv", tmp_path / "out")
     assert result["drift"]["score"] == pytest.approx(0.0728807038)
+
+
+def test_documents_in_parts_keep_their_names(tmp_path, monkeypatch):
+    data = write_parts(tmp_path / "data", pd.DataFrame({"body": themed_texts(9)}))
+    pieces = pretend_to_be_on_a_cluster(monkeypatch)
+    parts = pd.read_parquet(score_files(STORED / "lda-format-1", data, tmp_path / "parts")["out"])
+    assert len(pieces) == 3
+    pd.testing.assert_frame_equal(parts, shardfit.load(STORED / "lda-format-1").score(data))

@@ -1,8 +1,9 @@
-"""The work of batch scoring. Arguments and results are JSON, so it can run in any process."""
+"""Scores some files into one. On a cluster, this is a task on some node."""
 
 import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any, TypedDict
 
@@ -36,47 +37,48 @@ class Part(TypedDict):
     keep_as_text: list[str]
     bags: bool
     explain: bool
-    is_whole: bool  # whether these are all the files
+    corpus: Any  # a topic model's run of the files, already opened among the others; or None
 
 
 class Scored(TypedDict):
     rows: int  # with the malformed ones
     malformed: int
-    first_fault: str
     read_as: str
     unseen: dict[str, int]
     tally: list[list[float]]
 
 
-def score_part(part: Part) -> Scored:
-    """Malformed rows go to `<out>.rejects.csv`."""
+def score_part(part: Part, rejects: Rejects) -> Scored:
     scorer, tally, n_rows = scorer_for(part), tally_for(part), 0
     if isinstance(scorer, Scorer) and isinstance(tally, DriftTally):
         scorer.watcher = tally.add
-    files = scorer.open_files(part["urls"])
-    with tempfile.SpooledTemporaryFile(1 << 24) as malformed:
-        kind = Rejects if part["is_whole"] else _RejectsOfPart
-        rejects = kind(part["max_malformed"], malformed)
-        schema, batches = _scores(scorer, files, part, rejects)
-        with writing(part["out"], schema) as write:
-            for batch in batches:
-                write(batch)
-                n_rows += len(batch)
-                if isinstance(tally, OutputTally):
-                    tally.add(batch.select(scorer.schema.names))
-            rejects.check_share()
-        if rejects.count:
-            malformed.seek(0)
-            with replacing(rejects_of(part["out"])) as file:
-                shutil.copyfileobj(malformed, file)
+    files = part["corpus"] or scorer.open_files(part["urls"])
+    schema, batches = _scores(scorer, files, part, rejects)
+    with writing(part["out"], schema) as write:
+        for batch in batches:
+            write(batch)
+            n_rows += len(batch)
+            if isinstance(tally, OutputTally):
+                tally.add(batch.select(scorer.schema.names))
+        rejects.check_share()
     return Scored(
         rows=n_rows,
         malformed=rejects.count,
-        first_fault=rejects.first,
         read_as=scorer.describe(files),
         unseen=dict(scorer.unseen),
         tally=tally.to_json(),
     )
+
+
+@contextmanager
+def rejects_into(url: str, allowed_share: float) -> Iterator[Rejects]:
+    """The file is written only if there are malformed rows, and the block ends well."""
+    with tempfile.SpooledTemporaryFile(1 << 24) as lines:
+        yield (rejects := Rejects(allowed_share, lines))
+        if rejects.count:
+            lines.seek(0)
+            with replacing(url) as file:
+                shutil.copyfileobj(lines, file)
 
 
 def scorer_for(part: Part) -> Scoring:
@@ -93,15 +95,6 @@ def tally_for(part: Part) -> Tally:
 
 def part_name(number: int, suffix: str) -> str:
     return f"part-{number:06}.{suffix}"
-
-
-def rejects_of(out: str) -> str:
-    return f"{out}.rejects.csv"
-
-
-class _RejectsOfPart(Rejects):
-    def check_share(self) -> None:
-        """It is the share of all the parts together that counts."""
 
 
 @lru_cache(maxsize=1)

@@ -5,12 +5,12 @@ import re
 from contextlib import suppress
 from typing import Any
 
-from shardfit.batch_scoring.parts import part_name, rejects_of
 from shardfit.errors import InputError, listing
 from shardfit.store import Folder, filesystem, is_remote, to_json
 
-_RESULT, _SUCCESS = "_scores.json", "_SUCCESS"  # readers of a data set pass over names like these
-_OURS = re.compile(r"_?part-\d+\.(csv|parquet)(\.rejects\.csv)?")
+# Readers of a data set pass over names like these.
+REJECTS, _RESULT, _SUCCESS = "_rejects.csv", "_scores.json", "_SUCCESS"
+_OURS = re.compile(r"part-\d+\.(csv|parquet)|_rejects\.csv")
 
 
 class PartsFolder:
@@ -27,12 +27,6 @@ class PartsFolder:
                 "Choose a new or an empty folder."
             )
 
-    def part(self, number: int) -> str:
-        return self._folder.path(part_name(number, self.suffix))
-
-    def rejects(self, number: int) -> str:
-        return rejects_of(self._folder.path(f"_{part_name(number, self.suffix)}"))
-
     def commit(self, staging: Folder, result: dict[str, Any]) -> None:
         """`_SUCCESS` is absent for as long as old and new parts are mixed."""
         with suppress(FileNotFoundError):
@@ -40,12 +34,8 @@ class PartsFolder:
         self._folder.write(_RESULT, to_json({"format": 1, **result}))
         for name in filter(_OURS.fullmatch, self._names()):
             self._storage.rm_file(self._folder.path(name))
-        rejects = set(result["rejects"])
-        for number in range(len(result["files"])):
-            staged = staging.path(part_name(number, self.suffix))
-            self._move(staged, self.part(number))
-            if self.rejects(number) in rejects:
-                self._move(rejects_of(staged), self.rejects(number))
+        for url in filter(None, [*result["files"], result["rejects"]]):
+            self._move(staging.path(Folder(url).name), url)
         self._folder.write(_SUCCESS, b"")
 
     def _move(self, source: str, target: str) -> None:

@@ -9,8 +9,16 @@ from functools import partial
 from typing import Any
 
 from shardfit.algorithms import Scoring
-from shardfit.batch_scoring.parts import Part, Scored, rejects_of, score_part, scorer_for, tally_for
-from shardfit.batch_scoring.parts_folder import PartsFolder
+from shardfit.batch_scoring.parts import (
+    Part,
+    Scored,
+    part_name,
+    rejects_into,
+    score_part,
+    scorer_for,
+    tally_for,
+)
+from shardfit.batch_scoring.parts_folder import REJECTS, PartsFolder
 from shardfit.batch_scoring.spreading import score_and_join, score_in_parts
 from shardfit.batch_scoring.staging import staging_in
 from shardfit.data.dialect import Dialect
@@ -60,7 +68,7 @@ def score_files(
         keep_as_text=[],
         bags=bags,
         explain=explain,
-        is_whole=True,
+        corpus=None,
     )
     scorer = scorer_for(whole)
     _check_keep(whole["keep"], scorer)
@@ -70,24 +78,24 @@ def score_files(
 
 
 def _into_file(whole: Part, launch: Launch | None) -> tuple[list[Scored], Result]:
-    out = whole["out"]
+    out, rejects_url = whole["out"], f"{whole['out']}.rejects.csv"
     if launch and launch.cluster:
         with staging_in(Folder(out.rpartition("/")[0])) as staging:
-            scored = _placed(partial(score_and_join, whole, staging), launch, staging)
+            scored = _placed(partial(score_and_join, whole, staging, rejects_url), launch, staging)
     else:
-        scored = [score_part(whole)]
-    rejects = [rejects_of(out)] if any(part["malformed"] for part in scored) else []
-    return scored, _summary(whole, scored, [out], rejects)
+        with rejects_into(rejects_url, whole["max_malformed"]) as rejects:
+            scored = [score_part(whole, rejects)]
+    return scored, _summary(whole, scored, [out], rejects_url)
 
 
 def _into_folder(whole: Part, launch: Launch | None) -> tuple[list[Scored], Result]:
-    folder = PartsFolder(whole["out"])
-    with staging_in(Folder(whole["out"])) as staging:
-        scored = _placed(partial(score_in_parts, whole, staging, folder.suffix), launch, staging)
-        files = [folder.part(number) for number in range(len(scored))]
-        rejects = [folder.rejects(number) for number, x in enumerate(scored) if x["malformed"]]
-        result = _summary(whole, scored, files, rejects)
-        folder.commit(staging, result)
+    out, parts = Folder(whole["out"]), PartsFolder(whole["out"])
+    with staging_in(out) as staging:
+        work = partial(score_in_parts, whole, staging, parts.suffix, staging.path(REJECTS))
+        scored = _placed(work, launch, staging)
+        files = [out.path(part_name(number, parts.suffix)) for number in range(len(scored))]
+        result = _summary(whole, scored, files, out.path(REJECTS))
+        parts.commit(staging, result)
     return scored, result
 
 
@@ -128,7 +136,7 @@ def _placed(
     return run_on_cluster(work, launch, staging.path("started"))
 
 
-def _summary(whole: Part, scored: list[Scored], files: list[str], rejects: list[str]) -> Result:
+def _summary(whole: Part, scored: list[Scored], files: list[str], rejects: str) -> Result:
     tally, n_malformed = tally_for(whole), sum(part["malformed"] for part in scored)
     for part in scored:
         tally.merge(part["tally"])
@@ -138,7 +146,7 @@ def _summary(whole: Part, scored: list[Scored], files: list[str], rejects: list[
         "files": files,
         "rows": sum(part["rows"] for part in scored) - n_malformed,
         "malformed": n_malformed,
-        "rejects": rejects,
+        "rejects": rejects if n_malformed else None,
         "read_as": scored[0]["read_as"],
         "drift": tally.result(),
     }
@@ -146,10 +154,10 @@ def _summary(whole: Part, scored: list[Scored], files: list[str], rejects: list[
 
 def _tell(result: Result, scorer: Scoring, scored: Sequence[Scored], data: str) -> None:
     log.info("%s was read as %s.", data, result["read_as"])
-    if rejects := result["rejects"]:
-        others = f" and {len(rejects) - 1:,} more" if len(rejects) > 1 else ""
-        count = f"{result['malformed']:,}"
-        log.warning("malformed rows have the score nan: %s. See %s%s.", count, rejects[0], others)
+    if count := result["malformed"]:
+        log.warning(
+            "malformed rows have the score nan: %s. See %s.", f"{count:,}", result["rejects"]
+        )
     for part in scored:
         scorer.unseen.update(part["unseen"])
     scorer.warn(data)

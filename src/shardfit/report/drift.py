@@ -1,7 +1,8 @@
 """Drift: the PSI of each field, and of the score, of new rows against a model's own."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,8 @@ from shardfit.data.shards import PreparedTable
 from shardfit.data.values import Column, as_column
 from shardfit.data.vectors import vector_array
 from shardfit.fields.evidence import psi
+from shardfit.fields.meta import FILE_NAME as META_FILE
 from shardfit.fields.meta import Field, FieldMeta
-from shardfit.model import read_parts
 from shardfit.report.baseline import Baseline, score_values
 from shardfit.report.ranking import Floats
 from shardfit.store import Folder
@@ -78,16 +79,21 @@ def as_drift(n_rows: int, fields: dict[str, float], score: float | None) -> Drif
     return {"rows": n_rows, "fields": dict(ranked), "score": score, "largest": largest}
 
 
-def drift_of_table(
-    model_folder: Folder, table: PreparedTable, set_names: Iterable[str] | None = None
-) -> Drift | None:
-    """Of a prepared table's sets, or else of all its rows."""
-    _, meta, learned = read_parts(model_folder)
-    tally = DriftTally(meta, Baseline.read(model_folder, meta))
-    for set_name in table.shards if set_names is None else set_names:
-        for rows in table.read(set_name):
-            columns = [_column(field, table, rows) for field in meta.features]
-            tally.add(columns, learned.predict(meta, columns), table.stand_for(rows))
+def drift_of_table(model_folder: Folder, table: PreparedTable) -> Drift | None:
+    """Of the columns of all a prepared table's rows. It scores none, so the score has no PSI."""
+    meta = FieldMeta.from_json(model_folder.read(META_FILE))
+    baseline = replace(Baseline.read(model_folder, meta), scores=[])
+
+    def count(rows: Rows) -> list[list[float]]:
+        own = DriftTally(meta, baseline)
+        columns = [_column(field, table, rows) for field in meta.features]
+        own.add(columns, np.empty(0), table.stand_for(rows))
+        return own.to_json()
+
+    tally = DriftTally(meta, baseline)
+    for set_name in table.shards:
+        for counts in table.map(count, set_name):
+            tally.merge(counts)
     return tally.result()
 
 

@@ -13,7 +13,7 @@ def drift_section(by_set: dict[str, Drift], of_gate: Drift | None) -> Section:
     titled = {"This data against the published model's": of_gate} if of_gate else {}
     titled |= {f"The {name} rows against training": found for name, found in by_set.items()}
     note = (
-        f"The PSI of the score and of each column, by rows. Over {NOTABLE:g} is notable (orange), "
+        f"Each bar is a PSI, by rows. Over {NOTABLE:g} is notable (orange), "
         f"and over {LARGE:g} is large (red)."
     )
     return Section("Drift", [_bars(*pair) for pair in titled.items()], [note])
