@@ -66,30 +66,47 @@ def spread(task: Callable[[T], R], pieces: Iterable[T]) -> Iterator[R]:
 
 
 class Tasks(Generic[T, R]):
-    """`spread`, for a caller that has the pieces one by one. Results come in order."""
+    """`spread`, for a caller that has the pieces one by one. Results come in order.
+
+    A single piece is done here, as starting a task would take longer than it saves.
+    """
 
     def __init__(self, task: Callable[[T], R]) -> None:
-        import cloudpickle
-        import ray
-
         assert _terms is not None
-        if not ray.is_initialized():
-            ray.init("auto", logging_level=logging.ERROR, log_to_driver=False)
-        self._terms, self._task = _terms, ray.put(cloudpickle.dumps(task))
-        self._remote = ray.remote(_run_task)
-        self._most_running = 2 * int(ray.cluster_resources().get("CPU", 1))
+        self._terms, self._task = _terms, task
+        self._first: list[T] | None = []  # None once there is a second
         self._running: deque[Any] = deque()
 
     def add(self, piece: T) -> list[R]:
         """Returns the results that it had to wait for, so as not to run too far ahead."""
-        import cloudpickle
-
-        self._running.append(self._remote.remote(self._terms, self._task, cloudpickle.dumps(piece)))
+        if self._first == []:
+            self._first = [piece]
+            return []
+        if self._first:
+            self._connect()
+            self._submit(self._first.pop())
+            self._first = None
+        self._submit(piece)
         return [self._oldest()] if len(self._running) > self._most_running else []
 
     def finish(self) -> Iterator[R]:
+        yield from map(self._task, self._first or ())
         while self._running:
             yield self._oldest()
+
+    def _connect(self) -> None:
+        import cloudpickle
+        import ray
+
+        if not ray.is_initialized():
+            ray.init("auto", logging_level=logging.ERROR, log_to_driver=False)
+        self._remote, self._sent = ray.remote(_run_task), ray.put(cloudpickle.dumps(self._task))
+        self._most_running = 2 * int(ray.cluster_resources().get("CPU", 1))
+
+    def _submit(self, piece: T) -> None:
+        import cloudpickle
+
+        self._running.append(self._remote.remote(self._terms, self._sent, cloudpickle.dumps(piece)))
 
     def _oldest(self) -> R:
         import ray

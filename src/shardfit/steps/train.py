@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from shardfit.algorithms import MODULES, Fit, Learned, Report, algorithm, usual_shares
 from shardfit.cache import Step, StepResult, Summary
 from shardfit.code_version import code_version
+from shardfit.export.refusals import check_fields
 from shardfit.fields import meta
 from shardfit.fields.meta import FieldMeta
 from shardfit.fields.params import BinningParams
@@ -47,6 +48,7 @@ def plan(job: "Job", binned: StepResult, report: Report | None = None) -> Step:
 
     def train(draft: Draft, venue: Venue) -> Summary:
         field_meta = FieldMeta.from_json(binned.folder.read(meta.FILE_NAME))
+        check_fields(job, field_meta)
 
         def keep_interim(label: str, learned: Learned) -> None:
             interim = Draft(job.folder / "interim" / draft.folder.name, label)
