@@ -10,7 +10,7 @@ BLUE, ORANGE, GREEN, GREY, RED = 0, 1, 2, 7, 5
 SET_COLOURS = {"train": GREY, "valid": BLUE, "test": ORANGE}
 
 _COLOURS = "#2a6fbb", "#e07b1a", "#2f9e6e", "#9b59b6", "#b59a00", "#c8423b", "#17a5b8", "#8a94a1"
-_WIDTH, _LEFT, _RIGHT, _PLOT_HEIGHT = 400, 54, 386, 200
+_WIDTH, _LEFT, _RIGHT, _PLOT_HEIGHT = 400, 54, 382, 200
 _LETTER_WIDTH = 6.4
 _MOST_LETTERS = 26
 _BARS_RIGHT = 346

@@ -3,7 +3,7 @@
 from itertools import islice
 
 from shardfit.report.blocks import Bars, Section
-from shardfit.report.drawing import BLUE, ORANGE, RED
+from shardfit.report.drawing import BLUE, GREY, ORANGE, RED
 from shardfit.report.drift import LARGE, LEAST_ROWS, NOTABLE, SCORE, Drift
 
 _MOST_COLUMNS = 12
@@ -23,8 +23,10 @@ def _bars(title: str, drift: Drift) -> Bars:
     values = [] if drift["score"] is None else [(SCORE, drift["score"])]
     values += islice(drift["fields"].items(), _MOST_COLUMNS)
     colours = [RED if x > LARGE else ORANGE if x > NOTABLE else BLUE for _, x in values]
-    note = f"Of {drift['rows']:,} rows"
-    note += ", which are so few that chance alone moves it." if drift["rows"] < LEAST_ROWS else "."
+    note = f"Of {drift['rows']:,} rows."
+    if drift["rows"] < LEAST_ROWS:
+        colours = [GREY] * len(values)
+        note = f"Of only {drift['rows']:,} rows, so much of it is chance."
     if (n_columns := len(drift["fields"])) > _MOST_COLUMNS:
         note += f" These moved most, of {n_columns:,} columns."
     return Bars(

@@ -52,7 +52,11 @@ def importance_bars(training: dict[str, Any]) -> list[Bars]:
         return []
     bars = [(name, share, percent(share)) for name, share in islice(shares, _MOST_FEATURES)]
     rest = [share for _, share in shares[_MOST_FEATURES:]]
-    note = f"Of {len(shares):,} that count. The rest have {percent(sum(rest))}." if rest else ""
+    note = (
+        f"The top {len(bars)} of {len(shares):,} in use. The rest have {percent(sum(rest))}."
+        if rest
+        else ""
+    )
     return [Bars(f"Importance: share of {next(iter(training['importance_by']))}", bars, note=note)]
 
 
