@@ -1,6 +1,6 @@
 """Estimates the seconds that a tree takes a worker, to choose among ways to the same tree.
 
-The constants are rough figures for one CPU core, with workers that share memory. Only their
+The constants are rough figures for one CPU core, and for a network of 10 Gbit/s. Only their
 ratios matter, and a wrong choice costs time alone.
 """
 
@@ -15,6 +15,7 @@ _ROW_VISIT = 4e-9  # fetching a row for a histogram
 _BIN_CLEARED = 0.5e-9  # for each of a bin's sums, as are the next two
 _BIN_SEARCHED = 3e-9
 _BIN_SENT = 3e-9
+_BIN_SENT_FAR = 10e-9  # over a network
 _DENSE_CELL_SEARCHED = 1e-9  # straight from rows, for each sum
 _SPARSE_CELL_SEARCHED = 3e-9
 _GRADIENT = 10e-9  # for each row and output
@@ -22,6 +23,7 @@ _ROW_PLACED = 3e-9  # for each level: the partition, and the walk to a leaf
 _ROW_PLACED_BY_BITMAP = 9e-9
 _BITMAP_ROW = 0.3e-9  # for each step, whatever the size of its nodes
 _COLLECTIVE = 50e-6
+_COLLECTIVE_FAR = 1e-3
 
 _LARGEST_POOL = 1 << 30  # bytes
 
@@ -49,12 +51,12 @@ def seconds_per_tree(plan: Plan, load: Workload) -> float:
     seconds = rows * plan.criterion.n_outputs * _GRADIENT
     seconds += rows * levels * (_ROW_PLACED_BY_BITMAP if by_feature else _ROW_PLACED)
     if load.n_workers > 1:
-        sent = (
-            rows * _BITMAP_ROW * steps
-            if by_feature
-            else histograms * plan.built_bins * width * _BIN_SENT
-        )
-        seconds += sent + 2 * steps * _COLLECTIVE
+        per_sum = _BIN_SENT_FAR if plan.over_network else _BIN_SENT
+        if by_feature:
+            seconds += rows * _BITMAP_ROW * steps
+        else:
+            seconds += histograms * plan.built_bins * width * per_sum
+        seconds += 2 * steps * (_COLLECTIVE_FAR if plan.over_network else _COLLECTIVE)
 
     if plan.method == "rows" and load.is_sparse:  # each step reads every column
         return seconds + cells * width * _SPARSE_CELL_SEARCHED * max(levels, steps / 2)

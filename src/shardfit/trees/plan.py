@@ -15,6 +15,7 @@ Method = Literal["subtract", "rebuild", "rows"]
 NO_DEPTH_LIMIT = 2**30
 
 _BATCH_BYTES = 4 << 20  # a step pays for a whole batch, used or not
+_SENT_BATCH_BYTES = 1 << 20  # over a network, where the unused part costs far more
 _MAX_BATCH = 32
 _MAX_BATCH_OF_ROWS = 512
 _GPU_BATCH_BYTES = 256 << 20  # there a step costs little more than its launches
@@ -42,6 +43,7 @@ class Plan:
     top_k: int = 0
     elected_bins: int = 0  # the most that one worker's share of the elected features can have
     on_gpu: bool = False
+    over_network: bool = False
 
     @property
     def batch(self) -> int:
@@ -53,7 +55,9 @@ class Plan:
         elif self.method == "rows":
             affordable = min(_BATCH_BYTES // (16 * self.criterion.split_width), _MAX_BATCH_OF_ROWS)
         else:
-            affordable = min(_BATCH_BYTES // self._bytes(self.built_bins), _MAX_BATCH)
+            is_sent = self.over_network and self.mode != "feature"
+            room = _SENT_BATCH_BYTES if is_sent else _BATCH_BYTES
+            affordable = min(room // self._bytes(self.built_bins), _MAX_BATCH)
         return max(min(affordable, self._level_size(self.max_depth - 2), self.max_splits), 1)
 
     @property

@@ -147,6 +147,7 @@ class _Planner:
             feature_draws=wish.drawn_by if draws_features else "none",
             is_monotone=bool(np.isin(wish.kinds, [DECREASING, INCREASING]).any()),
             on_gpu=self._workers.on_gpu,
+            over_network=peers.count() > 1,
         )
         if plan.on_gpu:
             plan = replace(plan, kernels=replace(self._kernels, fixed_depth=plan.fixed_depth))
