@@ -66,7 +66,7 @@ def train_nets(
         sizes = "-".join(map(str, session.plan.design.sizes))
         log.info("Training %d net(s) of %s units, on %s.", params.bags, sizes, workers)
         bags = [Bag(session, params, problem.seed, index) for index in range(params.bags)]
-        saved = problem.checkpoints.restore("epoch" if params.bags == 1 else "the bags' epoch")
+        saved = problem.checkpoints.restore("epoch" if params.bags == 1 else "bag-epoch")
         for bag, state in zip(bags, saved or (), strict=False):
             bag.restore(state)
         for team in [bags] if params.bags_together else [[bag] for bag in bags]:

@@ -6,7 +6,10 @@
 from collections.abc import Sequence
 from typing import Any, TypeVar, cast
 
+import numpy as np
+
 from shardfit.parallel import peers
+from shardfit.parallel.packing import pack, unpack
 
 T = TypeVar("T")
 
@@ -31,4 +34,9 @@ def delivered(parcels: Sequence[Sequence[T]]) -> list[Sequence[T]]:
 
 def from_first(value: T | None) -> T:
     """The first process's. The others may pass None."""
-    return cast(T, peers.gather(value if peers.rank() == 0 else None)[0])
+    if peers.count() == 1:
+        return cast(T, value)
+    # Each passes on a piece, since a gather of the whole would send it once for every pair.
+    packed = np.frombuffer(pack(value) if peers.rank() == 0 else b"", np.uint8)
+    own = peers.exchange(np.array_split(packed, peers.count()))[0]
+    return unpack(np.concatenate(peers.gather(own)).tobytes())

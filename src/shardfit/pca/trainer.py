@@ -31,10 +31,7 @@ _MOST_CELLS = 1 << 29  # 4 GB, of a solver's largest matrix
 _FIRST_GUESS = 20  # of how many components a share takes
 _ROUNDING = 16 * np.finfo(np.float64).eps
 _TIE = 1e-5
-_SQUARES_HELD, _BLOCKS_HELD = (
-    3,
-    8,
-)  # at once, by each solver; docs/pca.md has what they were seen to take
+_SQUARES_HELD, _BLOCKS_HELD = 3, 12  # at once, by each solver, at the least
 _ADVICE = "With few components, the randomised solver needs the least."
 
 
