@@ -29,6 +29,12 @@ from shardfit.export.raw_values import LARGEST, missing_numbers
 from shardfit.fields.meta import Field, FieldMeta
 
 _NAMESPACE = "http://www.dmg.org/PMML-4_4"
+# A boolean is declared as text, since PMML4S cannot load the missing words of a boolean field.
+_BOOLEANS = {
+    spelling: value
+    for value, word in enumerate(["false", "true"])
+    for spelling in (word, word.title(), word.upper(), f"{value}", f"{value}.0")
+}
 
 
 class Document:
@@ -69,12 +75,12 @@ class Document:
             known = apply("if", apply("notEqual", ref(name), float(LARGEST)), ref(name))
             return self.derive(f"number({name})", known, "float")
         if self._fields.features[feature].type == "boolean":
-            zero_or_one = if_known(name, apply("if", ref(name), 1, 0))
+            zero_or_one = self.look_up(feature, _BOOLEANS, None, None)
             return self.derive(f"number({name})", zero_or_one, "float")
         return name
 
     def look_up(self, feature: int, table: Mapping[str, Any], other: Any, missing: Any) -> str:
-        """An expression that gives a category's value in the table."""
+        """An expression that gives a text's value in the table. None is the missing value."""
         name = self._inputs[feature]
         if unfit := sorted(set(NOT_IN_XML.findall("".join(table)))):
             encoded = ref(name)
@@ -175,7 +181,7 @@ class Document:
 
     def _declare_input(self, name: str, field: Field) -> None:
         words, meaning = self._fields.missing_words(field.name), "missing"
-        data_type = {"category": "string", "boolean": "boolean"}.get(field.type or "", "float")
+        data_type = "string" if field.type in ("category", "boolean") else "float"
         treatment: dict[str, Any] = {}
         if not field.is_categorical:
             codes = (str(x).replace("inf", "INF") for x in missing_numbers(field, self._fields))
@@ -196,7 +202,7 @@ class Document:
         self._mining_fields.append(element("MiningField", name=name, **treatment))
 
     def _declare(self, name: str, data_type: str, values: Sequence[str]) -> None:
-        optype = "categorical" if data_type in ("string", "boolean") else "continuous"
+        optype = "categorical" if data_type == "string" else "continuous"
         self._data_fields.append(
             element("DataField", *values, name=name, optype=optype, dataType=data_type)
         )

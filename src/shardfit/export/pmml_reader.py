@@ -190,9 +190,9 @@ class _Evaluation:
             pair, rows = expression
             given, found = pair.attrib["column"], keys["outputColumn"]
             table = {row.findtext(given): row.findtext(found) for row in rows}
-            table[""] = keys["mapMissingTo"]
+            table[""], other = keys.get("mapMissingTo", "nan"), keys.get("defaultValue", "nan")
             texts = self._fields[pair.attrib["field"]]
-            return np.array([table.get(text, keys["defaultValue"]) for text in texts], float)
+            return np.array([table.get(text, other) for text in texts], float)
         values = self._fields[keys["field"]]
         if expression.tag == "NormDiscrete":
             return (values == float(keys["value"])).astype(float)
@@ -202,8 +202,7 @@ class _Evaluation:
 
 
 def _discretized(expression: Element, values: Values) -> Values:
-    keys = expression.attrib
-    result = np.where(np.isnan(values), float(keys["mapMissingTo"]), float(keys["defaultValue"]))
+    result = np.full(len(values), np.nan)
     for part in expression.iterfind("DiscretizeBin/Interval[@closure='openClosed']/.."):
         low, high = (float(part[0].get(end, "nan")) for end in ("leftMargin", "rightMargin"))
         result[~(np.isnan(values) | (values <= low) | (values > high))] = part.get("binValue")

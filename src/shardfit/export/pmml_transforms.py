@@ -1,12 +1,13 @@
 """The features' transforms as PMML's derived fields."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from shardfit.export.pmml_document import Document
-from shardfit.export.pmml_elements import apply, constant, element, ref, up_to
+from shardfit.export.pmml_elements import apply, constant, element, if_known, ref, up_to
 from shardfit.export.raw_values import LARGEST, coarse_bins
 from shardfit.fields.coarse import CategoryBins, CoarseBins, NumberBins
 from shardfit.fields.meta import Field, FieldMeta
@@ -41,7 +42,9 @@ def _transformed(document: Document, feature: int, field: Field) -> list[str]:
     number = document.number(feature)
     is_known = apply("isNotMissing", ref(number))
     if bins.special:
-        is_known = apply("equal", ref(bin_field(NumberBins([], bins.special))), 0)
+        is_known = apply(
+            "equal", ref(bin_field(NumberBins([], bins.special))), constant(0, "integer")
+        )
     return [_scaled(number, is_known, transform)]
 
 
@@ -50,31 +53,28 @@ def _by_bin(document: Document, feature: int, bins: CoarseBins, values: Sequence
     if isinstance(bins, CategoryBins):
         table = {text: values[at] for text, at in coarse_bins(bins).items()}
         return document.look_up(feature, table, values[len(bins.groups)], values[-1])
-    # Intervals may not overlap, so a special value cuts its range in three.
+    number, data_type = (
+        document.number(feature),
+        "integer" if isinstance(values, range) else "double",
+    )
+    if not bins.edges and not bins.special:
+        known = constant(values[0], data_type)
+    else:
+        known = element("Discretize", *_intervals(bins, values), field=number, dataType=data_type)
+    # PMML4S misreads Discretize's own `mapMissingTo`.
+    return if_known(number, known, constant(values[-1], data_type))
+
+
+def _intervals(bins: NumberBins, values: Sequence[Any]) -> Iterator[str]:
+    """They may not overlap, so a special value cuts its range in three."""
     infinity, special = np.float32(np.inf), np.array(bins.special, np.float32)
     below = np.nextafter(np.append(np.array(bins.edges, np.float32), special), -infinity)
     ends = np.unique(np.append(below, special))
     ends = ends[np.isfinite(ends)]
-    margins = [None, *map(up_to, ends), None]
-    intervals = [
-        element(
-            "DiscretizeBin",
-            element("Interval", closure="openClosed", leftMargin=low, rightMargin=high),
-            binValue=values[at],
-        )
-        for low, high, at in zip(
-            margins, margins[1:], bins.assign(np.append(ends, infinity)), strict=False
-        )
-        if len(ends)
-    ]
-    return element(
-        "Discretize",
-        *intervals,
-        field=document.number(feature),
-        dataType="integer" if isinstance(values[0], int) else "double",
-        defaultValue=values[0],
-        mapMissingTo=values[-1],
-    )
+    margins = pairwise([None, *map(up_to, ends), None])
+    for (low, high), at in zip(margins, bins.assign(np.append(ends, infinity)), strict=True):
+        interval = element("Interval", closure="openClosed", leftMargin=low, rightMargin=high)
+        yield element("DiscretizeBin", interval, binValue=values[at])
 
 
 def _scaled(name: str, is_known: str, transform: Transform) -> str:

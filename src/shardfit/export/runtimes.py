@@ -43,11 +43,23 @@ def _pmml(exported: bytes, fields: FieldMeta) -> Runtime:
         if vector := fields.vector:
             indices = np.array([int(name.removeprefix(vector.prefix)) for name in names])
             columns = _masked_columns(select_columns(columns[0], indices))
+        else:
+            typed = zip(fields.features, columns, strict=True)
+            columns = [_as_words(x) if field.type == "boolean" else x for field, x in typed]
         scores = np.column_stack(reader.score(dict(zip(names, columns, strict=True)), n_rows))
         is_one_chance = fields.target.task == "binary" and not fields.target.others
         return np.hstack([1 - scores, scores]) if is_one_chance else scores
 
     return run
+
+
+def _as_words(booleans: NDArray[np.float32]) -> NDArray[Any]:
+    texts = np.select(
+        [booleans == 0, booleans == 1, np.isnan(booleans)],
+        ["false", "true", ""],
+        booleans.astype(str),
+    )
+    return texts.astype(object)
 
 
 def _masked_columns(matrix: csr_array) -> Columns:
