@@ -47,7 +47,7 @@ def evaluate(request):
     if not shutil.which("java"):
         pytest.skip("there is no Java to run a PMML evaluator")
     if request.param == "pmml4s":
-        pytest.importorskip("pypmml")
+        pytest.importorskip("pypmml", reason="PMML4S needs `pip install pypmml`")
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
 
         def run(document, rows):
@@ -57,6 +57,7 @@ def evaluate(request):
             evaluator = getattr(pmml_evaluators, request.param)
             return pd.DataFrame(pool.submit(evaluator, document, rows).result(timeout=300))
 
+        run.is_jpmml = request.param == "jpmml"
         yield run
 
 
@@ -67,6 +68,9 @@ def export(model):
 
 def assert_exported(evaluate, model, X, scale=1.0):
     document, rows = export(model), hard_rows(model, X)
+    if model._algorithm == "nn" and not evaluate.is_jpmml:  # the docs ask this of PMML4S's users
+        numbers = list(rows.select_dtypes(float))
+        rows[numbers] = rows[numbers].astype(np.float32).astype(float)
     found, expected = evaluate(document, rows), model.score(rows)
     names = [xml_text(name) + "_2" * (name in rows) for name in expected.select_dtypes("number")]
     assert_scores(found[names], model, rows, scale)
@@ -108,6 +112,8 @@ def test_cells_may_be_the_texts_of_a_file(evaluate):
 def test_sparse_rows_need_only_their_entries(evaluate):
     model, X = sparse_model()
     document, matrix = export(model), hard_matrix(model, X)
+    if not evaluate.is_jpmml:  # PMML4S cannot tell NaN from an absent entry, as the docs say
+        matrix.data[np.isnan(matrix.data)] = -999
     names = [f"{model._fields.vector.prefix}{index}" for index in matrix.indices]
     entries = list(zip(names, matrix.data.tolist(), strict=True))
     rows = [dict(entries[start:stop]) for start, stop in pairwise(matrix.indptr)]

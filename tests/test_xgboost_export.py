@@ -10,6 +10,7 @@ import xgboost
 from export_cases import (
     ODD_CATEGORIES,
     ODD_NAMES,
+    STORED,
     TREES,
     as_model,
     assert_scores,
@@ -76,12 +77,12 @@ def test_odd_names_and_categories_stay_text():
     assert set(ODD_CATEGORIES.values()) < set(columns[3]["codes"])
 
 
-def test_a_frames_own_categories_are_matched_by_name():
-    model, X = tree_model("binary")
-    booster, rows = booster_of(model), X[X.city.isin(["k", "NA", "a"]) | X.city.isna()]
-    assert booster.feature_names == list(X)
-    frame = rows.assign(city=pd.Categorical(rows.city, ["k", "a", "NA"]))
-    assert_scores(booster.inplace_predict(frame), model, rows)
+def test_a_stored_export_is_still_encoded_as_the_docs_say():
+    model, X = stored_model("gbt-format-1")
+    booster = xgboost.Booster(model_file=STORED / "encoding-format-1.xgboost.json")
+    rows = hard_rows(model, X)
+    assert booster.feature_names == model._fields.feature_names
+    assert_scores(booster.predict(documented("encode")(booster, rows)), model, rows)
 
 
 def test_splits_on_being_missing_alone():
@@ -90,6 +91,7 @@ def test_splits_on_being_missing_alone():
     assert_exported(as_model(GBTRegressor(rounds=5).fit(X, y), y), X)
 
 
+@pytest.mark.filterwarnings("ignore::scipy.sparse.SparseEfficiencyWarning")
 def test_sparse_rows():
     model, X = sparse_model()
     booster, rows = booster_of(model), hard_matrix(model, X)

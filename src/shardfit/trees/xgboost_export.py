@@ -57,7 +57,8 @@ def export(forest: Forest, fields: FieldMeta) -> bytes:
             "num_target": str(1 if n_classes else n_outputs),
         },
         "objective": {"name": objective, **_objective_settings(link, n_classes)},
-        "gradient_booster": {"name": "gbtree", "model": model | _category_names(fields)},
+        # Not XGBoost 3.1's own table of categories, `cats`: Treelite refuses a model that has it.
+        "gradient_booster": {"name": "gbtree", "model": model},
     }
     document = {"version": _XGBOOST_VERSION, "learner": learner}
     return json.dumps(
@@ -156,21 +157,6 @@ def _names_and_types(fields: FieldMeta) -> dict[str, list[str]]:
         "feature_names": [] if any(map(_UNFIT_FOR_A_NAME.search, names)) else names,
         "feature_types": ["c" if field.is_categorical else "float" for field in features],
     }
-
-
-def _category_names(fields: FieldMeta) -> dict[str, Any]:
-    """With these, XGBoost 3.1 and later match a data frame's categories by name, but only ASCII."""
-    by_feature = [field.categories or [] for field in fields.features]
-    joined = ["".join(categories) for categories in by_feature]
-    if not any(joined) or not all(text.isascii() and "\0" not in text for text in joined):
-        return {}
-    texts = [
-        {"offsets": np.cumsum([0, *map(len, own)]) if own else [], "values": list(text.encode())}
-        for own, text in zip(by_feature, joined, strict=True)
-    ]
-    starts = np.cumsum([0, *map(len, by_feature)])
-    ranks = [at for own in by_feature for at in sorted(range(len(own)), key=own.__getitem__)]
-    return {"cats": {"enc": texts, "feature_segments": starts, "sorted_idx": ranks}}
 
 
 def _objective_settings(link: Link, n_classes: int) -> dict[str, Any]:
