@@ -3,7 +3,7 @@
 import datetime
 from typing import Any
 
-from prefect import flow
+from prefect import flow, get_run_logger
 
 from shardfit import tasks
 from shardfit.flows.dating import scheduled_time
@@ -40,4 +40,6 @@ def train(job: Job | str, date: datetime.date | None = None) -> dict[str, Any]:
         steps = [prepared, binned, trained, evaluated, exported, published]
         if job.deliver.to and published.summary["verdict"]["published"]:
             steps.append(tasks.deliver(job, published))
-        return record_run(job, steps)
+        result = record_run(job, steps)
+    get_run_logger().info("The report is %s", result["report"])
+    return result

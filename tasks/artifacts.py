@@ -1,19 +1,23 @@
-"""What a run shows in Prefect: tables, and the progress of training."""
+"""What a run shows in Prefect: tables, charts, and the progress of training."""
 
 import logging
 import re
 import time
+from base64 import b64encode
+from collections.abc import Callable
 from typing import Any
 
 from prefect.artifacts import (
+    create_image_artifact,
     create_progress_artifact,
     create_table_artifact,
     update_progress_artifact,
 )
 from prefect.settings import PREFECT_API_URL
 
-from shardfit.cache import content_key
+from shardfit.cache import StepResult, content_key
 from shardfit.job.schema import Job
+from shardfit.report.pictures import pictures
 
 log = logging.getLogger(__name__)
 
@@ -22,14 +26,32 @@ _SECONDS_BETWEEN_UPDATES = 2.0
 
 def show_table(job: Job, topic: str, title: str, rows: list[dict[str, Any]]) -> None:
     """Users' text goes only into cells, which Prefect shows as text; a title is Markdown."""
-    key = re.sub(r"[^a-z0-9]+", "-", f"{job.name}-{topic}".lower()).strip("-")
-    # Storing a table is a large part of an unchanged rerun, so a server is given each only once.
+    key = _key(job, topic)
+    _once(job, key, rows, lambda: create_table_artifact(rows, key=key, description=title))
+
+
+def show_pictures(job: Job, result: StepResult) -> None:
+    """The report's main charts of the step `train` or `evaluate`."""
+
+    def show() -> None:
+        for title, svg in pictures(result).items():
+            url = f"data:image/svg+xml;base64,{b64encode(svg.encode()).decode()}"
+            create_image_artifact(url, key=_key(job, f"{title} chart"), description=title)
+
+    _once(job, _key(job, f"{result.name} charts"), result.key, show)
+
+
+def _key(job: Job, topic: str) -> str:
+    return re.sub(r"[^a-z0-9]+", "-", f"{job.name}-{topic}".lower()).strip("-")
+
+
+def _once(job: Job, key: str, content: Any, show: Callable[[], object]) -> None:
+    """Storing artifacts is a large part of an unchanged rerun, so a server is given each once."""
     server, shown = PREFECT_API_URL.value(), job.cache_folder / "shown"
-    receipt = content_key([server, rows]).encode()
-    if server and shown.has(key) and shown.read(key) == receipt:
-        return
-    create_table_artifact(rows, key=key, description=title)
-    shown.write(key, receipt)
+    receipt = content_key([server, content]).encode()
+    if not (server and shown.has(key) and shown.read(key) == receipt):
+        show()
+        shown.write(key, receipt)
 
 
 class RoundReporter:

@@ -17,7 +17,7 @@ from shardfit.steps import prepare as prepare_step
 from shardfit.steps import publish as publish_step
 from shardfit.steps import train as train_step
 from shardfit.steps.placing import placed
-from shardfit.tasks.artifacts import RoundReporter, show_table
+from shardfit.tasks.artifacts import RoundReporter, show_pictures, show_table
 from shardfit.tasks.events import announce
 from shardfit.tasks.findings import tell, tell_of_workers
 from shardfit.tasks.step_task import step_task
@@ -59,11 +59,13 @@ def train(job: Job, binned: StepResult) -> StepResult:
         result = _run(job, no_target.plan_train(job, binned, reporter.report))
         reporter.finish()
         tell_of_workers(job, result)
+        show_pictures(job, result)
         return tell(job, result)
     reporter = RoundReporter("epoch" if algorithm(job.model.algorithm).is_streamed else "round")
     result = _run(job, train_step.plan(job, binned, reporter.report))
     reporter.finish()
     tell_of_workers(job, result)
+    show_pictures(job, result)
     if epochs := result.summary.get("kept_epochs"):
         log.info("train: the epoch kept for each bag is %s.", listing(epochs))
     ranked, title = result.summary["importances"], f"share of {result.summary['measure']}"
@@ -75,8 +77,11 @@ def train(job: Job, binned: StepResult) -> StepResult:
 @step_task("evaluate")
 def evaluate(job: Job, prepared: StepResult, trained: StepResult) -> StepResult:
     if job.no_target:
-        return tell(job, _run(job, no_target.plan_evaluate(job, prepared, trained)))
+        result = _run(job, no_target.plan_evaluate(job, prepared, trained))
+        show_pictures(job, result)
+        return tell(job, result)
     result = _run(job, evaluate_step.plan(prepared, trained))
+    show_pictures(job, result)
     table = [{"set": name, **metrics} for name, metrics in result.summary["metrics"].items()]
     for name, counts in result.summary["unseen"].items():
         warn_of_unseen(counts, f"the {name} rows")

@@ -85,5 +85,6 @@ def _describe(result: dict[str, Any]) -> str:
         for name, metrics in result["metrics"].items()
     }
     lines |= {"model": result["model"], **result["exports"], "digest": result["digest"]}
+    lines["report"] = result["report"]
     lines["version"] = f"{result['version']}, {result['outcome']}. {result['gate']['reason']}"
     return "\n".join(f"{label:<8}{text}" for label, text in lines.items())

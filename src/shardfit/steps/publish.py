@@ -13,6 +13,7 @@ from shardfit.errors import ShardfitError
 from shardfit.gate import lineage
 from shardfit.gate.verdict import Verdict, judge
 from shardfit.pointer import published_folder
+from shardfit.report.page import write_report
 from shardfit.store import Draft, Folder, to_json
 from shardfit.versions import Action, decide, version_of, withdrawal_of
 
@@ -105,6 +106,7 @@ def record_run(job: "Job", steps: list[StepResult]) -> dict[str, Any]:
         "outcome": by_name["publish"].summary["outcome"],
         "gate": by_name["publish"].summary["verdict"],
         "date": job.date and job.date.isoformat(),
+        "report": write_report(draft, job, steps),
     }
     _write_origin(draft, job, by_name["prepare"])
     draft.write("result.json", to_json({"format": 1, **result}))
