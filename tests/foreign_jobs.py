@@ -1,7 +1,6 @@
 """Requests, model sets and nets as Shifu writes them, and a plain reading of its formulas."""
 
 import json
-import os
 
 import numpy as np
 import pandas as pd
@@ -10,10 +9,6 @@ import pytest
 from shardfit.errors import InputError
 from shardfit.job.loading import load_job
 from shardfit.nets.net import Layer, Net
-
-thorough = pytest.mark.skipif(
-    not os.environ.get("SHARDFIT_THOROUGH"), reason="slow; set SHARDFIT_THOROUGH=1"
-)
 
 NET = {
     "nn.propagation": "r",

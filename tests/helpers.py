@@ -1,6 +1,7 @@
 """Tables, job files and processes for tests."""
 
 import json
+import os
 import shutil
 import socket
 import subprocess
@@ -13,11 +14,16 @@ import httpx
 import numpy as np
 import pandas as pd
 import psutil
+import pytest
 
 # What the optimiser does to floats is under test too, wherever this is passed to `jax.jit`.
 OPTIMISED = {"xla_backend_optimization_level": 3}
 TASKS = ["binary", "multiclass", "regression"]
 STEPS = ["prepare", "bin", "train", "evaluate", "export", "publish"]
+
+thorough = pytest.mark.skipif(
+    not os.environ.get("SHARDFIT_THOROUGH"), reason="slow; set SHARDFIT_THOROUGH=1"
+)
 
 
 def make_table(task="binary", n_rows=1001, seed=0):

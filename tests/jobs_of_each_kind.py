@@ -1,17 +1,11 @@
 """A small job of each algorithm."""
 
 import json
-import os
 
 import pandas as pd
-import pytest
 from helpers import make_table
 from pca_cases import make_rows
 from topic_cases import themed_texts
-
-thorough = pytest.mark.skipif(
-    not os.environ.get("SHARDFIT_THOROUGH"), reason="slow; set SHARDFIT_THOROUGH=1"
-)
 
 MODELS = {
     "gbt": {"rounds": 3},

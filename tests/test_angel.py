@@ -4,7 +4,8 @@ import json
 
 import numpy as np
 import pytest
-from foreign_jobs import assert_all_reported_at_once, faults, thorough
+from foreign_jobs import assert_all_reported_at_once, faults
+from helpers import thorough
 from sklearn.datasets import dump_svmlight_file
 
 import shardfit

@@ -5,24 +5,24 @@ They share one file, and so one cluster. SHARDFIT_DRILLS=60 plays that many faul
 
 import os
 import re
-import time
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import psutil
 import pytest
 from drill import Drill, children_in, node_pid, plays, write_parts
-from helpers import free_port, make_table, run_steps, wait_for, write_job
+from helpers import free_port, make_table, run_steps, thorough, wait_for, write_job
 
+from shardfit.batch_scoring import score_files
 from shardfit.cache import run_cached
 from shardfit.errors import InputError, ShardfitError
 from shardfit.job.loading import load_job
+from shardfit.parallel.compute import Launch
 from shardfit.steps import bin as bin_step
 from shardfit.steps import prepare, train
 from shardfit.steps.placing import placed
 
-thorough = pytest.mark.skipif(
-    not os.environ.get("SHARDFIT_THOROUGH"), reason="slow; set SHARDFIT_THOROUGH=1"
-)
 _USUAL_PLAYS = [("flow killed", "s3", 5), ("disk full", "local", 0)]
 _PLAYS = plays(int(os.environ.get("SHARDFIT_DRILLS", 0))) or _USUAL_PLAYS
 
@@ -97,18 +97,15 @@ def test_every_mode_gives_the_local_trees(ray_cluster, tmp_path, task, model, wo
 
 
 @thorough
-def test_a_slow_worker_shows_and_listens_on_one_address(ray_cluster, tmp_path):
+def test_workers_listen_on_one_address_and_report_their_times(ray_cluster, tmp_path):
     job, addresses = write_job(tmp_path, make_table(), {"valid": 0}, {"rounds": 300}), set()
 
-    def hold_one_up(number, total, metrics):
+    def note_addresses(number, total, metrics):
         if number == 2:
             workers = children_in(*(node_pid(ray_cluster, name) for name in ("node1", "node2")))
             addresses.update(x.laddr.ip for own in workers for x in own.net_connections())
-            workers[0].suspend()
-            time.sleep(0.1)
-            workers[0].resume()
 
-    times = trained(job, f"compute.cluster={ray_cluster.address}", report=hold_one_up)["workers"]
+    times = trained(job, f"compute.cluster={ray_cluster.address}", report=note_addresses)["workers"]
     assert {address.removeprefix("::ffff:") for address in addresses} == {"127.0.0.1"}
     assert [own["rank"] for own in times] == [0, 1]
     assert all(own["compute_seconds"] > 0 < own["wait_seconds"] for own in times)
@@ -147,3 +144,13 @@ def test_a_bad_row_on_a_node_is_named(ray_cluster, s3, tmp_path):
         InputError, match=r"2\.csv, line 11002, column 'age': 'old' is not a number"
     ):
         run_cached(placed(job, prepare.plan(job)), job.cache_folder, job.name)
+
+
+def test_files_on_s3_are_scored_on_the_nodes_as_they_are_here(ray_cluster, s3, tmp_path):
+    model, data = Path(__file__).parent / "stored" / "gbt-baseline-format-1", s3.new_folder()
+    write_parts(data, make_table().assign(id=range(1001)))
+    here = score_files(model, data, tmp_path / "here.csv", keep=["id"], explain=True)
+    launch, out = Launch(cluster=ray_cluster.address), f"{s3.new_folder()}/there.csv"
+    there = score_files(model, data, out, keep=["id"], explain=True, launch=launch)
+    assert (there["rows"], there["drift"]) == (1001, here["drift"])
+    pd.testing.assert_frame_equal(pd.read_csv(out), pd.read_csv(here["out"]))

@@ -1,21 +1,20 @@
 """Nets, LDA and PCA on a real Ray cluster, from a real S3 server."""
 
-import os
 from pathlib import Path
 
 import pandas as pd
 import pytest
 from drill import children_in, node_pid
 from engine_cases import prepare_and_bin, write_data, write_engine_job
+from helpers import thorough
 
+from shardfit.batch_scoring import score_files
 from shardfit.cache import run_cached
 from shardfit.job.loading import load_job
+from shardfit.parallel.compute import Launch
 from shardfit.steps import no_target, train
 from shardfit.store import Folder
 
-thorough = pytest.mark.skipif(
-    not os.environ.get("SHARDFIT_THOROUGH"), reason="slow; set SHARDFIT_THOROUGH=1"
-)
 MODELS = {
     "nn": {"hidden": [8], "epochs": 5, "bags": 2},
     "lda": {"topics": 3, "sweeps": 25},
@@ -52,6 +51,11 @@ def test_a_whole_job_on_a_cluster_gives_the_local_model(run, ray_cluster, s3, tm
     assert (there["digest"], there["rows"]) == (here["digest"], here["rows"])
     flat = [pd.json_normalize(result["metrics"]) for result in (there, here)]
     pd.testing.assert_frame_equal(*flat, rtol=1e-12)
+
+    launch, parts = Launch(cluster=ray_cluster.address), remote.path("parts")
+    spread = score_files(there["model"], parts, tmp_path / "there.parquet", launch=launch)
+    alone = score_files(there["model"], parts, tmp_path / "here.parquet")
+    pd.testing.assert_frame_equal(*(pd.read_parquet(x["out"]) for x in (spread, alone)))
 
 
 @thorough

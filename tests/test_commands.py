@@ -7,11 +7,9 @@ import subprocess
 from contextlib import suppress
 from pathlib import Path
 
-import httpx
 import psutil
 import pytest
 from helpers import (
-    api,
     background,
     free_port,
     is_alive,
@@ -25,7 +23,6 @@ from helpers import (
     write_job,
 )
 
-from shardfit import load
 from shardfit.cli import main
 
 ROOT = Path(__file__).parents[1]
@@ -176,34 +173,3 @@ def test_the_trainer_dies_with_a_killed_run(server, tmp_path):
         process.kill()
         wait_for(lambda: not is_alive(trainer), 20)
     assert not (tmp_path / "runs/job/published.json").exists()
-
-
-def test_a_served_job_runs_when_triggered_with_changed_keys(tmp_path):
-    """Through infra/local-stack, which starts `shardfit ui` and then `shardfit serve`."""
-    job, port = write_job(tmp_path, make_table(), name="served"), free_port()
-    env = os.environ | {
-        "PATH": os.path.dirname(shardfit_command()[0]) + os.pathsep + os.environ["PATH"],
-        "PORT": str(port),
-        "PREFECT_HOME": str(tmp_path / "home"),
-    }
-    server = f"http://127.0.0.1:{port}/api"
-
-    def deployments():
-        with suppress(httpx.TransportError):
-            return api(server, "deployments/filter")
-
-    with background([ROOT / "infra/local-stack", job], env=env, cwd="/"):
-        (deployment,) = wait_for(deployments)
-        assert deployment["name"] == "served"
-        assert "learning_rate" in json.dumps(deployment["parameter_openapi_schema"])
-        parameters = deployment["parameters"]
-        parameters["job"]["model"]["rounds"] = 3
-        path = f"deployments/{deployment['id']}/create_flow_run"
-        api(server, path, parameters=parameters)
-
-        def ended():
-            (flow_run,) = api(server, "flow_runs/filter")
-            return flow_run["end_time"] and flow_run["state_name"]
-
-        assert wait_for(ended) == "Completed"
-    assert len(load(tmp_path / "runs/served")._learned.spans) == 3

@@ -12,8 +12,8 @@ from pathlib import Path
 import httpx
 import psutil
 import pytest
-from helpers import background, free_port, is_alive, wait_for
-from jobs_of_each_kind import thorough, write_job_of
+from helpers import background, free_port, is_alive, thorough, wait_for
+from jobs_of_each_kind import write_job_of
 from ruamel.yaml import YAML
 
 INFRA = Path(__file__).parents[1] / "infra"

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-from foreign_jobs import assert_all_reported_at_once, faults, random_net, thorough, trips
-from helpers import run_steps
+from foreign_jobs import assert_all_reported_at_once, faults, random_net, trips
+from helpers import run_steps, thorough
 from hypothesis import given
 from hypothesis import strategies as st
 

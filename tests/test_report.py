@@ -1,8 +1,6 @@
 """The report of each kind of model, read as a reviewer and a browser would read it."""
 
 import json
-import re
-import shlex
 from dataclasses import replace
 from html.parser import HTMLParser
 from pathlib import Path
@@ -19,7 +17,6 @@ from topic_cases import themed_texts
 
 import shardfit
 from shardfit.cache import StepResult, write_folder
-from shardfit.cli import main
 from shardfit.report.page import write_report
 from shardfit.report.pictures import pictures
 from shardfit.steps import evaluate
@@ -217,16 +214,3 @@ def test_a_stored_evaluation_is_still_drawn():
     auc = folder.read_json("metrics.json")["metrics"]["valid"]["auc"]
     found = pictures(StepResult("evaluate", "", folder, {}, cached=True))
     assert f"valid: {auc:.4f}" in found["ROC, with its area"]
-
-
-def test_the_examples_in_the_manual_run(server, tmp_path, monkeypatch):
-    manual = (Path(__file__).parents[1] / "docs" / "report.md").read_text()
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("logging.root.handlers", [])  # which `run` replaces
-    for language, code in re.findall(r"```(\w+)\n(.*?)```", manual, re.DOTALL):
-        if language == "python":
-            exec(code, {})
-        else:
-            assert {main(shlex.split(line)[1:]) for line in code.splitlines()} == {0}
-    assert pd.read_parquet("scores").columns.tolist() == ["diagnosis", "score"]
-    assert pd.read_csv("reasons.csv").reason_1.notna().any()

@@ -9,17 +9,9 @@ import numpy as np
 import pandas as pd
 import pyarrow.fs
 import pytest
-from foreign_jobs import (
-    encog_forward,
-    faults,
-    field_meta,
-    normalised,
-    thorough,
-    trips,
-    write_request,
-)
+from foreign_jobs import encog_forward, faults, field_meta, normalised, trips, write_request
 from fsspec.implementations.arrow import HadoopFileSystem
-from helpers import free_port, make_table, recomputed, run_steps, write_job
+from helpers import free_port, make_table, recomputed, run_steps, thorough, write_job
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score

@@ -12,9 +12,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from botocore.exceptions import ClientError
-from helpers import STEPS, api, last_flow_run, recomputed, wait_for
+from helpers import STEPS, api, last_flow_run, recomputed, thorough, wait_for
 from helpers import shardfit as command
-from jobs_of_each_kind import MODELS, rows_for, thorough, write_job_of
+from jobs_of_each_kind import MODELS, rows_for, write_job_of
 from s3fs import S3FileSystem
 
 import shardfit

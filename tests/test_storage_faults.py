@@ -10,8 +10,8 @@ from itertools import count
 from pathlib import Path
 
 import pytest
-from helpers import recomputed
-from jobs_of_each_kind import MODELS, thorough, write_job_of
+from helpers import recomputed, thorough
+from jobs_of_each_kind import MODELS, write_job_of
 
 import shardfit
 from shardfit.cache import Step, StepResult, run_cached

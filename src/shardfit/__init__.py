@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from shardfit.errors import InputError
+    from shardfit.job.loading import load_job
     from shardfit.model import Model, load
     from shardfit.nets.estimators import NetClassifier, NetRegressor
     from shardfit.pca.estimator import PCA
@@ -29,6 +30,7 @@ __all__ = [
     "RandomForestClassifier",
     "RandomForestRegressor",
     "load",
+    "load_job",
 ]
 
 # Imported on first use, so that the command line starts without JAX or Prefect.
@@ -44,6 +46,7 @@ _HOMES = {
     "RandomForestClassifier": "shardfit.trees.estimators",
     "RandomForestRegressor": "shardfit.trees.estimators",
     "load": "shardfit.model",
+    "load_job": "shardfit.job.loading",
 }
 
 
