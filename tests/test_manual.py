@@ -26,7 +26,7 @@ def blocks(page, language):
 
 
 def commands(page):
-    lines = "".join(blocks(page, "sh")).splitlines()
+    lines = [line.partition(" > ")[0] for line in "".join(blocks(page, "sh")).splitlines()]
     return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("shardfit ")]
 
 

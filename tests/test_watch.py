@@ -109,8 +109,8 @@ def test_another_version_is_refused():
 @pytest.mark.parametrize(
     ("shared", "each", "message"),
     [
-        (100e9, 0, r"at least 100\.0 GB .* has 10\.0 GB\. It needs about 13 workers"),
-        (100e9, 6e9, "It needs about 50 workers"),
+        (100e9, 0, r"at least 100\.0 GB .* has 10\.0 GB\. It needs about 20 workers"),
+        (100e9, 3e9, "It needs about 50 workers"),
         (1e9, 11e9, "More workers cannot help"),
     ],
 )
@@ -126,5 +126,5 @@ def test_trees_are_refused_before_their_rows_are_read(tmp_path, monkeypatch):
     monkeypatch.setattr(memory, "machine_memory", lambda: 20_000)
     for shard in tmp_path.rglob("*.npz"):
         shard.unlink()
-    with pytest.raises(InputError, match="It needs about 4 workers"):
+    with pytest.raises(InputError, match="It needs about 6 workers"):
         training._require_room(binned.folder, {"parallel": "auto"}, Compute())

@@ -12,7 +12,7 @@ from shardfit.parallel.compute import Compute
 from shardfit.parallel.devices import gpus
 
 _CONTAINER_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
-_HEADROOM = 1.25  # in the advice, since an estimate leaves out what is small or brief
+_HEADROOM = 2  # in the advice, since fits were seen to take about twice their estimates
 
 
 def require_memory(compute: Compute, shared: int, each: int = 0, advice: str = "") -> None:

@@ -1,4 +1,7 @@
-"""What scores each format's bytes in the parity check."""
+"""What scores each format's bytes in the parity check.
+
+Each is imported on use, since that is slow and a rerun needs none.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,17 +11,15 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from shardfit.data.vectors import select_columns
-from shardfit.export.pmml_reader import PmmlReader
 from shardfit.export.probes import Columns, without_codes
 from shardfit.export.vector_probes import dense_chunks
-from shardfit.export.xgboost_reader import XGBoostReader
 from shardfit.fields.meta import FieldMeta
 
 Runtime = Callable[[Columns], NDArray[Any]]
 
 
 def _onnx(exported: bytes, fields: FieldMeta) -> Runtime:
-    import onnxruntime  # slow to import, and a rerun never needs it
+    import onnxruntime
 
     session = onnxruntime.InferenceSession(exported, providers=["CPUExecutionProvider"])
 
@@ -35,6 +36,8 @@ def _onnx(exported: bytes, fields: FieldMeta) -> Runtime:
 
 
 def _pmml(exported: bytes, fields: FieldMeta) -> Runtime:
+    from shardfit.export.pmml_reader import PmmlReader
+
     reader = PmmlReader(exported)
     names = reader.input_names
 
@@ -69,8 +72,14 @@ def _masked_columns(matrix: csr_array) -> Columns:
     return list(np.ma.masked_array(entries.toarray(), is_absent))
 
 
+def _xgboost(exported: bytes, _: FieldMeta) -> Runtime:
+    from shardfit.export.xgboost_reader import XGBoostReader
+
+    return XGBoostReader(exported).score
+
+
 RUNTIMES: dict[str, Callable[[bytes, FieldMeta], Runtime]] = {
     "onnx": _onnx,
     "pmml": _pmml,
-    "xgboost": lambda exported, _: XGBoostReader(exported).score,
+    "xgboost": _xgboost,
 }
