@@ -24,10 +24,10 @@ from shardfit.steps import bin as bin_step
 from shardfit.steps import prepare
 
 TABLES = {
-    "2,000,000 × 28": lambda: tables.dense(2_000_000),
-    "8,000,000 × 28": lambda: tables.dense(8_000_000),
-    "1,000,000 × 200": lambda: tables.dense(1_000_000, 200),
-    "2,000,000 × 28, 10 classes": lambda: tables.classes(2_000_000),
+    "2,000,000 x 28": lambda: tables.dense(2_000_000),
+    "8,000,000 x 28": lambda: tables.dense(8_000_000),
+    "1,000,000 x 200": lambda: tables.dense(1_000_000, 200),
+    "2,000,000 x 28, 10 classes": lambda: tables.classes(2_000_000),
 }
 
 

@@ -7,12 +7,14 @@ import subprocess
 import sys
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
 import httpx
 import psutil
 import pytest
 from helpers import (
+    answered,
     api,
     background,
     free_port,
@@ -77,7 +79,8 @@ class Stack:
             subprocess.run(command, cwd=folder, env=self.env, check=True, timeout=600)
             yield
         for own in api(self.api, "deployments/filter", work_pools={"name": {"any_": ["shardfit"]}}):
-            httpx.delete(f"{self.api}/deployments/{own['id']}", timeout=60).raise_for_status()
+            delete = partial(httpx.delete, f"{self.api}/deployments/{own['id']}", timeout=60)
+            answered(delete, lambda response: response.status_code).raise_for_status()
 
 
 @pytest.fixture(scope="module")
@@ -105,6 +108,12 @@ def page():
         yield page
 
 
+def submit(page):
+    with page.expect_response("**/create_flow_run") as response:
+        page.get_by_role("button", name="Submit").click()
+    return response.value
+
+
 def test_a_schedule_fires_on_a_worker_and_the_run_form_starts_a_changed_run(stack, page, tmp_path):
     folder = copy_of_examples(tmp_path)
     job = folder / "churn.yaml"
@@ -115,7 +124,7 @@ def test_a_schedule_fires_on_a_worker_and_the_run_form_starts_a_changed_run(stac
         rounds = page.get_by_label(re.compile("^Rounds"))
         expect(rounds).to_have_value("500")
         expect(page.get_by_text("Boosting rounds. A round adds one tree")).to_be_visible()
-        page.get_by_role("combobox").filter(has_text="per_class").click()
+        page.get_by_role("button", name="Select Multiclass").click()
         expect(page.get_by_role("option")).to_have_text(["per_class", "vector", "full_hessian"])
         page.keyboard.press("Escape")
 
@@ -127,9 +136,7 @@ def test_a_schedule_fires_on_a_worker_and_the_run_form_starts_a_changed_run(stac
         first = shardfit.load(folder / "runs/churn").digest
 
         rounds.fill("2")
-        with page.expect_response("**/create_flow_run") as response:
-            page.get_by_role("button", name="Submit").click()
-        started = response.value.json()
+        started = answered(lambda: submit(page), lambda response: response.status).json()
         assert started["parameters"]["job"]["model"]["rounds"] == 2
         assert stack.outcome(started["id"]) == "Completed"
 
@@ -143,7 +150,8 @@ def test_a_schedule_fires_on_a_worker_and_the_run_form_starts_a_changed_run(stac
     page.goto(f"{stack.ui}/v2/artifacts/artifact/{by_key['churn-gate']['id']}")
     expect(page.get_by_text("beyond the allowed loss").first).to_be_visible()
     assert shardfit.load(folder / "runs/churn").digest == first
-    page.goto(f"{stack.ui}/v2/artifacts/artifact/{by_key['churn-logloss-by-round-chart']['id']}")
+    curve = by_key["churn-learning-curve-logloss-chart"]
+    page.goto(f"{stack.ui}/v2/artifacts/artifact/{curve['id']}")
     page.wait_for_function("document.querySelector('img[src^=\"data:image/svg\"]')?.naturalWidth")
 
 
