@@ -77,12 +77,12 @@ def node_pid(cluster, name):
 class Drill:
     """Every run starts with an older model published, and with no trees of its own in the cache."""
 
-    def __init__(self, folder, run, s3, cluster):
+    def __init__(self, folder, run, s3, cluster, rounds):
         self.s3, self.cluster, self._folder = s3, cluster, folder
         self._on_s3 = s3.new_folder()
         for data in (str(folder / "parts"), self._on_s3):
             write_parts(data, make_table(n_rows=12_000))
-        model = {"rounds": 120, "learning_rate": 0.03, "max_depth": 4, "row_sample": 0.8}
+        model = {"rounds": rounds, "learning_rate": 0.03, "max_depth": 4, "row_sample": 0.8}
         self._job = write_job(folder, data={"train": "parts"}, model=model, name="drill")
         self.before = run(self._job, "model.rounds=2", "output=before", "cache=a")["digest"]
         run_steps(self._job, f"data.train={self._on_s3}", "cache=a")

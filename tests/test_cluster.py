@@ -34,7 +34,8 @@ def drill(tmp_path_factory, server, s3, ray_cluster):
     def run(job, *overrides):
         return train(load_job(job, overrides))
 
-    return Drill(tmp_path_factory.mktemp("drill"), run, s3, ray_cluster)
+    rounds = 30 if _PLAYS is _USUAL_PLAYS else 120
+    return Drill(tmp_path_factory.mktemp("drill"), run, s3, ray_cluster, rounds)
 
 
 def test_a_gang_that_loses_a_worker_resumes_to_the_local_digest(drill, tmp_path):
@@ -111,6 +112,7 @@ def test_workers_listen_on_one_address_and_report_their_times(ray_cluster, tmp_p
     assert all(own["compute_seconds"] > 0 < own["wait_seconds"] for own in times)
 
 
+@thorough
 def test_a_cluster_that_is_too_small_or_absent_is_refused(ray_cluster, tmp_path):
     job, soon = write_job(tmp_path, make_table()), "compute.cluster_wait=8"
     with pytest.raises(ShardfitError, match=r"too small: after 8 s .* room for 4 of the 5 worker"):
@@ -146,6 +148,7 @@ def test_a_bad_row_on_a_node_is_named(ray_cluster, s3, tmp_path):
         run_cached(placed(job, prepare.plan(job)), job.cache_folder, job.name)
 
 
+@thorough
 def test_files_on_s3_are_scored_on_the_nodes_as_they_are_here(ray_cluster, s3, tmp_path):
     model, data = Path(__file__).parent / "stored" / "gbt-baseline-format-1", s3.new_folder()
     write_parts(data, make_table().assign(id=range(1001)))

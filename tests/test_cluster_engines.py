@@ -29,6 +29,7 @@ def trained(job_file, *overrides, report=lambda *_: None):
     return run_cached(plan(job, binned, report), job.cache_folder, job.name).summary
 
 
+@thorough
 def test_topics_are_sampled_on_two_nodes_as_here(ray_cluster, tmp_path):
     data = write_data(tmp_path, "lda")
     job = write_engine_job(tmp_path, "lda", data, MODELS["lda"], compute={"workers": 2})

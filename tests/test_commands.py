@@ -19,6 +19,7 @@ from helpers import (
     shardfit,
     shardfit_command,
     task_runs,
+    thorough,
     wait_for,
     write_job,
 )
@@ -146,6 +147,7 @@ def test_a_server_that_is_down_is_named(tmp_path):
     assert "Traceback" not in failed.stderr
 
 
+@thorough
 def test_a_terminal_gets_a_progress_bar(server, tmp_path):
     ours, theirs = pty.openpty()
     command = shardfit_command("run", write_job(tmp_path, make_table()))

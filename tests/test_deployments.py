@@ -155,6 +155,7 @@ def test_a_schedule_fires_on_a_worker_and_the_run_form_starts_a_changed_run(stac
     page.wait_for_function("document.querySelector('img[src^=\"data:image/svg\"]')?.naturalWidth")
 
 
+@thorough
 def test_a_late_run_of_a_served_job_reads_the_day_that_it_was_due(stack):
     deployment = stack.deployment("served")
     (schedule,) = [own["schedule"] for own in deployment["schedules"]]

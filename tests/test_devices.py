@@ -8,7 +8,7 @@ from importlib import metadata
 from pathlib import Path
 
 import pytest
-from helpers import features_and_target, make_table, run_steps, write_job
+from helpers import features_and_target, make_table, run_steps, thorough, write_job
 
 from shardfit import GBTClassifier, InputError
 from shardfit.job.loading import load_job
@@ -59,6 +59,7 @@ run(evaluate.plan(prepared, trained)), run(export.plan(job, prepared, trained))
 """
 
 
+@thorough
 def test_neither_the_steps_nor_a_child_on_the_cpu_start_jax_on_a_gpu(native, tmp_path):
     job_file = write_job(tmp_path, make_table(), compute={"device": "cpu"})
     trap = {"JAX_PLATFORMS": "absent"}  # a process that starts JAX on this fails

@@ -13,6 +13,7 @@ from engine_cases import (
     write_data,
     write_engine_job,
 )
+from helpers import thorough
 
 from shardfit import InputError, memory
 from shardfit.nets.params import Optimizer
@@ -66,6 +67,7 @@ def by_three(arguments, tmp_path_factory):
     return dict(zip(CASES, fit_in_processes(3, fits)[1::2], strict=True))
 
 
+@thorough
 @pytest.mark.parametrize("case", CASES)
 def test_three_processes_resume_and_end_as_three_local_workers_do(arguments, by_three, case):
     local, first = fit(**arguments(*CASES[case], workers=3)), by_three[case][0]

@@ -19,6 +19,7 @@ from helpers import (
     recomputed,
     run_steps,
     task_runs,
+    thorough,
     wait_for,
     write_job,
 )
@@ -55,6 +56,7 @@ def table_keys(server):
     return sorted(item["key"] for item in api(server, "artifacts/filter", artifacts=query))
 
 
+@pytest.mark.usefixtures("quick_fits")
 def test_each_change_reruns_only_the_steps_that_it_affects(run, server, job):
     first = run(job)
     assert recomputed(first) == STEPS[:5]
@@ -91,6 +93,7 @@ def test_each_change_reruns_only_the_steps_that_it_affects(run, server, job):
     run_log(server, "prepare: running, because the content of data.train changed.")
 
 
+@thorough
 def test_a_change_to_a_function_that_binning_calls_reruns_from_bin(server, job, tmp_path):
     python = copy_of_package(tmp_path / "package")
     command = python("from shardfit.cli import main; sys.exit(main())", "run", job, "--json")
@@ -102,6 +105,7 @@ def test_a_change_to_a_function_that_binning_calls_reruns_from_bin(server, job, 
     assert "bin: running, because its code or a library changed." in second.stderr
 
 
+@pytest.mark.usefixtures("quick_fits")
 def test_a_damaged_cached_result_is_recomputed(run, server, job):
     first = run(job)
     cache = job.parent / "runs/cache"
@@ -126,6 +130,7 @@ def test_a_damaged_cached_result_is_recomputed(run, server, job):
     assert shardfit.load(run(job)["model"]).digest == first["digest"]
 
 
+@pytest.mark.usefixtures("quick_fits")
 def test_the_model_folder_stands_alone(run, job, tmp_path):
     result = run(job)
     moved = Path(shutil.move(result["model"], tmp_path / "moved"))
@@ -150,6 +155,7 @@ def test_the_model_folder_stands_alone(run, job, tmp_path):
 
 
 @pytest.mark.parametrize("task", ["binary", "multiclass", "regression"])
+@pytest.mark.usefixtures("quick_fits")
 def test_metrics_match_scikit_learn(run, task, tmp_path):
     def weighted(seed):
         return make_table(task, seed=seed).assign(w=np.arange(1001) % 7 + 1.0)
@@ -217,6 +223,7 @@ def test_the_flow_takes_a_dict_and_explains_a_bad_one(server, job, monkeypatch):
         shardfit.flows.train(keys | {"sead": 1})
 
 
+@pytest.mark.usefixtures("quick_fits")
 def test_a_passing_storage_fault_is_retried(run, server, job, monkeypatch):
     faults, write = [ConnectionResetError("storage blinked")], Folder.write
 
@@ -245,6 +252,7 @@ def test_a_killed_trainer_is_retried(run, server, job):
     run_log(server, "ended by SIGKILL")
 
 
+@pytest.mark.usefixtures("quick_fits")
 def test_input_that_changes_while_it_is_read_is_read_again(run, job, monkeypatch):
     read_table = prepare.read_table
 
@@ -257,6 +265,7 @@ def test_input_that_changes_while_it_is_read_is_read_again(run, job, monkeypatch
     assert sum(run(job)["rows"].values()) == 900
 
 
+@pytest.mark.usefixtures("quick_fits")
 def test_an_export_that_differs_is_not_published(run, job, monkeypatch):
     first = run(job)
     limits_of = onnx_export.limits_of
@@ -285,6 +294,7 @@ def test_a_forest_is_published_with_its_out_of_bag_metrics_and_traffic(run, serv
     assert sent > 0
 
 
+@pytest.mark.usefixtures("quick_fits")
 def test_a_job_continues_from_a_model_whatever_its_column_order(run, job):
     settings = "model.early_stopping=0", "export=[]"
     first = run(job, *settings, "model.rounds=4")

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+from helpers import thorough
 from scipy.stats import poisson
 from sklearn import ensemble
 from sklearn.metrics import r2_score, roc_auc_score
@@ -45,6 +46,7 @@ def expected_failures(estimator):
     return dict.fromkeys(names, reason)
 
 
+@thorough
 @parametrize_with_checks(
     [RandomForestClassifier(trees=10), RandomForestRegressor(trees=10)],
     expected_failed_checks=expected_failures,

@@ -106,6 +106,7 @@ def test_a_tree_that_runs_out_of_room_is_grown_again(monkeypatch, caplog):
     assert "making more room" in caplog.text
 
 
+@thorough
 def test_a_wrong_kernel_is_caught_and_the_plain_ones_grow_the_trees(unchecked, monkeypatch, caplog):
     expected, right = on_cpu("usual"), CudaKernels.histogram
     monkeypatch.setattr(CudaKernels, "histogram", lambda *given: right(*given).at[0, 4, 0].add(1))

@@ -230,6 +230,7 @@ def test_an_index_too_large_for_a_dense_row_cannot_be_exported(tmp_path):
         check_fields(load_job(job), fields)
 
 
+@pytest.mark.usefixtures("quick_fits")
 def test_from_files_to_scores_and_an_export(run, tmp_path, caplog):
     X, y = make_rows()
     (wide, wide_y), (narrow, narrow_y) = make_rows(200, 15, seed=1), make_rows(200, 4, seed=2)

@@ -45,6 +45,7 @@ def run_examples(page):
 def workspace(server, quick_fits, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("logging.root.handlers", [])  # which `run` replaces
+    monkeypatch.setenv("PREFECT_API_URL", server)  # which it would leave set
     return tmp_path
 
 

@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 import pytest
 import scipy.sparse
-from helpers import features_and_target
+from helpers import features_and_target, thorough
 
 from shardfit import GBTClassifier, GBTRegressor, RandomForestClassifier
 from shardfit.trees import planning
@@ -58,6 +58,7 @@ def test_plain_kernels_give_that_digest_by_feature_on_sparse_rows():
     assert model.fit(*table("sparse")).digest_ == sampled_digest()
 
 
+@thorough
 @pytest.mark.parametrize(
     ("task", "model"),
     [

@@ -18,6 +18,7 @@ from shardfit import InputError, NetClassifier, NetRegressor
 SMALL = {"hidden": (8,), "epochs": 15, "learning_rate": 0.05, "early_stopping": 0}
 
 
+@thorough
 @parametrize_with_checks(
     [NetClassifier(**SMALL), NetRegressor(**SMALL)],
     expected_failed_checks=lambda _: {

@@ -270,6 +270,7 @@ def test_an_ordinary_job_does_not_import_the_translators(tmp_path):
     assert b"shardfit.foreign" not in done.stdout
 
 
+@pytest.mark.usefixtures("quick_fits")
 def test_a_net_request_runs(tmp_path, run, capsys):
     request, rows = write_request(tmp_path), normalised(trips())
     result = run(request)
@@ -343,5 +344,6 @@ def test_hdfs_paths_keep_their_name_node(tmp_path, monkeypatch):
     deliver({"model1.nn": b"1", "model2.nn": b"2"}, [f"{root}/out"])
     deliver({"model1.nn": b"3"}, [f"{root}/out"])
     files = {x.name: x.read_bytes() for x in (tmp_path / "out").rglob("*") if x.is_file()}
-    assert files.keys() == {"model1.nn", "delivered.json"}
+    receipts = {x.name for x in (tmp_path / "out/.shardfit/receipts").iterdir()}
+    assert (files.keys() - receipts, len(receipts)) == ({"model1.nn", "delivered.json"}, 2)
     assert files["model1.nn"] == b"3"

@@ -46,8 +46,9 @@ def everything_in(folder):
 
 
 @pytest.mark.parametrize(
-    "algorithm", ["nn", "lda", "pca", *(pytest.param(x, marks=thorough) for x in ("gbt", "rf"))]
+    "algorithm", ["nn", *(pytest.param(x, marks=thorough) for x in ("gbt", "rf", "lda", "pca"))]
 )
+@pytest.mark.usefixtures("quick_fits")
 def test_a_job_lives_on_s3_and_damage_to_any_of_its_files_is_noticed(
     algorithm, lake, run, tmp_path
 ):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import features_and_target, make_table, write_job
+from helpers import features_and_target, make_table, thorough, write_job
 
 from shardfit import GBTClassifier, GBTRegressor
 from shardfit.trees import plan, session
@@ -32,6 +32,7 @@ def test_one_digest_and_history_for_any_workers_and_kernels(task, native):
     assert results[0] == results[1] == results[2]
 
 
+@thorough
 def test_flow_gives_one_digest_for_any_workers_kernels_and_files(run, native, tmp_path):
     table = sorted_table("multiclass")
     job = write_job(tmp_path, table, data={"weight": "w"}, export=[])
@@ -64,6 +65,7 @@ def test_flow_and_estimator_learn_the_same_trees(run, tmp_path):
     assert list(result["metrics"]) == ["train"]
 
 
+@thorough
 def test_long_shards_threads_and_plain_kernels_agree(native):
     X, y = features_and_target("binary", n_rows=150_001)
     ways = {"threads": 1}, {"threads": 5}, {"workers": 3}, {"workers": 2, "kernels": "plain"}

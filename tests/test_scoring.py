@@ -77,16 +77,18 @@ def test_a_category_scores_the_same_in_any_batch_and_an_unseen_one_as_missing(mo
 
 
 @pytest.mark.parametrize("suffix", ["csv", "parquet"])
-def test_score_writes_a_row_for_each_in_order(model, tmp_path, caplog, suffix):
+def test_score_writes_a_row_for_each_in_order(model, tmp_path, capsys, caplog, suffix):
     rows = make_table(n_rows=300, seed=5)
     rows.loc[:6, "city"] = "nowhere"
     rows[:100].drop(columns="y").to_csv(tmp_path / "part-1.gz", index=False, sep="\t")
     rows[100:].to_parquet(tmp_path / "part-2")
     out = tmp_path / "new" / f"scores.{suffix}"
     assert main(["score", str(STORED), str(tmp_path / "part-*"), "--out", str(out)]) == 0
+    warning = "scored as missing: 7 in 'city'"
+    assert capsys.readouterr().err.count(warning) == 1
     pd.testing.assert_frame_equal(getattr(pd, f"read_{suffix}")(out), model.score(rows))
     records = set(caplog.records)  # once the tasks are imported, each is captured twice
-    assert sum("scored as missing: 7 in 'city'" in record.message for record in records) == 2
+    assert sum(warning in record.message for record in records) == 1
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ import corpora
 import numpy as np
 import pandas as pd
 import pytest
+from helpers import thorough
 from sklearn.base import clone
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.pipeline import make_pipeline
@@ -102,6 +103,7 @@ def test_bad_input_is_explained(X, keys, message):
         LDA(**keys).fit(X)
 
 
+@thorough
 def test_fresh_processes_agree_whatever_their_hash_seed(monkeypatch):
     """With one device each, so two workers also take a child process."""
     texts = ["apple pear plum fig"] * 3 + ["iron zinc lead tin"] * 3
