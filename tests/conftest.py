@@ -40,7 +40,10 @@ from shardfit import storage_access  # noqa: E402
 
 pytest_plugins = ["shardfit.testing"]
 
-settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+_EXAMPLES = 60 if os.environ.get("SHARDFIT_THOROUGH") else 30
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=_EXAMPLES, database=None
+)
 settings.load_profile("seeded")
 
 

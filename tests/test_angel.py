@@ -84,6 +84,7 @@ def test_all_faults_are_reported_at_once(parameters, monkeypatch):
     assert faults(parameters) == [f"{parameters}, line 3: '=5' is not key=value."]
 
 
+@pytest.mark.usefixtures("quick_fits")
 def test_a_run_writes_the_model_and_its_feature_importance(parameters, run):
     def importances(measure):
         run(parameters, f"ml.gbdt.importance.type={measure}")

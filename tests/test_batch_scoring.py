@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
 import pytest
-from helpers import make_table, run_steps, write_job
+from helpers import make_table, run_steps, thorough, write_job
 from report_cases import gather_model, run_to_evaluate
 from test_spreading import pretend_to_be_on_a_cluster
 from topic_cases import THEMES, themed_texts
@@ -182,6 +182,7 @@ def test_what_cannot_be_kept_is_refused(tmp_path, model, keep, message):
     assert not (tmp_path / "out.csv").exists()
 
 
+@thorough
 def test_scores_go_from_s3_to_s3(s3, trained, tmp_path):
     rows, bucket = make_table(n_rows=60).assign(id=range(60)), Folder(s3.new_folder())
     for name in [*trained[1].manifest()["files"], "manifest.json"]:

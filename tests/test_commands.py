@@ -114,9 +114,9 @@ def published(server, tmp_path_factory):
     ("override", "named"),
     [
         ("data.train=absent.csv", "absent.csv does not exist"),
-        ("data.target=churned", "no column 'churned'"),
+        pytest.param("data.target=churned", "no column 'churned'", marks=thorough),
         ("data.train=one-class.csv", "column 'y' has only one class"),
-        ("data.train=empty.csv", "empty.csv is empty"),
+        pytest.param("data.train=empty.csv", "empty.csv is empty", marks=thorough),
         ("model.learning_rat=0.1", "model.learning_rat is not a known key"),
     ],
 )

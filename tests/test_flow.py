@@ -190,6 +190,7 @@ def test_metrics_match_scikit_learn(run, task, tmp_path):
         assert last_round[f"{name} {loss}"] == pytest.approx(result["metrics"][name][loss])
 
 
+@pytest.mark.usefixtures("quick_fits")
 def test_rounds_are_in_the_log_and_results_are_artifacts(run, server, tmp_path):
     odd_name = "<b>amount</b> | [x](y)"
     table = make_table().rename(columns={"amount": odd_name})
@@ -215,6 +216,7 @@ def test_rounds_are_in_the_log_and_results_are_artifacts(run, server, tmp_path):
     assert odd_name in [row["feature"] for row in json.loads(found["my-job-importances"]["data"])]
 
 
+@pytest.mark.usefixtures("quick_fits")
 def test_the_flow_takes_a_dict_and_explains_a_bad_one(server, job, monkeypatch):
     monkeypatch.chdir(job.parent)
     keys = json.loads(job.read_text())
@@ -279,6 +281,7 @@ def test_an_export_that_differs_is_not_published(run, job, monkeypatch):
     assert shardfit.load(job.parent / "runs/job").digest == first["digest"]
 
 
+@thorough
 def test_a_forest_is_published_with_its_out_of_bag_metrics_and_traffic(run, server, job):
     forest = "model={algorithm: rf, trees: 20, increasing: amount}"
     result = run(job, forest, "compute.workers=2", "data.valid=0")

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from helpers import thorough
 from hypothesis import given
 from hypothesis import strategies as st
 from kernel_cases import NATIVE, SEEDS, SET_WIDTH, Case, both, call
@@ -132,10 +133,10 @@ def search_every_way(case):
     ("shape", "form", "n_outputs"),
     [
         ("8-bit", Form.DIAGONAL, 1),
-        ("sparse 8-bit", Form.DIAGONAL, 1),
-        ("16-bit", Form.DIAGONAL, 1),
+        pytest.param("sparse 8-bit", Form.DIAGONAL, 1, marks=thorough),
+        pytest.param("16-bit", Form.DIAGONAL, 1, marks=thorough),
         ("sparse wide", Form.DIAGONAL, 1),
-        ("8-bit", Form.DIAGONAL, 3),
+        pytest.param("8-bit", Form.DIAGONAL, 3, marks=thorough),
         ("sparse 8-bit", Form.SHARED, 3),
         ("8-bit", Form.FULL, 3),
         ("8-bit", Form.ENTROPY, 2),
