@@ -46,6 +46,13 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+_SLOWEST_FILES = ("test_deployments.py", "test_cluster.py", "test_s3.py", "test_manual.py")
+
+
+def pytest_collection_modifyitems(items):
+    """Starts the slowest files first, so that no process is left to finish one alone."""
+    items.sort(key=lambda item: item.path.name not in _SLOWEST_FILES)
+
 
 @pytest.fixture(scope="session")
 def server():
