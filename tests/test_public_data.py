@@ -2,10 +2,13 @@
 
 import pytest
 import quality
-from helpers import write_job
+from helpers import thorough, write_job
 
 
-@pytest.mark.parametrize("name", quality.DATA_SETS)
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(name, marks=thorough if name == "letter" else ()) for name in quality.DATA_SETS],
+)
 def test_quality_is_level_with_the_better_peer(public_data, name):
     data = quality.DATA_SETS[name](public_data)
     ours, *peers = (quality.score(trainer, data) for trainer in quality.TRAINERS)
