@@ -18,6 +18,7 @@ def test_quality_is_level_with_the_better_peer(public_data, name):
         assert ours >= max(peers) - {"AUC": 0.003, "accuracy": 0.005}[data.metric]
 
 
+@thorough
 def test_a_forest_on_adult_is_level_with_scikit_learns(public_data):
     ours, theirs = quality.forest_aucs(quality.adult(public_data))
     assert ours == pytest.approx(theirs, abs=0.005)

@@ -117,7 +117,8 @@ def test_fresh_processes_agree_whatever_their_hash_seed(monkeypatch):
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == model.digest_
 
 
-@pytest.mark.parametrize("workers", [pytest.param(1, marks=thorough), 4])
+@thorough
+@pytest.mark.parametrize("workers", [1, 4])
 @pytest.mark.parametrize(
     ("path", "tomotopy"), [("kos/docword.kos.txt.gz", -8.135), ("ap/ap.dat.gz", -8.508)]
 )
