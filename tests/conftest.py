@@ -32,7 +32,7 @@ os.environ.update(
 from pathlib import Path  # noqa: E402
 
 import pytest  # noqa: E402
-from helpers import background, free_port, shardfit_command, wait_for  # noqa: E402
+from helpers import THOROUGH, background, free_port, shardfit_command, wait_for  # noqa: E402
 from hypothesis import settings  # noqa: E402
 from servers import RayCluster, S3Server  # noqa: E402
 
@@ -40,7 +40,7 @@ from shardfit import storage_access  # noqa: E402
 
 pytest_plugins = ["shardfit.testing"]
 
-_EXAMPLES = 60 if os.environ.get("SHARDFIT_THOROUGH") else 30
+_EXAMPLES = 60 if THOROUGH else 30
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=_EXAMPLES, database=None
 )

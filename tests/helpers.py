@@ -21,9 +21,8 @@ OPTIMISED = {"xla_backend_optimization_level": 3}
 TASKS = ["binary", "multiclass", "regression"]
 STEPS = ["prepare", "bin", "train", "evaluate", "export", "publish"]
 
-thorough = pytest.mark.skipif(
-    not os.environ.get("SHARDFIT_THOROUGH"), reason="slow; set SHARDFIT_THOROUGH=1"
-)
+THOROUGH = bool(os.environ.get("SHARDFIT_THOROUGH"))
+thorough = pytest.mark.skipif(not THOROUGH, reason="slow; set SHARDFIT_THOROUGH=1")
 
 
 def make_table(task="binary", n_rows=1001, seed=0):

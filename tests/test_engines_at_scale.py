@@ -1,6 +1,5 @@
 """Nets, LDA and PCA across processes, resumed, and short of memory. None of it needs Ray."""
 
-import os
 from functools import cache
 from typing import get_args
 
@@ -13,13 +12,12 @@ from engine_cases import (
     write_data,
     write_engine_job,
 )
-from helpers import thorough
+from helpers import THOROUGH, thorough
 
 from shardfit import InputError, memory
 from shardfit.nets.params import Optimizer
 from shardfit.topics import trainer as topic_trainer
 
-THOROUGH = bool(os.environ.get("SHARDFIT_THOROUGH"))
 NET = {"hidden": [5], "epochs": 4, "dropout": 0.1, "bags": 2}
 # The algorithm, its keys, and its kernels.
 CASES = {

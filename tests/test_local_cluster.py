@@ -6,12 +6,10 @@ import sys
 
 import psutil
 import pytest
-from helpers import background, is_alive, wait_for
+from helpers import background, is_alive, thorough, wait_for
 from servers import SCRIPT
 
-pytestmark = pytest.mark.skipif(
-    not os.environ.get("SHARDFIT_THOROUGH"), reason="slow; set SHARDFIT_THOROUGH=1"
-)
+pytestmark = thorough
 
 
 def family(folder, *parts):

@@ -1,7 +1,6 @@
 """PMML exports, validated against the schema and scored by JPMML from raw rows."""
 
 import multiprocessing
-import os
 import shutil
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
@@ -26,7 +25,7 @@ from export_cases import (
     stored_model,
     tree_model,
 )
-from helpers import make_table, run_steps, write_job
+from helpers import THOROUGH, make_table, run_steps, write_job
 
 from shardfit import GBTRegressor
 from shardfit.errors import ShardfitError
@@ -39,7 +38,7 @@ from shardfit.nets.ensemble import Ensemble
 from shardfit.nets.net import Layer, Net
 from shardfit.trees import pmml_export as tree_export
 
-EVALUATORS = ["jpmml", *["pmml4s"] * bool(os.environ.get("SHARDFIT_THOROUGH"))]
+EVALUATORS = ["jpmml", "pmml4s"] if THOROUGH else ["jpmml"]
 
 
 @pytest.fixture(scope="module", params=EVALUATORS)
