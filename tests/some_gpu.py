@@ -7,20 +7,18 @@ import os
 import re
 import shutil
 from contextlib import contextmanager
-from unittest.mock import patch
+from pathlib import Path
 
-import jax
 import pytest
+from stand_in.host_gpu import stand_in
 
 from shardfit.native import library_path
 from shardfit.parallel.devices import gpus
-from shardfit.parallel.workers import Workers
-from shardfit.trees.kernels.cuda import CudaKernels
 
 IS_REAL = bool(gpus("auto"))
 
 thorough = pytest.mark.skipif(
-    not os.environ.get("SHARDFIT_THOROUGH"), reason="slow to compile; scripts/gpu-check runs it"
+    not os.environ.get("SHARDFIT_THOROUGH"), reason="slow; set SHARDFIT_THOROUGH=1"
 )
 
 
@@ -33,13 +31,15 @@ def some_gpu(stand_ins=1):
     if library_path("cuda_on_host") is None:
         assert not shutil.which("c++"), "scripts/setup builds the CUDA kernels for the host"
         pytest.skip("there is no C++ compiler, so the host cannot run the CUDA kernels")
-    cpus = jax.local_devices()
-    with (
-        patch("jax.local_devices", lambda backend: cpus[: stand_ins if backend == "gpu" else None]),
-        patch.object(Workers, "on_gpu", True),
-        patch.multiple(CudaKernels, library="cuda_on_host", platform="cpu"),
-    ):
-        yield cpus[:stand_ins]
+    with stand_in(stand_ins):
+        yield gpus("gpu")
+
+
+def gpu_environment():
+    """The variables with which a new process, and its children, find a GPU."""
+    paths = [] if IS_REAL else [str(Path(__file__).with_name("stand_in"))]
+    paths += filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+    return {"PYTHONPATH": os.pathsep.join(paths)}
 
 
 def open_ended_loops(text):

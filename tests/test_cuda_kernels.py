@@ -6,13 +6,15 @@ from functools import cache
 import jax
 import numpy as np
 import pytest
-from some_gpu import IS_REAL, some_gpu, thorough
+from scipy.sparse import csr_array
+from some_gpu import IS_REAL, some_gpu
 
 from shardfit import native
 from shardfit.arrays import aligned_zeros
-from shardfit.trees import records
+from shardfit.fields.sparse import SparseBins
+from shardfit.trees import matrices, records
 from shardfit.trees.criteria import Criterion
-from shardfit.trees.kernels import cuda_check
+from shardfit.trees.kernels import cuda, cuda_check
 from shardfit.trees.kernels.cuda import CudaKernels
 from shardfit.trees.kernels.plain import PlainKernels
 from shardfit.trees.records import Layout, Rules, Trees
@@ -26,6 +28,7 @@ SHAPES = {
     "16-bit": ([5, 700, 40, 300], 9000, 4),
     "16-bit, odd": ([257, 2, 1000], 300, 1),
     "wide": ([2, 5, 3] * 100, 400, 3),
+    "many nodes": ([6, 3], 9000, 700),
 }
 
 
@@ -55,8 +58,8 @@ def both(name, *arguments):
 class Table:
     """Skewed bins, and nodes of any size in any order, with gaps between them."""
 
-    def __init__(self, shape, seed, n_entries=2):
-        self.sizes, n_rows, n_nodes = SHAPES[shape]
+    def __init__(self, shape, seed, n_entries=2, is_sparse=False):
+        self.sizes, n_rows, n_nodes = SHAPES.get(shape, shape)
         self.random = random = np.random.default_rng(seed)
         shares = random.random((n_rows, len(self.sizes))) ** random.choice([1, 8], len(self.sizes))
         lowest = random.integers(2, size=len(self.sizes))  # 0 is the missing bin
@@ -68,9 +71,35 @@ class Table:
         cuts = np.sort((random.random(n_nodes + 1) ** 2 * (n_rows + 1)).astype(np.int32))
         sizes = np.diff(cuts) * (random.random(n_nodes) < 0.8)
         self.segments = random.permutation(np.column_stack([cuts[:-1], sizes]))
+        self.matrix = self._thinned() if is_sparse else self.bins
+
+    def _thinned(self):
+        """Columns of any length, from empty to full."""
+        zero_bins = self.random.integers(1, self.sizes).astype(np.int32)
+        filled = self.random.choice([0, 0.002, 0.03, 0.5, 1], len(self.sizes))
+        is_zero = self.random.random(self.bins.shape) >= filled
+        self.bins = np.where(is_zero, zero_bins.astype(self.bins.dtype), self.bins)
+        where = np.nonzero(self.bins != zero_bins)
+        stored = SparseBins(csr_array((self.bins[where], where), self.bins.shape), zero_bins)
+        return matrices.by_row(stored, *self.bins.shape, self.bins.size)
 
     def histogram_arguments(self):
-        return self.bins, self.offsets, self.gradients, self.rows, self.segments, sum(self.sizes)
+        return self.matrix, self.offsets, self.gradients, self.rows, self.segments, sum(self.sizes)
+
+    def search_arguments(self, kinds):
+        """Queries, a layout and rules. It draws new gradients, as small ones give many ties."""
+        random, n_nodes, n_features = self.random, len(self.segments), len(self.sizes)
+        unit = random.choice([2, 2**30])
+        self.gradients = random.integers([-unit, 1], unit + 1, (len(self.rows), 2), np.int32)
+        choices = [[0, 2 * unit], [0, unit], [0, 0, 3 * unit], [0, 0, 0.01], [0, 3 * unit], [1, 9]]
+        choices += [[0, 3 * unit], [1, 4], [1, 30], [0, 1]]
+        rules = Rules(*(np.float64(random.choice(x)) for x in choices))
+        kinds = random.choice(kinds, n_features).astype(np.int32)
+        layout = Layout(self.offsets, np.arange(n_features, dtype=np.int32) + 7, kinds)
+        slots = np.where(random.random(n_nodes) < 0.2, -1, random.permutation(n_nodes))
+        draws = random.integers(2**32, size=n_nodes), random.choice([2**32, 2**30, 9], n_nodes)
+        bounds = random.choice([[-np.inf, np.inf], [-0.3, 0.02]], n_nodes).view(np.int64)
+        return np.column_stack([slots, self.segments, *draws, bounds]), layout, rules
 
     def tests(self, count):
         random, tests = self.random, np.zeros((count, records.SET + SET_WIDTH), np.int64)
@@ -83,17 +112,40 @@ class Table:
 
 
 every_shape = pytest.mark.parametrize("shape", SHAPES)
+either_storage = pytest.mark.parametrize("is_sparse", [False, True], ids=["dense", "sparse"])
+NUMBERS = [records.DECREASING, records.NUMBER, records.INCREASING]
 
 
 @every_shape
-def test_histogram(shape):
+@either_storage
+def test_histogram(shape, is_sparse):
     for seed in range(4):
-        both("histogram", *Table(shape, seed).histogram_arguments())
+        both("histogram", *Table(shape, seed, 2, is_sparse).histogram_arguments())
 
 
+@either_storage
 @pytest.mark.parametrize(("shape", "n_entries"), [("two groups", 6), ("16-bit", 5)])
-def test_histogram_of_several_outputs(shape, n_entries):
-    assert both("histogram", *Table(shape, 0, n_entries).histogram_arguments()).any()
+def test_histogram_of_several_outputs(shape, n_entries, is_sparse):
+    assert both("histogram", *Table(shape, 0, n_entries, is_sparse).histogram_arguments()).any()
+
+
+@pytest.mark.skipif(IS_REAL, reason="only the host can pass for another card")
+def test_every_kernel_fits_the_shared_memory_of_a_t4(monkeypatch):
+    monkeypatch.setenv("SHARDFIT_HOST_SHARED_KB", "64")
+    for shape in SHAPES:
+        both("histogram", *Table(shape, 0).histogram_arguments())
+    with some_gpu() as (gpu,):
+        assert cuda_check.digests(CudaKernels(), gpu) == cuda_check.PLAIN_DIGESTS
+        monkeypatch.setenv("SHARDFIT_HOST_SHARED_KB", "32")
+        with pytest.raises(jax.errors.JaxRuntimeError, match="too much shared memory"):
+            cuda_check.digests(CudaKernels(), gpu)
+
+
+def test_subtract():
+    random = np.random.default_rng(0)
+    pool, built = (random.integers(2**50, size=(count, 1500, 3)) for count in (9, 4))
+    slots, parent_slots = np.array([[7, -1, 0, 4], [2, 3, -1, 8]], np.int32)
+    assert (both("subtract", pool, built, slots, parent_slots) != pool).any(axis=(1, 2)).sum() == 5
 
 
 @pytest.mark.parametrize("entries", [(-(2**30), 2**30), (2**30, 1), (-1, 0), (2**31 - 1,) * 2])
@@ -114,37 +166,77 @@ def test_partition(shape):
         both("partition", table.rows, table.bins.T, table.offsets, table.segments, tests)
 
 
+@every_shape
+@either_storage
+def test_sides_of_splits(shape, is_sparse):
+    for seed in range(3):
+        table = Table(shape, seed, 2, is_sparse)
+        bins, tests = table.matrix if is_sparse else table.bins.T, table.tests(len(table.segments))
+        both("sides_of_splits", table.rows, bins, table.segments, tests)
+
+
+@either_storage
 @pytest.mark.parametrize("shape", ["two groups", "16-bit"])
-def test_add_trees(shape):
+def test_add_trees_and_sides_of_nodes(shape, is_sparse):
     """Two lopsided trees, whose leaves add to two of three outputs."""
-    table = Table(shape, 0)
+    table = Table(shape, 0, 2, is_sparse)
     tests, lefts = table.tests(18), [1, 3, 0, 0, 5, 7, 0, 0, 0] * 2
     nodes = np.column_stack([tests[:, :4], np.arange(18) * SET_WIDTH, lefts]).astype(np.int32)
     sets, values = tests[:, records.SET :].astype(np.int32), table.random.normal(size=(18, 2))
     trees = Trees(np.array([[0, 9, 1], [9, 9, 0]], np.int32), nodes, sets.ravel(), values)
-    both("add_trees", table.random.normal(size=(3, len(table.bins))), table.bins, trees, SET_WIDTH)
+    margins = table.random.normal(size=(3, len(table.bins)))
+    both("add_trees", margins, table.matrix, trees, SET_WIDTH)
+    assert both("sides_of_nodes", table.rows % 18, table.matrix, nodes, trees.sets, SET_WIDTH).any()
 
 
-@pytest.mark.parametrize("shape", ["16-bit", "wide", pytest.param("two groups", marks=thorough)])
+@pytest.mark.parametrize("shape", ["16-bit", "wide", "two groups"])
 def test_search(shape):
     n_splits = 0
     for seed in range(40):
         table = Table(shape, seed)
-        random, n_nodes, n_features = table.random, len(table.segments), len(table.sizes)
-        unit = random.choice([2, 2**30])  # small gradients give many ties
-        table.gradients = random.integers([-unit, 1], unit + 1, (len(table.rows), 2), np.int32)
-        choices = [[0, 2 * unit], [0, unit], [0, 0, 3 * unit], [0, 0, 0.01], [0, 3 * unit], [1, 9]]
-        rules = Rules(*(np.float64(random.choice(x)) for x in [*choices, [0], [1], [1], [0, 1]]))
-        kinds = random.integers(-1, 2, n_features, np.int32)
-        layout = Layout(table.offsets, np.arange(n_features, dtype=np.int32) + 7, kinds)
-        slots = np.where(random.random(n_nodes) < 0.2, -1, random.permutation(n_nodes))
-        draws = random.integers(2**32, size=n_nodes), random.choice([2**32, 2**30, 9], n_nodes)
-        bounds = random.choice([[-np.inf, np.inf], [-0.3, 0.02]], n_nodes).view(np.int64)
-        queries = np.column_stack([slots, table.segments, *draws, bounds])
+        arguments = table.search_arguments(NUMBERS)
         pool = on_gpu("histogram", *table.histogram_arguments())
-        splits = both("search", pool, queries, layout, rules, Criterion())
-        n_splits += np.count_nonzero(splits[:, records.GAIN])
+        n_splits += np.count_nonzero(both("search", pool, *arguments, Criterion())[:, records.GAIN])
     assert n_splits > 30
+
+
+@pytest.mark.parametrize(
+    ("shape", "set_width"),
+    [
+        ("16-bit", 32),
+        ("wide", 1),
+        (((5000, 3), 60_000, 2), 1024),  # more categories than one sort takes, and the largest set
+        (((2049, 2048), 30_000, 6), 5),
+    ],
+)
+def test_search_with_categories(shape, set_width):
+    sizes, criterion = [], Criterion(set_width=set_width)
+    for seed in range(25):
+        table = Table(shape, seed)
+        arguments = table.search_arguments([*NUMBERS, *[records.CATEGORY] * 6])
+        pool = on_gpu("histogram", *table.histogram_arguments())
+        sizes += both("search", pool, *arguments, criterion)[:, records.SET_SIZE].tolist()
+        both("feature_gains", pool, *arguments, criterion)
+    assert np.count_nonzero(sizes) > 10
+    assert max(sizes) == set_width
+
+
+@pytest.mark.parametrize("shape", ["long", "two groups", "16-bit", "wide", "many nodes"])
+def test_search_rows_of_sparse_columns(shape, monkeypatch):
+    monkeypatch.setattr(cuda, "_MOST_SEARCHERS", 700)  # so that some threads take several features
+    n_splits = 0
+    for seed in range(12 if shape == "long" else 30):
+        table = Table(shape, seed, is_sparse=True)
+        queries, *rest = table.search_arguments(NUMBERS)
+        places = np.arange(len(queries))
+        queries[:, records.SLOT] = np.where(queries[:, records.SLOT] >= 0, places, -1)
+        pool = on_gpu("histogram", *table.histogram_arguments())
+        sources = matrices.by_column(table.matrix, table.offsets), table.gradients, table.rows
+        found = on_gpu("search_rows", *sources, queries, *rest, Criterion())
+        expected = call(PlainKernels(), CPU, "search", pool, queries, *rest, Criterion())
+        np.testing.assert_array_equal(found, expected, strict=True)
+        n_splits += np.count_nonzero(found[:, records.GAIN])
+    assert n_splits > 10
 
 
 def test_cells_past_the_range_of_32_bits_are_reached():
@@ -163,6 +255,8 @@ def test_cells_past_the_range_of_32_bits_are_reached():
     stump = Trees(np.array([[0, 3, 0]], np.int32), nodes, rows[:1], np.array([[0.0], [1], [0]]))
     margins = on_gpu("add_trees", np.zeros((1, side)), bins, stump, 0)
     assert np.flatnonzero(margins).tolist() == [last]
+    sides = on_gpu("sides_of_splits", rows, bins, segments, test)
+    assert sides[-2:].tolist() == [1, 0]
 
 
 def test_the_self_check_holds_the_plain_kernels_results():

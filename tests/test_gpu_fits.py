@@ -18,20 +18,25 @@ from shardfit.trees import kernels, numerics, objectives, planning, session
 from shardfit.trees.kernels import cuda_check
 from shardfit.trees.kernels.cuda import CudaKernels
 
-CUDA_CALLS = {f"shardfit_cuda_{name}" for name in cuda_check.PLAIN_DIGESTS}
+DENSE_CALLS = "add_trees histogram partition search subtract"
+SPARSE_CALLS = "add_trees partition sides_of_splits"
 
 # The estimator, the kind of table, and the arguments.
 FITS = {
     "usual": (GBTClassifier, "binary", {"max_depth": 8}),
     "leaf-wise": (GBTRegressor, "number", {"max_leaves": 24, "row_sample": 0.8, "increasing": [0]}),
+    "categories": (GBTClassifier, "categories", {}),
+    "sparse": (GBTClassifier, "sparse", {}),
+    "leaves": (GBTClassifier, "categories", {"max_depth": None, "max_leaves": 100}),
     "stumps": (GBTClassifier, "binary", {"max_depth": 1, "l1": 0.5}),
     "any depth": (GBTRegressor, "number", {"max_depth": None, "max_bins": 1000}),
     "quantile": (GBTRegressor, "number", {"loss": "quantile", "feature_sample": 0.5}),
     "poisson": (GBTRegressor, "number", {"loss": "poisson"}),
     "classes": (GBTClassifier, "classes", {}),
     "full Hessian": (GBTClassifier, "classes", {"multiclass": "full_hessian"}),
-    "categories": (GBTClassifier, "categories", {}),
-    "sparse": (GBTClassifier, "sparse", {}),
+    "sparse leaves": (GBTRegressor, "sparse", {"max_leaves": 20, "max_depth": None}),
+    "sparse, few bins": (GBTClassifier, "sparse", {"max_bins": 4, "max_depth": 3}),
+    "sparse forest": (RandomForestRegressor, "sparse", {"feature_subset": "sqrt"}),
     "forest": (RandomForestRegressor, "number", {"feature_subset": "half", "max_depth": 12}),
 }
 
@@ -52,6 +57,7 @@ def table(kind):
 def fit(name, **compute):
     estimator, kind, arguments = FITS[name]
     X, y = table(kind)
+    compute = {"device": "gpu"} | compute
     if estimator is RandomForestRegressor:
         model = estimator(trees=3, **arguments, **compute).fit(X, y)
         return model.digest_, model.oob_metrics_
@@ -72,13 +78,13 @@ def _hears_the_log(caplog):
 @pytest.fixture
 def unchecked():
     """For a test that tampers with the kernels."""
-    cuda_check.passes_check.cache_clear()
+    cuda_check.fault_of.cache_clear()
     yield
-    cuda_check.passes_check.cache_clear()
+    cuda_check.fault_of.cache_clear()
 
 
 @pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[thorough] * (at > 1)) for at, name in enumerate(FITS)]
+    "name", [pytest.param(name, marks=[thorough] * (at > 4)) for at, name in enumerate(FITS)]
 )
 def test_cuda_kernels_grow_the_cpus_trees(name, caplog):
     expected = on_cpu(name)
@@ -97,6 +103,33 @@ def test_more_workers_than_gpus_share_those_that_there_are(mode, caplog):
     assert f"workers is 200, but there are GPUs for only {len(gpus)}" in caplog.text
 
 
+@pytest.mark.parametrize("mode", ["data", "feature"])
+@pytest.mark.parametrize("name", ["leaves", pytest.param("sparse", marks=thorough)])
+def test_several_gpus_grow_the_cpus_trees(name, mode):
+    expected = on_cpu(name)
+    with some_gpu(stand_ins=3):
+        assert fit(name, parallel=mode) == expected
+
+
+@thorough
+def test_gpus_vote_as_cpu_workers_do():
+    voting = {"parallel": "voting", "top_k": 2}
+    with some_gpu(stand_ins=2) as gpus:
+        assert fit("leaves", **voting) == fit("leaves", device="cpu", workers=len(gpus), **voting)
+
+
+def test_auto_leaves_a_small_fit_on_the_cpu_and_takes_the_gpu_for_a_long_one(caplog):
+    X, y = table("binary")
+    with some_gpu(stand_ins=2):
+        assert fit("usual", device="auto", workers=2) == on_cpu("usual")
+        assert re.search(r"Staying on the CPU: this fit should take [\d.]+ s", caplog.text)
+        assert "with CUDA kernels" not in caplog.text
+        caplog.clear()
+        GBTClassifier(rounds=1_000_000, early_stopping=1).fit(X, y, eval_set=(X, ~y))
+    assert "with CUDA kernels" in caplog.text
+    assert "Staying" not in caplog.text
+
+
 @thorough
 def test_a_tree_that_runs_out_of_room_is_grown_again(monkeypatch, caplog):
     expected = on_cpu("usual")
@@ -111,6 +144,8 @@ def test_a_wrong_kernel_is_caught_and_the_plain_ones_grow_the_trees(unchecked, m
     expected, right = on_cpu("usual"), CudaKernels.histogram
     monkeypatch.setattr(CudaKernels, "histogram", lambda *given: right(*given).at[0, 4, 0].add(1))
     with some_gpu():
+        with pytest.raises(InputError, match=r"'native', but .* self-check \(histogram"):
+            fit("usual", kernels="native")
         assert fit("usual") == expected
     records = set(caplog.records)  # once the tasks are imported, each is captured twice
     (warning,) = (record.message for record in records if record.levelname == "WARNING")
@@ -123,6 +158,8 @@ def test_kernels_that_cannot_run_or_are_missing_give_way(unchecked, monkeypatch,
         patch.setattr(CudaKernels, "library", "native")  # which lacks their symbols
         assert str(kernels.choose_gpu_kernels("auto", gpus)) == "plain JAX kernels"
         assert "failed to run" in caplog.text
+        with pytest.raises(InputError, match="'native', but the CUDA kernels failed to run"):
+            kernels.choose_gpu_kernels("native", gpus)
 
         patch.setattr(CudaKernels, "library", "absent")
         assert str(kernels.choose_gpu_kernels("auto", gpus)) == "plain JAX kernels"
@@ -150,20 +187,26 @@ def lowered_for_cuda(name, monkeypatch, **compute):
 
 
 @pytest.mark.parametrize(
-    ("name", "compute", "n_open_ended"),
+    ("name", "compute", "n_open_ended", "calls"),
     [
-        ("usual", {"workers": 1}, 1),  # the loop over rounds
-        ("leaf-wise", {"kernels": "plain", "parallel": "feature"}, 1),
-        ("classes", {"workers": 1}, 1),
-        ("any depth", {"workers": 1}, 2),
+        ("usual", {"workers": 1}, 1, DENSE_CALLS),  # the loop over rounds
+        ("leaf-wise", {"kernels": "plain", "parallel": "feature"}, 1, ""),
+        ("leaf-wise", {"workers": 1}, 1, DENSE_CALLS),
+        ("classes", {"workers": 1}, 1, DENSE_CALLS),
+        ("categories", {"workers": 1}, 1, DENSE_CALLS),
+        ("sparse", {"workers": 1}, 1, f"{SPARSE_CALLS} search_rows"),
+        ("sparse, few bins", {"workers": 1}, 1, f"{SPARSE_CALLS} sparse_histogram subtract search"),
+        ("any depth", {"workers": 1}, 2, DENSE_CALLS),
+        ("leaves", {"workers": 1}, 2, DENSE_CALLS),
     ],
 )
-def test_a_tree_of_bounded_size_never_waits_for_the_host(name, compute, n_open_ended, monkeypatch):
+def test_a_tree_of_bounded_depth_never_waits_for_the_host(
+    name, compute, n_open_ended, calls, monkeypatch
+):
     text = lowered_for_cuda(name, monkeypatch, **compute)
     assert open_ended_loops(text) == n_open_ended
     assert not re.search(r"callback|stablehlo\.(case|if|send|recv|infeed|outfeed)\b", text)
-    expected = set() if compute.get("kernels") == "plain" else CUDA_CALLS
-    assert set(re.findall(r"custom_call @(shardfit\w+)", text)) == expected
+    assert set(re.findall(r"custom_call @shardfit_(?:cuda_)?(\w+)", text)) == set(calls.split())
 
 
 @pytest.mark.skipif(not IS_REAL, reason="it compares a GPU's arithmetic with the CPU's")

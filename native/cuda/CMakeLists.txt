@@ -8,7 +8,8 @@ if(SHARDFIT_CUDA AND NVCC)
   set(library "${PROJECT_BINARY_DIR}/libshardfit_cuda.so")
   add_custom_target(shardfit_cuda ALL
     COMMAND "${CMAKE_COMMAND}" -E rm -f "${library}"
-    COMMAND "${NVCC}" -std=c++17 -O2 --expt-relaxed-constexpr --fmad=false
+    COMMAND "${NVCC}" -std=c++17 -O2 --expt-relaxed-constexpr --fmad=false --threads=0
+            -gencode=arch=compute_75,code=sm_75
             -gencode=arch=compute_80,code=sm_80
             -gencode=arch=compute_90,code=sm_90
             -gencode=arch=compute_90,code=compute_90

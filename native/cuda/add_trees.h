@@ -2,6 +2,7 @@
 #pragma once
 
 #include "batch.h"
+#include "matrix.h"
 
 namespace shardfit::gpu {
 
@@ -12,19 +13,19 @@ struct AddTrees {
   struct Shared {};
 
   double* margins;
-  const Bin* bins;
+  Matrix<Bin> matrix;
   const TreeSpan* spans;
   const Node* nodes;
   const int32_t* sets;
   const double* values;
-  int64_t n_rows, n_features, n_trees, leaf_width;
+  int64_t n_rows, n_trees, leaf_width;
 
   SHARDFIT_DEVICE void Run(const Block<Shared>& block) const {
     block.Phase([&](int thread, Shared&) {
       const int64_t row = block.index * kThreads + thread;
       for (int64_t tree = 0; row < n_rows && tree < n_trees; ++tree) {
         const TreeSpan span = spans[tree];
-        const double* leaf = values + LeafOf(bins + row * n_features, span) * leaf_width;
+        const double* leaf = values + LeafOf(row, span) * leaf_width;
         for (int64_t output = 0; output < leaf_width; ++output) {
           margins[(span.first_output + output) * n_rows + row] += leaf[output];
         }
@@ -32,11 +33,11 @@ struct AddTrees {
     });
   }
 
-  SHARDFIT_DEVICE int64_t LeafOf(const Bin* row, const TreeSpan& span) const {
+  SHARDFIT_DEVICE int64_t LeafOf(int64_t row, const TreeSpan& span) const {
     for (int64_t at = span.first_node;;) {
       const Node node = Load(nodes + at);
       if (node.left == 0) return at;
-      const bool is_left = GoesLeft(node, sets + node.set_start, row[node.feature]);
+      const bool is_left = GoesLeft(node, sets + node.set_start, matrix.At(row, node.feature));
       at = int64_t{span.first_node} + node.left + !is_left;
     }
   }

@@ -4,7 +4,7 @@
 #pragma once
 
 #include "../records.h"
-#include "block.h"
+#include "reduce.h"
 
 namespace shardfit::gpu {
 
@@ -36,16 +36,52 @@ struct Batch {
 
   // Of the batch's nth row.
   SHARDFIT_DEVICE int32_t NodeOf(int32_t nth) const {
-    int32_t low = 0, high = n_nodes - 1;
-    while (low < high) {
-      const int32_t middle = (low + high) / 2;
-      if (ends[middle] > nth) {
-        high = middle;
-      } else {
-        low = middle + 1;
-      }
-    }
-    return low;
+    return CountUpTo(ends, int32_t(n_nodes), nth);
+  }
+
+  // No node from this one on has a row.
+  SHARDFIT_DEVICE int32_t NodesInUse() const { return NodeOf(ends[n_nodes - 1] - 1) + 1; }
+};
+
+// Works out a batch's `ends`, in one block.
+struct AddUpSizes {
+  static constexpr int kThreads = kSquare;
+
+  using Shared = RunningSums<int32_t>;
+
+  const Segment* segments;
+  int32_t* ends;
+  int32_t n_nodes;
+
+  SHARDFIT_DEVICE void Run(const Block<Shared>& block) const {
+    block.Phase([&](int thread, Shared& running) {
+      const Share share(thread, n_nodes);
+      int32_t size = 0;
+      for (int node = share.begin; node < share.end; ++node) size += segments[node].size;
+      running.entries[thread] = size;
+    });
+    block.Phase([&](int thread, Shared& running) { running.AddUp(thread); });
+    block.Phase([&](int thread, Shared& running) {
+      const Share share(thread, n_nodes);
+      int32_t end = running.Before(thread);
+      for (int node = share.begin; node < share.end; ++node)
+        ends[node] = end += segments[node].size;
+    });
+  }
+};
+
+// The splits of a batch's nodes, without their sums.
+struct Tests {
+  const int64_t* words;
+  int64_t width;
+
+  SHARDFIT_DEVICE Test<int32_t> Of(int64_t node) const {
+    const int64_t* split = words + node * width;
+    return {int(split[0]), int(split[1]), int(split[2]), int(split[3])};
+  }
+
+  SHARDFIT_DEVICE const int64_t* SetOf(int64_t node) const {
+    return words + node * width + sizeof(Split) / sizeof(int64_t);
   }
 };
 

@@ -112,4 +112,19 @@ constexpr int64_t DivideUp(int64_t dividend, int64_t divisor) {
   return (dividend + divisor - 1) / divisor;
 }
 
+// How many of some rising values are at most `limit`.
+template <class Value, class Count>
+SHARDFIT_DEVICE Count CountUpTo(const Value* rising, Count size, Value limit) {
+  Count low = 0;
+  for (Count high = size; low < high;) {
+    const Count middle = low + (high - low) / 2;
+    if (rising[middle] > limit) {
+      high = middle;
+    } else {
+      low = middle + 1;
+    }
+  }
+  return low;
+}
+
 }  // namespace shardfit::gpu

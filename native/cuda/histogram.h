@@ -3,7 +3,8 @@
 // A block takes a slice of the rows, a group of 32 features and a pair of the gradients' entries.
 // Each feature's cells lie in a bank of their own. A warp works on four rows at once, eight threads
 // to a row and four features to a thread, and each row goes through its four from another start.
-// So a warp's 32 atomics always fall in 32 banks, however skewed the bins are.
+// So a warp's 32 atomics always fall in 32 banks, however skewed the bins are. That takes 96 KB.
+// A card with less, such as a T4, has groups of 16, in which two atomics may meet in a bank.
 //
 // Shared memory has native atomics for 32 bits only. A cell is therefore three words: the low half
 // of each entry's sum, and a tally that counts the rows and the carries out of either half.
@@ -44,11 +45,10 @@ struct Tally {
   }
 };
 
-template <class Bin>
+template <class Bin, int kGroup>  // features
 struct Histogram {
   static constexpr int kThreads = 1024;
-  static constexpr int kGroup = kWarp;     // features
-  static constexpr int kSharedBins = 256;  // of each; higher ones go straight to global memory
+  static constexpr int kSharedBins = 256;  // of a feature; higher ones go straight to global memory
   static constexpr int kQuad = 4;          // a thread's features
   static constexpr int kRowThreads = kGroup / kQuad, kBlockRows = kThreads / kRowThreads;
   static constexpr int kInFlight = 4;  // rows that a thread loads before it adds any

@@ -33,13 +33,15 @@ const char* Described(cudaError_t status) { return status ? cudaGetErrorString(s
 Queue::Queue(void* stream) : stream_(stream) {
   int device;
   error_ = Described(cudaGetDevice(&device));
-  if (error_) return;
-  error_ =
-      Described(cudaDeviceGetAttribute(&multiprocessors_, cudaDevAttrMultiProcessorCount, device));
+  auto ask = [&](int& value, cudaDeviceAttr attribute) {
+    if (!error_) error_ = Described(cudaDeviceGetAttribute(&value, attribute, device));
+  };
+  ask(multiprocessors_, cudaDevAttrMultiProcessorCount);
+  ask(shared_bytes_, cudaDevAttrMaxSharedMemoryPerBlockOptin);
 }
 
-void Queue::Zero(void* memory, size_t n_bytes) {
-  if (!error_) error_ = Described(cudaMemsetAsync(memory, 0, n_bytes, cudaStream_t(stream_)));
+void Queue::Fill(void* memory, size_t n_bytes, uint8_t byte) {
+  if (!error_) error_ = Described(cudaMemsetAsync(memory, byte, n_bytes, cudaStream_t(stream_)));
 }
 
 void Queue::Launch(const Program& program, int64_t n_blocks) {

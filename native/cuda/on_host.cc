@@ -1,4 +1,5 @@
 // Runs the GPU's programs on the host, for tests: blocks and threads one by one, in shuffled order.
+#include <cstdlib>
 #include <memory>
 
 #include "queue.h"
@@ -25,13 +26,22 @@ void RunBlocks(const Kind& program, int64_t n_blocks) {
 
 }  // namespace
 
-// Few, so that a small table has slices of several tiles.
-Queue::Queue(void* stream) : stream_(stream), multiprocessors_(3) {}
+// Few multiprocessors, so that a small table has slices of several tiles. The shared memory is an
+// L4's, unless a test asks for another card's.
+Queue::Queue(void* stream) : stream_(stream), multiprocessors_(3) {
+  const char* kilobytes = std::getenv("SHARDFIT_HOST_SHARED_KB");
+  shared_bytes_ = (kilobytes ? std::atoi(kilobytes) : 99) << 10;
+}
 
-void Queue::Zero(void* memory, size_t n_bytes) { std::memset(memory, 0, n_bytes); }
+void Queue::Fill(void* memory, size_t n_bytes, uint8_t byte) { std::memset(memory, byte, n_bytes); }
 
 void Queue::Launch(const Program& program, int64_t n_blocks) {
-  std::visit([&](const auto& kind) { RunBlocks(kind, n_blocks); }, program);
+  auto run = [&](const auto& kind) {
+    using Shared = typename std::decay_t<decltype(kind)>::Shared;
+    if (sizeof(Shared) > shared_bytes()) error_ = "too much shared memory for this card";
+    if (!error_) RunBlocks(kind, n_blocks);
+  };
+  std::visit(run, program);
 }
 
 }  // namespace shardfit::gpu

@@ -27,8 +27,8 @@ struct MarkSides : Partition {
   };
 
   const Bin* columns;
-  const int64_t* splits;
-  int64_t column_size, split_width;
+  int64_t column_size;
+  Tests tests;
 
   SHARDFIT_DEVICE void Run(const Block<Shared>& block) const {
     batch.ForEachPiece(block.index, [&](const Piece& piece) {
@@ -47,9 +47,8 @@ struct MarkSides : Partition {
 
   // Returns how many of this thread's rows go left.
   SHARDFIT_DEVICE uint32_t Mark(int thread, const Piece& piece) const {
-    const int64_t* split = splits + piece.node * split_width;
-    const Test<int32_t> test{int(split[0]), int(split[1]), int(split[2]), int(split[3])};
-    const int64_t* set = split + sizeof(Split) / sizeof(int64_t);
+    const Test<int32_t> test = tests.Of(piece.node);
+    const int64_t* set = tests.SetOf(piece.node);
     const Bin* column = columns + test.feature * column_size;
     const int32_t* piece_rows = rows + piece.start;
     const uint32_t size = piece.size;

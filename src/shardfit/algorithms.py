@@ -16,7 +16,7 @@ from shardfit.data.values import Column
 from shardfit.errors import InputError
 from shardfit.fields.binned import BinnedRows
 from shardfit.fields.meta import FieldMeta, Inputs
-from shardfit.parallel.compute import Compute
+from shardfit.parallel.compute import Compute, Forecast
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -60,6 +60,13 @@ class StreamedProblem:
     seed: int
     keep_interim: KeepInterim
     checkpoints: Checkpoints = NO_CHECKPOINTS
+
+
+class TableSize(NamedTuple):
+    """Of the binned training rows."""
+
+    n_rows: int
+    bin_bytes: int
 
 
 class Storable(Protocol):
@@ -109,6 +116,7 @@ class Algorithm:
     load: Callable[[bytes], Learned]
     exporters: Mapping[str, str]  # for each format, a module with export(learned, fields) -> bytes
     is_streamed: bool = False  # whether it takes a StreamedProblem, and counts epochs
+    forecast: Callable[[Any, FieldMeta, TableSize], Forecast | None] | None = None  # of the params
 
 
 class Scoring(Protocol):

@@ -15,8 +15,8 @@ from shardfit.algorithms import Report
 from shardfit.checkpoints import Checkpoints
 from shardfit.parallel import cluster, peers
 from shardfit.parallel.child import request_for, run_in_child
-from shardfit.parallel.compute import Compute, Launch
-from shardfit.parallel.devices import child_settings
+from shardfit.parallel.compute import Compute, Forecast, Launch
+from shardfit.parallel.devices import child_settings, where_it_pays
 from shardfit.parallel.watch import Emit
 from shardfit.store import Draft, Folder
 
@@ -32,6 +32,7 @@ class Venue:
     launch: Launch = field(default_factory=Launch)
     cache: Folder | None = None
     key: str = ""  # of the train step
+    forecast: Forecast | None = None  # by which `device: auto` may leave GPUs alone
 
     @property
     def checkpoints(self) -> Folder | None:
@@ -72,7 +73,7 @@ def run_fit(
                 ends.append(Ended(_take(url), facts))
 
     with _scratch(venue) as scratch:
-        given = {
+        given: dict[str, Any] = {
             "fit": request_for(fit, arguments),
             "scratch": scratch.url,
             "checkpoints": venue.checkpoints and venue.checkpoints.url,
@@ -80,10 +81,12 @@ def run_fit(
             "reports": report is not None,
         }
         if launch.cluster:
-            cluster.run_gang(request_for(_work, given), on_event, venue.compute, launch)
+            cluster.run_gang(
+                request_for(_work, given), on_event, venue.compute, launch, venue.forecast
+            )
         else:
             env = _jax_settings(venue.compute) | storage_access.environment()
-            given["compute"] = asdict(venue.compute)
+            given |= {"compute": asdict(venue.compute), "forecast": venue.forecast}
             run_in_child(_work, given, on_event, env, launch.deadline)
     return ends[-1]
 
@@ -119,6 +122,7 @@ def _work(
     reports: bool,
     compute: dict[str, Any],
     place: dict[str, Any] | None = None,
+    forecast: list[float] | None = None,
 ) -> None:
     def send(label: str, files: Files) -> None:
         if peers.rank() == 0:
@@ -130,7 +134,7 @@ def _work(
         peers.join(**place)
     started = time.monotonic()
     means = Means(
-        Compute(**compute),
+        where_it_pays(Compute(**compute), Forecast(*forecast) if forecast else None),
         Checkpoints(Folder(checkpoints) if checkpoints else None, checkpoint_every),
         partial(emit, "report") if reports else None,
         send,

@@ -2,7 +2,7 @@
 
 import json
 import tempfile
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any, NamedTuple
 
 from shardfit import continuing
@@ -14,15 +14,17 @@ from shardfit.algorithms import (
     Problem,
     Report,
     StreamedProblem,
+    TableSize,
     algorithm,
 )
 from shardfit.fields import meta
 from shardfit.fields.binned import BinnedWriter, list_shards, read_binned
 from shardfit.fields.meta import FieldMeta
+from shardfit.fields.sparse import n_bytes
 from shardfit.launching import Files, Means, Venue, run_fit
 from shardfit.memory import require_memory
 from shardfit.parallel.compute import Compute
-from shardfit.parallel.devices import fits_here
+from shardfit.parallel.devices import fits_here, where_it_pays
 from shardfit.store import Draft, Folder
 from shardfit.streams import read_streams, table_streams, write_streams
 
@@ -38,8 +40,12 @@ def fit_anywhere(
     name: str, problem: Problem | StreamedProblem, params: Any, compute: Compute
 ) -> Fit:
     """Trains here, unless that takes more devices than JAX started this process with."""
+    chosen = algorithm(name)
+    if chosen.forecast and isinstance(problem, Problem):
+        size = TableSize(len(problem.sets["train"]), n_bytes(problem.sets["train"].bins))
+        compute = where_it_pays(compute, chosen.forecast(params, problem.fields, size))
     if fits_here(compute):
-        return algorithm(name).fit(problem, params, compute, None)
+        return chosen.fit(problem, params, compute, None)
     with tempfile.TemporaryDirectory(prefix="shardfit-") as scratch:
         draft = Draft(Folder(scratch), "binned")
         _write_problem(draft, problem)
@@ -57,7 +63,9 @@ def fit_on_workers(
     report: Report | None,
     keep_interim: KeepInterim | None,
 ) -> Fit:
-    load = algorithm(name).load
+    load, forecast = algorithm(name).load, algorithm(name).forecast
+    if forecast and venue.compute.device == "auto":
+        venue = replace(venue, forecast=forecast(params, *_fields_and_size(Folder(sources.binned))))
 
     def receive(label: str, files: Files) -> None:
         if keep_interim:
@@ -110,13 +118,18 @@ def _read_problem(
     return StreamedProblem(fields, sets, seed, keep_interim, means.checkpoints)
 
 
+def _fields_and_size(binned: Folder) -> tuple[FieldMeta, TableSize]:
+    shards = list_shards(binned)["train"]
+    size = TableSize(sum(x.n_rows for x in shards), sum(x.bin_bytes for x in shards))
+    return FieldMeta.from_json(binned.read(meta.FILE_NAME)), size
+
+
 def _require_room(binned: Folder, params: dict[str, Any], compute: Compute) -> None:
     """For trees. `docs/scaling.md` compares this with what fits were seen to take."""
-    shards = list_shards(binned)["train"]
-    target = FieldMeta.from_json(binned.read(meta.FILE_NAME)).target
-    n_outputs = len(target.classes) if target.task == "multiclass" else 1
-    bins = 2 * sum(shard.bin_bytes for shard in shards)  # by row and by column
-    by_row = sum(shard.n_rows for shard in shards) * (24 + 16 * n_outputs)
+    fields, size = _fields_and_size(binned)
+    n_outputs = len(fields.target.classes) if fields.target.task == "multiclass" else 1
+    bins = 2 * size.bin_bytes  # by row and by column
+    by_row = size.n_rows * (24 + 16 * n_outputs)
     if params["parallel"] == "feature":
         require_memory(compute, bins, by_row, "In the feature mode, each holds every row's label.")
     else:

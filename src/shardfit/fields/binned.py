@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from shardfit.fields import meta
 from shardfit.fields.meta import FieldMeta
-from shardfit.fields.sparse import Bins, as_arrays, from_arrays, stack_bins
+from shardfit.fields.sparse import Bins, as_arrays, from_arrays, n_bytes, stack_bins
 from shardfit.parallel import peers
 from shardfit.store import Draft, Folder, check_format, to_json
 
@@ -45,7 +45,7 @@ def write_shard(draft: Draft, set_name: str, number: int, rows: BinnedRows) -> S
     buffer = io.BytesIO()
     np.savez(buffer, **arrays)
     draft.write(name, buffer.getvalue())
-    return Shard(name, len(rows), sum(part.nbytes for part in bins.values()))
+    return Shard(name, len(rows), n_bytes(rows.bins))
 
 
 class BinnedWriter:

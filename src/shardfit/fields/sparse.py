@@ -63,3 +63,7 @@ def from_arrays(arrays: Mapping[str, Any], zero_bins: NDArray[np.int32] | None) 
         return arrays["bins"]
     parts = arrays["bins"], arrays["features"], arrays["starts"]
     return SparseBins(csr_array(parts, (len(parts[2]) - 1, len(zero_bins))), zero_bins)
+
+
+def n_bytes(bins: Bins) -> int:
+    return sum(part.nbytes for part in as_arrays(bins).values())

@@ -7,7 +7,7 @@ from typing import Any
 from shardfit import storage_access
 from shardfit.errors import InputError
 from shardfit.parallel.child import run_in_child
-from shardfit.parallel.compute import Compute, Launch
+from shardfit.parallel.compute import Compute, Forecast, Launch
 from shardfit.parallel.watch import Emit, Message
 from shardfit.store import filesystem
 
@@ -17,9 +17,12 @@ _DRIVER_SETTINGS = {
 }
 
 
-def run_gang(request: Message, on_event: Emit, compute: Compute, launch: Launch) -> None:
+def run_gang(
+    request: Message, on_event: Emit, compute: Compute, launch: Launch, forecast: Forecast | None
+) -> None:
     env = storage_access.environment()
-    _drive("gang", on_event, launch, request=request, env=env, compute=asdict(compute))
+    given = {"request": request, "env": env, "compute": asdict(compute), "forecast": forecast}
+    _drive("gang", on_event, launch, **given)
 
 
 def run_alone(request: Message, on_event: Emit, launch: Launch) -> None:

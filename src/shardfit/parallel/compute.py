@@ -2,7 +2,7 @@
 
 import os
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from shardfit.parameters import parameter
 
@@ -12,7 +12,9 @@ Device = Literal["auto", "cpu", "gpu"]
 @dataclass(kw_only=True, eq=False, repr=False)
 class Compute:
     device: Device = parameter(
-        "auto", "Where to train. `auto` takes the GPUs that JAX finds, or else the CPU."
+        "auto",
+        "Where to train. `auto` takes the GPUs that JAX can use, unless the CPU would have "
+        "grown the trees before they had compiled.",
     )
     workers: int | None = parameter(
         None,
@@ -64,6 +66,13 @@ class Launch:
         "Seconds between checkpoints. By default 10, or more where they would cost over 2%.",
         ge=0,
     )
+
+
+class Forecast(NamedTuple):
+    """Of a fit that gives the same model on either device."""
+
+    core_seconds: float  # on one core, with the native kernels
+    gpu_compile_seconds: float
 
 
 def usable_cores() -> int:

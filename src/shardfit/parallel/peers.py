@@ -4,6 +4,8 @@ Each process has one device. Every one must make the same calls here, in the sam
 thread. A process that has joined nobody is alone, and then each call returns what it was given.
 """
 
+import logging
+import os
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,6 +16,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardfit.parallel.packing import pack, unpack
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -44,6 +48,8 @@ def join(coordinator: str, host: str, rank: int, count: int, on_gpu: bool, patie
     jax.config.update("jax_enable_compilation_cache", False)
     # JAX has no setting for this, and the host's name may resolve to an address nobody can reach.
     _jax.make_gloo_tcp_collectives = partial(_jax.make_gloo_tcp_collectives, hostname=host)
+    if on_gpu:
+        os.environ.update(nccl_settings(host))
     jax.distributed.initialize(
         coordinator,
         count,
@@ -55,6 +61,20 @@ def join(coordinator: str, host: str, rank: int, count: int, on_gpu: bool, patie
         heartbeat_timeout_seconds=patience,
     )
     _gang.rank, _gang.count, _gang.on_gpu = rank, count, on_gpu
+
+
+def nccl_settings(host: str) -> dict[str, str]:
+    """Keep NCCL's sockets on the interface that has this address, unless the node names its own."""
+    if "NCCL_SOCKET_IFNAME" in os.environ:
+        return {}
+    import psutil
+
+    for name, addresses in psutil.net_if_addrs().items():
+        for own in addresses:
+            if own.address == host:  # "=" asks for the whole name, where eth1 would match eth10
+                return {"NCCL_SOCKET_IFNAME": f"={name}", "NCCL_SOCKET_FAMILY": own.family.name}
+    log.warning("No network interface has the address %s, so NCCL will pick its own.", host)
+    return {}
 
 
 def leave() -> None:

@@ -17,8 +17,9 @@ from ray.util.placement_group import placement_group, remove_placement_group
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from shardfit.errors import ShardfitError
-from shardfit.parallel.compute import Compute, Launch
-from shardfit.parallel.devices import child_settings
+from shardfit.parallel.child import request_for
+from shardfit.parallel.compute import Compute, Forecast, Launch
+from shardfit.parallel.devices import child_settings, stays_on_cpu, tell_if_no_gpu
 from shardfit.parallel.seat import Seat, require_same_software, software
 from shardfit.parallel.sizing import Ask, Node, ask_for
 from shardfit.parallel.watch import (
@@ -39,8 +40,9 @@ Host = dict[str, Any]  # what a seat says of itself
 
 
 def count_workers(emit: Emit, compute: dict[str, Any], launch: dict[str, Any]) -> None:
-    _connect(Launch(**launch))
-    emit(ask_for(_nodes(), Compute(**compute), launch["min_workers"]).count)
+    settings = Launch(**launch)
+    _connect(settings)
+    emit(ask_for(_nodes(), _with_device(Compute(**compute), settings), settings.min_workers).count)
 
 
 def run_alone(emit: Emit, request: Message, env: dict[str, str], launch: dict[str, Any]) -> None:
@@ -61,10 +63,12 @@ def run_gang(
     env: dict[str, str],
     compute: dict[str, Any],
     launch: dict[str, Any],
+    forecast: list[float] | None,
 ) -> None:
     """The request's function also gets `compute`, as it turned out, and its `place` in the gang."""
-    wish, settings = Compute(**compute), Launch(**launch)
+    settings = Launch(**launch)
     _connect(settings)
+    wish = _with_device(Compute(**compute), settings, Forecast(*forecast) if forecast else None)
     suspects: set[str] = set()
     restarts = furthest = 0
 
@@ -124,6 +128,29 @@ def _nodes() -> list[Node]:
         for node in ray.nodes()
         if node["Alive"]
     ]
+
+
+def _with_device(wish: Compute, launch: Launch, forecast: Forecast | None = None) -> Compute:
+    """Settles `auto` on the CPU, if the cluster's GPUs cannot pay or JAX cannot use them."""
+    if wish.device != "auto" or not any(node.gpus for node in _nodes()):
+        return wish
+    on_cpu = replace(wish, device="cpu")
+    ask = ask_for(_nodes(), on_cpu, launch.min_workers)
+    if stays_on_cpu(wish, forecast, ask.count * ask.cpus):
+        return on_cpu
+
+    reasons: list[str] = []
+    with _gang(wish, replace(launch, min_workers=1), set()) as (_, seats):
+        hosts = [host["host"] for host in _introduced(seats, launch)]
+        env = child_settings(replace(wish, workers=1))
+        for seat, host in zip(seats, hosts, strict=True):
+            seat.start.remote(request_for(tell_if_no_gpu, {"host": host}), env)
+        for seat, host in zip(seats, hosts, strict=True):
+            name = f"The process that looks for a GPU on {host}"
+            Watch([name], reasons.append, launch.deadline).follow(_poller([seat]))
+    if reasons:
+        log.warning("Training on the CPU: Ray counts GPUs, but %s", reasons[0])
+    return on_cpu if reasons else wish
 
 
 @contextmanager

@@ -49,6 +49,7 @@ def padded_size(size: int) -> int:
 @dataclass(frozen=True)
 class Workers:
     devices: tuple[Any, ...]
+    on_gpu: bool = False
 
     @classmethod
     def first(cls, count: int | None, device: Device = "auto") -> "Workers":
@@ -56,12 +57,14 @@ class Workers:
 
         On a cluster, the device of each process.
         """
+        found = gpus(device)
         if peers.count() > 1:
-            return cls(tuple(sorted(jax.devices(), key=lambda device: device.process_index)))
-        if found := gpus(device):
+            by_rank = sorted(jax.devices(), key=lambda device: device.process_index)
+            return cls(tuple(by_rank), on_gpu=bool(found))
+        if found:
             if count and count > len(found):
                 log.info("workers is %d, but there are GPUs for only %d.", count, len(found))
-            return cls(tuple(found[:count]))
+            return cls(tuple(found[:count]), on_gpu=True)
         devices = jax.local_devices(backend="cpu")
         if count and count > len(devices):
             raise InputError(f"workers is {count}, but there are only {len(devices)} devices.")
@@ -73,10 +76,6 @@ class Workers:
     def __str__(self) -> str:
         cards = ", ".join(sorted({device.device_kind for device in self.devices}))
         return f"{len(self)} {self.platform} worker(s)" + f" ({cards})" * self.on_gpu
-
-    @property
-    def on_gpu(self) -> bool:
-        return self.platform != "cpu"
 
     @property
     def platform(self) -> str:

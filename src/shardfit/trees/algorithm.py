@@ -3,6 +3,7 @@
 from shardfit.algorithms import Algorithm, Fit, Learned, Problem, Report
 from shardfit.parallel.compute import Compute
 from shardfit.trees.checks import check_boosting, check_forest
+from shardfit.trees.forecast import forecast
 from shardfit.trees.params import BoostingParams, ForestParams
 
 
@@ -29,6 +30,10 @@ def _load(stored: bytes) -> Learned:
 _EXPORTERS = {name: f"shardfit.trees.{name}_export" for name in ("onnx", "pmml", "xgboost")}
 
 ALGORITHMS = {
-    "gbt": Algorithm(BoostingParams, "trees.npz", check_boosting, _boost, _load, _EXPORTERS),
-    "rf": Algorithm(ForestParams, "trees.npz", check_forest, _grow, _load, _EXPORTERS),
+    "gbt": Algorithm(
+        BoostingParams, "trees.npz", check_boosting, _boost, _load, _EXPORTERS, forecast=forecast
+    ),
+    "rf": Algorithm(
+        ForestParams, "trees.npz", check_forest, _grow, _load, _EXPORTERS, forecast=forecast
+    ),
 }

@@ -6,11 +6,13 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
+from shardfit.trees.best_first import BestFirstGrower
 from shardfit.trees.criteria import Penalties
 from shardfit.trees.dealing import WorkerData
-from shardfit.trees.grower import Grower, Growth, empty_pool
+from shardfit.trees.depth_first import DepthFirstGrower
+from shardfit.trees.grower import Growth, empty_pool
 from shardfit.trees.modes import MODES
 from shardfit.trees.modes.mode import Mode
 from shardfit.trees.monotone import child_bounds
@@ -60,7 +62,10 @@ class GrownTree(NamedTuple):
         )
 
     def holding(self, tree: "GrownTree", index: Any) -> "GrownTree":
-        return jax.tree.map(lambda room, part: room.at[index].set(part), self, tree)
+        def put(room: Array, part: Array) -> Array:
+            return lax.dynamic_update_index_in_dim(room, part, index, 0)
+
+        return jax.tree.map(put, self, tree)
 
     def ready(self, first_output: Array | int = 0) -> Trees:
         span = jnp.array([0, jnp.minimum(self.n_nodes, len(self.nodes)), first_output], jnp.int32)
@@ -104,13 +109,14 @@ class TreeMaker:
 
         rounding = noise if self.rounds_randomly else jnp.uint32(_HALF_WAY)
         integers, units = quantise(gradients, hessians, rounding, criterion)
-        rules = units.convert(recipe.rules)
-        grower = Grower(self.plan, self.mode, rules, integers, recipe.kinds, recipe.n_drawn)
+        limits = units.convert(recipe.rules)
+        kind = BestFirstGrower if self.plan.max_leaves else DepthFirstGrower
+        grower = kind(self.plan, self.mode, limits, integers, recipe.kinds, recipe.n_drawn)
         key = mix(recipe.feature_key ^ mix(number + 1)).astype(jnp.int64)
         widest = jnp.stack([-recipe.max_step, recipe.max_step]) / units.step
         growth, pool = grower.grow(rows, n_rows, key, widest, pool)
 
-        bounds = widest[None]
+        rules, bounds = Rules(*limits), widest[None]
         if self.plan.is_monotone:
             below = child_bounds(growth.splits, growth.split_bounds, recipe.kinds, rules, criterion)
             bounds = jnp.concatenate([bounds, below.reshape(-1, 2)])
@@ -122,8 +128,7 @@ class TreeMaker:
         criterion, splits = self.plan.criterion, growth.splits
         n_nodes = 2 * len(splits) + 1
         numbers = jnp.arange(len(splits), dtype=jnp.int32)
-        is_taken = (numbers < growth.n_splits) & (growth.split_nodes >= 0)
-        divided = jnp.where(is_taken, growth.split_nodes, n_nodes)
+        divided = jnp.where(numbers < growth.n_splits, growth.split_nodes, n_nodes)
         split_of = jnp.full(n_nodes, -1, jnp.int32).at[divided].set(numbers, mode="drop")
         is_split = split_of[:, None] >= 0
         tests = jnp.where(is_split, splits[split_of, : GAIN + 1], 0)

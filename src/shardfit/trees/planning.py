@@ -2,7 +2,7 @@
 
 import logging
 from dataclasses import dataclass, replace
-from typing import Any, Literal, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +17,7 @@ from shardfit.trees import matrices
 from shardfit.trees.costs import Workload, seconds_per_tree
 from shardfit.trees.criteria import Criterion
 from shardfit.trees.kernels import Kernels, choose_gpu_kernels, choose_kernels
-from shardfit.trees.kernels.native import NativeKernels
+from shardfit.trees.kernels.cuda import SCRATCH_BYTES_PER_CELL
 from shardfit.trees.params import TreeParams
 from shardfit.trees.plan import NO_DEPTH_LIMIT, Method, ModeName, Plan
 from shardfit.trees.records import DECREASING, INCREASING
@@ -75,7 +75,7 @@ def make_plan(problem: Problem, params: TreeParams, compute: Compute, wish: Wish
 
 def _kernels_for(workers: Workers, compute: Compute) -> Kernels:
     if workers.on_gpu:
-        return choose_gpu_kernels(compute.kernels, workers.devices)
+        return choose_gpu_kernels(compute.kernels, workers.own_devices)
     threads = compute.threads or max(usable_cores() // len(workers), 1)
     return choose_kernels(compute.kernels, workers.platform, threads)
 
@@ -111,10 +111,12 @@ class _Planner:
         shares = self._shares(mode)
         plan = self._plan(mode, shares)
         has_whole_columns = mode == "feature" or len(self._workers) == 1
-        can_search_rows = has_whole_columns and isinstance(self._kernels, NativeKernels)
-        methods: list[Method] = [
-            name for name in get_args(Method) if name != "rows" or can_search_rows
-        ]
+        methods: list[Method] = ["subtract", "rebuild"]
+        if has_whole_columns and self._kernels.searches_rows(plan.criterion, self._load.is_sparse):
+            methods.append("rows")
+        if plan.on_gpu and "rows" in methods:  # by memory, as the costs are a CPU's
+            for_rows = SCRATCH_BYTES_PER_CELL * self._load.n_cells / len(self._workers)
+            methods = ["rows" if for_rows < plan.histogram_bytes else "subtract"]
         costs = {name: seconds_per_tree(replace(plan, method=name), self._load) for name in methods}
         method = min(methods, key=costs.__getitem__)
         return costs[method], Planned(self._workers, replace(plan, method=method), shares)
@@ -142,8 +144,7 @@ class _Planner:
             max_depth=self._depth,
             max_leaves=max_leaves,
             growth=params.growth,
-            # With a limit on leaves, every leaf has a split too, which is found but not taken.
-            max_splits=2 * max_leaves - 1 if max_leaves else min(self._most_leaves - 1, affordable),
+            max_splits=max_leaves - 1 if max_leaves else min(self._most_leaves - 1, affordable),
             feature_draws=wish.drawn_by if draws_features else "none",
             is_monotone=bool(np.isin(wish.kinds, [DECREASING, INCREASING]).any()),
             on_gpu=self._workers.on_gpu,

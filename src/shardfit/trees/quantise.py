@@ -19,15 +19,17 @@ class Units(NamedTuple):
     step: Array
     gain: Array
 
-    def convert(self, rules: Rules) -> Rules:
-        return rules._replace(
-            l1=rules.l1 / self.gradient,
-            l2=rules.l2 / self.hessian,
-            min_gain=rules.min_gain / self.gain,
-            min_gain_per_weight=rules.min_gain_per_weight * self.hessian / self.gain,
-            min_child_weight=rules.min_child_weight / self.hessian,
-            category_smoothing=rules.category_smoothing / self.hessian,
-        )
+    def convert(self, rules: Rules) -> Array:
+        """The rules in these units, as one array."""
+        units = {
+            "l1": self.gradient,
+            "l2": self.hessian,
+            "min_gain": self.gain,
+            "min_gain_per_weight": self.gain / self.hessian,
+            "min_child_weight": self.hessian,
+            "category_smoothing": self.hessian,
+        }
+        return jnp.stack(rules) / jnp.array([units.get(name, 1.0) for name in Rules._fields])
 
 
 def quantise(

@@ -12,9 +12,10 @@ from jax import Array
 
 from shardfit.errors import InputError
 from shardfit.native import library_path, use_native
+from shardfit.parallel import peers
 from shardfit.trees.criteria import Criterion
 from shardfit.trees.kernels.cuda import CudaKernels
-from shardfit.trees.kernels.cuda_check import passes_check
+from shardfit.trees.kernels.cuda_check import fault_of
 from shardfit.trees.kernels.native import NativeKernels
 from shardfit.trees.kernels.plain import PlainKernels
 from shardfit.trees.records import Layout, Matrix, Rules, Trees
@@ -45,6 +46,9 @@ class Kernels(Protocol):
     ) -> Array:
         """Each query's best split. In a feature, ties go to the lower bin, then missing right."""
 
+    def searches_rows(self, criterion: Criterion, is_sparse: bool) -> bool:
+        """Whether these are `RowKernels` for such a fit."""
+
     def feature_gains(
         self, pool: Array, queries: Array, layout: Layout, rules: Rules, criterion: Criterion
     ) -> Array:
@@ -67,21 +71,43 @@ class Kernels(Protocol):
         """Adds each tree's leaves to the (outputs, rows) margins, first tree first."""
 
 
+class RowKernels(Kernels, Protocol):
+    def search_rows(
+        self,
+        bins: Matrix,
+        gradients: Array,
+        rows: Array,
+        queries: Array,
+        layout: Layout,
+        rules: Rules,
+        criterion: Criterion,
+    ) -> Array:
+        """`search` of `histogram`, with no histogram in between. Sparse bins are by column."""
+
+
 def choose_kernels(choice: str, platform: str, threads: int) -> Kernels:
     return NativeKernels(threads) if use_native(choice, platform) else PlainKernels()
 
 
-def choose_gpu_kernels(choice: str, devices: Sequence[Any]) -> PlainKernels:
+def choose_gpu_kernels(choice: str, own_devices: Sequence[Any]) -> PlainKernels:
+    """On a cluster, every process calls this, and all take the same kernels."""
     if choice == "plain":
         return PlainKernels()
+    faults = peers.gather(_first_fault(own_devices))
+    if not any(faults):
+        return CudaKernels()
+    rank, fault = next((rank, fault) for rank, fault in enumerate(faults) if fault)
+    fault = f"on worker {rank}, {fault}" if len(faults) > 1 else fault
+    if choice == "native":
+        raise InputError(f"kernels is 'native', but {fault}")
+    log.warning("Taking the plain kernels, which are far slower, because %s", fault)
+    return PlainKernels()
+
+
+def _first_fault(devices: Sequence[Any]) -> str | None:
     if library_path(CudaKernels.library) is None:
-        missing = (
+        return (
             "shardfit was installed without its CUDA kernels. "
             "Put nvcc on the PATH and reinstall shardfit to get them."
         )
-        if choice == "native":
-            raise InputError(f"kernels is 'native', but {missing}")
-        log.warning(missing)
-        return PlainKernels()
-    are_right = all(passes_check(CudaKernels(), device) for device in devices)
-    return CudaKernels() if are_right else PlainKernels()
+    return next(filter(None, (fault_of(CudaKernels(), device) for device in devices)), None)

@@ -54,6 +54,9 @@ class NativeKernels:
         result = ShapeDtypeStruct((len(queries), criterion.split_width), jnp.int64)
         return self._search("search", result, queries, layout, rules, criterion, pool)
 
+    def searches_rows(self, criterion: Criterion, is_sparse: bool) -> bool:
+        return True
+
     def search_rows(
         self,
         bins: Matrix,
@@ -64,7 +67,6 @@ class NativeKernels:
         rules: Rules,
         criterion: Criterion,
     ) -> Array:
-        """`search` of `histogram`, with no histogram in between. Sparse bins are by column."""
         result = ShapeDtypeStruct((len(queries), criterion.split_width), jnp.int64)
         sources = gradients, rows, bins
         return self._search("search_rows", result, queries, layout, rules, criterion, sources)

@@ -88,6 +88,9 @@ class PlainKernels:
 
         return jnp.where(queries[:, SLOT, None] >= 0, jax.vmap(best)(queries), 0)
 
+    def searches_rows(self, criterion: Criterion, is_sparse: bool) -> bool:
+        return False
+
     def feature_gains(
         self, pool: Array, queries: Array, layout: Layout, rules: Rules, criterion: Criterion
     ) -> Array:
