@@ -34,6 +34,8 @@ RUN --mount=from=build,source=/wheels,target=/wheels \
 RUN useradd --create-home --uid 10001 shardfit
 USER 10001
 WORKDIR /home/shardfit
+# GKE mounts the NVIDIA driver here, and leaves it to the image to look.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64 PATH=$PATH:/usr/local/nvidia/bin
 ENV DO_NOT_TRACK=1 \
     PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY=false \
     PREFECT_SERVER_ANALYTICS_ENABLED=false \

@@ -18,9 +18,9 @@ class LocalCluster:
         self.folder, self.part = folder, part
         self.variables = self.start()
 
-    def start(self, part=None):
+    def start(self, part=None, *options):
         """Also brings back what was stopped, on the same ports and with the same data."""
-        printed = self._script("start", part, "--owner", str(os.getpid()))
+        printed = self._script("start", part, "--owner", str(os.getpid()), *options)
         return dict(shlex.split(line)[1].split("=", 1) for line in printed.splitlines())
 
     def stop(self, part=None):
