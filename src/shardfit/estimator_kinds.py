@@ -64,6 +64,8 @@ def _distinct(y: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
             column = pa.array(y.view(np.uint8) if y.dtype == bool else y)
             if not column.null_count and (y.dtype != object or column.type == pa.string()):
                 encoded = column.dictionary_encode()
+                if y.dtype != object:
+                    return encoded.dictionary.to_numpy().view(y.dtype), encoded.indices.to_numpy()
                 codes, some_row = encoded.indices.to_numpy(), np.empty(len(encoded.dictionary), int)
                 some_row[codes] = np.arange(len(y))
                 return y[some_row], codes  # from y itself, so that a label keeps its type

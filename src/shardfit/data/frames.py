@@ -10,8 +10,11 @@ from scipy.sparse import csr_array, issparse
 from shardfit.data.batch import Batch, require_columns
 from shardfit.data.vectors import as_float32, canonical, vector_array
 from shardfit.errors import InputError
+from shardfit.threads import in_threads
 
 SOURCE = "the data frame"
+
+_ROWS_FOR_THREADS = 100_000
 
 
 def frame_batch(frame: Any, names: Sequence[str]) -> Batch:
@@ -20,7 +23,9 @@ def frame_batch(frame: Any, names: Sequence[str]) -> Batch:
         present = [str(name) for name in frame.columns]
         require_columns(SOURCE, present, names)
         position = {name: index for index, name in enumerate(present)}
-        arrays = [_from_pandas(frame.iloc[:, position[name]], name) for name in names]
+        columns = [(frame.iloc[:, position[name]], name) for name in names]
+        threads = None if len(frame) >= _ROWS_FOR_THREADS else 1
+        arrays = in_threads(lambda column: _from_pandas(*column), columns, threads)
     else:
         table = _as_table(frame)
         require_columns(SOURCE, table.column_names, names)
