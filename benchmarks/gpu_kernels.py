@@ -12,7 +12,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from gpu_trees import DEPTH
+from gpu_trees import Figures
 
 from shardfit.parallel.workers import engine_settings
 from shardfit.trees.criteria import Criterion
@@ -20,7 +20,7 @@ from shardfit.trees.kernels.cuda import CudaKernels
 from shardfit.trees.kernels.plain import PlainKernels
 from shardfit.trees.records import SET, Layout, Rules, Trees
 
-N_FEATURES, N_BINS = 28, 256
+N_FEATURES, N_BINS, DEPTH = 28, 256, 8
 BATCH = 2 ** (DEPTH - 2)  # as in a fit, every level's batch has room for the widest
 
 
@@ -86,13 +86,11 @@ def time_a_tree(kernels: PlainKernels, bins: jax.Array, gradients: jax.Array) ->
     return {"tree_ms": round(sum(map(sum, times.values())), 3), **times}
 
 
-def by_level(options: Namespace) -> dict[str, Any]:
+def by_level(options: Namespace) -> Figures:
     random = np.random.default_rng(0)
     with engine_settings():
         bins = jnp.asarray(random.integers(1, N_BINS, (options.rows, N_FEATURES), np.uint8))
         gradients = jnp.asarray(random.integers([-(2**30), 1], 2**30, (options.rows, 2), np.int32))
-        return {
-            "empty_call_ms": milliseconds(jax.jit(jnp.negative), jnp.zeros(1)),
-            "cuda_ms": time_a_tree(CudaKernels(), bins, gradients),
-            "plain_ms": time_a_tree(PlainKernels(DEPTH), bins, gradients),
-        }
+        yield "empty_call_ms", milliseconds(jax.jit(jnp.negative), jnp.zeros(1))
+        yield "cuda_ms", time_a_tree(CudaKernels(), bins, gradients)
+        yield "plain_ms", time_a_tree(PlainKernels(DEPTH), bins, gradients)

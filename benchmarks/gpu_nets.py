@@ -4,9 +4,9 @@ import tempfile
 from argparse import Namespace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import nets
+from gpu_trees import Figures
 
 ROWS, EPOCHS = 500_000, 3
 CASES = {  # the contender, its batch size and its device
@@ -17,12 +17,11 @@ CASES = {  # the contender, its batch size and its device
 }
 
 
-def fits(options: Namespace) -> dict[str, Any]:
-    figures: dict[str, Any] = {"rows": min(options.rows, ROWS)}
+def fits(options: Namespace) -> Figures:
+    yield "rows", (n_rows := min(options.rows, ROWS))
     with tempfile.TemporaryDirectory() as scratch:
-        nets.save_table(scratch, figures["rows"])
+        nets.save_table(scratch, n_rows)
         for case, (name, batch_size, device) in CASES.items():
             make = partial(nets.trainer, name, batch_size=batch_size, device=device, workers=1)
             timed = nets.timed_epochs(make, EPOCHS, Path(scratch))
-            figures[case] = {key: timed[key] for key in (*nets.TIMES, "auc")}
-    return figures
+            yield case, {key: timed[key] for key in (*nets.TIMES, "auc")}

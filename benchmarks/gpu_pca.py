@@ -2,17 +2,16 @@
 
 import tempfile
 from argparse import Namespace
-from typing import Any
 
 import pca
+from gpu_trees import Figures
 
 ROWS = 500_000
 
 
-def fits(options: Namespace) -> dict[str, Any]:
-    figures: dict[str, Any] = {"rows": min(options.rows, ROWS)}
+def fits(options: Namespace) -> Figures:
+    yield "rows", (n_rows := min(options.rows, ROWS))
     with tempfile.TemporaryDirectory() as scratch:
-        pca.save_rows(scratch, figures["rows"], offset=1e6)
+        pca.save_rows(scratch, n_rows, offset=1e6)
         for case, device in (("cpu", "cpu"), ("gpu, first fit", "gpu"), ("gpu", "gpu")):
-            figures[case] = pca.timed_fit(pca.OURS, scratch, device=device)
-    return figures
+            yield case, pca.timed_fit(pca.OURS, scratch, device=device)

@@ -1,112 +1,116 @@
-"""Whole fits of boosted trees on one GPU: against XGBoost's CUDA build, and under the profiler."""
+"""Whole fits of boosted trees on one GPU, beside XGBoost's CUDA build; and on the machine's CPU."""
 
 import statistics
-import tempfile
 import time
 from argparse import Namespace
-from collections import Counter
-from functools import cache
+from collections.abc import Callable, Iterator
 from importlib import import_module
 from importlib.util import find_spec
-from pathlib import Path
 from typing import Any
 
-import jax
-import tables
-from sklearn.metrics import roc_auc_score
-from turns import speed_of, take_turns, timed_by
+import numpy as np
+from contenders import Trees, make_trainer
+from gpu_shapes import SHAPES
+from turns import auc_of, speed_of
 
-from shardfit import GBTClassifier
-from shardfit.trees.kernels import choose_gpu_kernels
+Figures = Iterator[tuple[str, Any]]
+Fit = Callable[[Any, Any], Any]  # from X and y to a model
 
-BINS, DEPTH = 255, 8
-
-
-@cache
-def table(n_rows: int) -> tuple[Any, Any, int]:
-    """With the number of test rows, which come first."""
-    n_test = n_rows // 50
-    return *tables.dense(n_test + n_rows), n_test
+DIGEST_ROWS, DIGEST_ROUNDS = 200_000, 3
 
 
-def peers(options: Namespace) -> list[str]:
-    """XGBoost bins a NumPy array on the CPU, and a CuPy one on the GPU."""
+def trainer(name: str, shape: str, rounds: int, **settings: Any) -> Any:
+    trees = Trees(rounds, SHAPES[shape].depth, SHAPES[shape].leaves)
+    return make_trainer(name, trees).set_params(**settings)
+
+
+def ours(shape: str, rounds: int, device: str = "gpu") -> Any:
+    """With `native`, a failed self-check is an error, and not a timing of the plain kernels."""
+    return trainer("shardfit", shape, rounds, device=device, workers=1, kernels="native")
+
+
+def has_cpus_digest(shape: str, X: Any, y: Any) -> bool:
+    on_gpu, on_cpu = (ours(shape, DIGEST_ROUNDS, device).fit(X, y) for device in ("gpu", "cpu"))
+    return on_gpu.digest_ == on_cpu.digest_
+
+
+def digest(options: Namespace) -> Figures:
+    table = SHAPES["categories"].table(min(options.rows, DIGEST_ROWS))
+    yield "is_the_cpus", (is_same := has_cpus_digest("categories", *table))
+    if not is_same:
+        yield "failed", "the GPU grew other trees"
+
+
+def gpu_peers(shape: str, is_array: bool, options: Namespace) -> dict[str, Fit]:
+    """XGBoost bins a NumPy array on the CPU, and a CuPy one on the GPU. The copy is timed too."""
     if not find_spec("xgboost"):
-        return []
-    import xgboost
-
-    if not (options.rehearse or xgboost.build_info()["USE_CUDA"]):
-        return []
-    return ["xgboost", "xgboost-cupy"] if find_spec("cupy") else ["xgboost"]
-
-
-def trainer(name: str, rounds: int, options: Namespace) -> Any:
-    shared = {"learning_rate": 0.1, "max_depth": DEPTH}
-    if name == "shardfit":
-        return GBTClassifier(rounds=rounds, max_bins=BINS, device="gpu", workers=1, **shared)
-    from xgboost import XGBClassifier
-
-    device = "cpu" if options.rehearse else "cuda"
-    return XGBClassifier(n_estimators=rounds, max_bin=BINS, device=device, **shared)
+        return {}
+    if not (options.rehearse or import_module("xgboost").build_info()["USE_CUDA"]):
+        return {}
+    model = trainer("xgboost", shape, options.rounds, device="cpu" if options.rehearse else "cuda")
+    peers = {"xgboost": model.fit}
+    if is_array and find_spec("cupy") and not options.rehearse:
+        peers["xgboost-cupy"] = lambda X, y: model.fit(import_module("cupy").asarray(X), y)
+    return peers
 
 
-def one_fit(options: Namespace, name: str, folder: str) -> dict[str, Any]:
-    """In a fresh process, from rows in the host's memory. Only the first fit compiles."""
-    X, y = tables.load(Path(folder), "train")
-    X_test, y_test = tables.load(Path(folder), "test")
-    moved = import_module("cupy").asarray if name.endswith("cupy") else lambda rows: rows
+def by_turns(fits: dict[str, Fit], X: Any, y: Any, n_test: int, repeats: int) -> dict[str, Any]:
+    """From rows in the host's memory. Only a first fit compiles; the warm ones are interleaved."""
+    train = X[n_test:], y[n_test:]
 
-    def timed(rounds: int) -> tuple[float, Any]:
-        model, started = trainer(name, rounds, options), time.perf_counter()
-        model.fit(moved(X), y)
-        return time.perf_counter() - started, model
+    def timed(name: str) -> tuple[float, Any]:
+        started = time.perf_counter()
+        model = fits[name](*train)
+        return round(time.perf_counter() - started, 4), model
 
-    (first, model), (second, _), (one_round, _) = map(timed, [options.rounds] * 2 + [1])
-    return {
-        "seconds": first,
-        "second_fit_seconds": second,
-        "round_ms": 1000 * (second - one_round) / max(options.rounds - 1, 1),
-        "auc": roc_auc_score(y_test, model.predict_proba(X_test)[:, 1]),
-        "digest": getattr(model, "digest_", None),
-    }
-
-
-def fits(options: Namespace) -> dict[str, Any]:
-    rivals = peers(options)
-    with tempfile.TemporaryDirectory() as scratch:
-        tables.save(Path(scratch), *table(options.rows))
-        turns = take_turns(["shardfit", *rivals], options.repeats, scratch)
-
-    times = "seconds", "second_fit_seconds", "round_ms"
-    figures: dict[str, Any] = {
-        name: {key: statistics.median(turn[name][key] for turn in turns) for key in (*times, "auc")}
-        for name in turns[0]
-    }
-    figures["kernels"] = str(choose_gpu_kernels("auto", jax.local_devices(backend="gpu")[:1]))
-    figures["speed_against_xgboost"] = "not measured: there is no XGBoost with CUDA"
-    if rivals:
-        figures["speed_against_xgboost"] = {
-            key: speed_of("shardfit", rivals, timed_by(key, turns)) for key in times
-        }
-    return figures | {"turns": turns}
+    figures: dict[str, Any] = {}
+    for name in fits:
+        seconds, model = timed(name)
+        auc = round(auc_of(model, X[:n_test], y[:n_test]), 5)
+        figures[name] = {"first_seconds": seconds, "auc": auc}
+    turns = [{name: {"seconds": timed(name)[0]} for name in fits} for _ in range(repeats)]
+    for name in fits:
+        figures[name]["warm_seconds"] = statistics.median(x[name]["seconds"] for x in turns)
+    peers = [name for name in fits if name != "shardfit"]
+    speed = speed_of("shardfit", peers, turns) if peers else "not measured: no peer is installed"
+    return {"rows": len(train[1]), "warm_speed": speed, **figures}
 
 
-def profile(options: Namespace) -> dict[str, Any]:
-    """The microseconds that a round spends in each kernel, XLA's own among them."""
-    (X, y, n_test), rounds = table(options.rows), min(options.rounds, 20)
-    model = trainer("shardfit", rounds, options).fit(X[n_test:], y[n_test:])
-    with tempfile.TemporaryDirectory() as scratch:
-        with jax.profiler.trace(scratch):
-            model.fit(X[n_test:], y[n_test:])
-        (path,) = Path(scratch).rglob("*.xplane.pb")
-        planes = jax.profiler.ProfileData.from_file(str(path)).planes
+def table_of(shape: str, n_rows: int) -> tuple[Any, Any, int]:
+    """With the number of test rows, which come first."""
+    n_rows = max(round(n_rows * SHAPES[shape].share_of_rows), 1000)
+    n_test = max(n_rows // 50, 500)
+    return *SHAPES[shape].table(n_test + n_rows), n_test
 
-    plane_name, line_name = ("CPU", "XLA") if options.rehearse else ("GPU", "Stream")
-    spent: Counter[str] = Counter()
-    for line in (line for plane in planes if plane_name in plane.name for line in plane.lines):
-        for event in line.events if line_name in line.name else ():
-            spent[event.name] += event.duration_ns / 1000 / rounds
-    if not spent:
-        raise RuntimeError("The profiler saw no kernels. It needs CUPTI, and leave to use it.")
-    longest = {name: round(time, 1) for name, time in spent.most_common(20)}
-    return {"round_us": round(spent.total(), 1), "longest_us": longest}
+
+def fits_on_gpu(shapes: list[str], options: Namespace) -> Figures:
+    for shape in shapes:
+        X, y, n_test = table_of(shape, options.rows)
+        fits = {"shardfit": ours(shape, options.rounds).fit}
+        fits |= gpu_peers(shape, isinstance(X, np.ndarray), options)
+        yield shape, (figures := by_turns(fits, X, y, n_test, options.repeats))
+        is_same = has_cpus_digest(shape, X[n_test:], y[n_test:])
+        yield shape, figures | {"has_the_cpus_digest": is_same}
+        if not is_same:
+            yield "failed", f"the GPU grew other trees for {shape}"
+
+
+def main_fit(options: Namespace) -> Figures:
+    return fits_on_gpu(["numbers"], options)
+
+
+def other_fits(options: Namespace) -> Figures:
+    return fits_on_gpu([shape for shape in SHAPES if shape != "numbers"], options)
+
+
+def cpu_fits(options: Namespace) -> Figures:
+    """On all cores, with a tenth of the rows."""
+    peers = [
+        name
+        for name in ("lightgbm", "lightgbm-quantised", "xgboost")
+        if find_spec(name.partition("-")[0])
+    ]
+    for shape in ("numbers", "leaves"):
+        fits = {"shardfit": ours(shape, options.rounds, "cpu").fit}
+        fits |= {name: trainer(name, shape, options.rounds).fit for name in peers}
+        yield shape, by_turns(fits, *table_of(shape, options.rows // 10), options.repeats)

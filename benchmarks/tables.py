@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy.sparse import csr_matrix, issparse, load_npz, save_npz
+from scipy.special import ndtr
 
 Table = tuple[Any, np.ndarray]
 
@@ -23,6 +24,16 @@ def dense(n_rows: int, n_features: int = 28) -> tuple[np.ndarray, np.ndarray]:
     margin += (signal[:, 15] + 0.5) * (signal[:, 16] + 0.5)
     margin += signal[:, 18] * (signal[:, 19] > 0)
     return X, (margin + random.logistic(size=n_rows) > 0).astype(np.int8)
+
+
+def categories(n_rows: int) -> Table:
+    """As `dense`, but two of its 28 columns are categories, of 8 and 1,000 levels."""
+    X, y = dense(n_rows)
+    random, table = np.random.default_rng(1), pd.DataFrame(X).add_prefix("x")
+    for name, n_levels in (("x0", 8), ("x1", 1000)):  # levels are ranges of the number, shuffled
+        ranges = np.minimum((ndtr(table[name]) * n_levels).astype(int), n_levels - 1)
+        table[name] = pd.Categorical(random.permutation(n_levels)[ranges])
+    return table, y
 
 
 def sparse(

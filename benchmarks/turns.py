@@ -24,9 +24,12 @@ def timed_fit(model: Any, X: Any, y: Any, X_test: Any, y_test: Any) -> dict[str,
     started = time.perf_counter()
     model.fit(X, y)
     seconds, peak = time.perf_counter() - started, peak_megabytes()
-    scores = model.predict_proba(X_test)
-    auc = roc_auc_score(y_test, scores[:, 1] if scores.shape[1] == 2 else scores, multi_class="ovr")
-    return {"seconds": seconds, "peak_mb": peak, "auc": auc}
+    return {"seconds": seconds, "peak_mb": peak, "auc": auc_of(model, X_test, y_test)}
+
+
+def auc_of(model: Any, X: Any, y: Any) -> float:
+    scores = model.predict_proba(X)
+    return roc_auc_score(y, scores[:, 1] if scores.shape[1] == 2 else scores, multi_class="ovr")
 
 
 def peak_megabytes() -> float:

@@ -1,7 +1,7 @@
 // Which node to expand next, and which splits the tree takes.
 //
 // Threads expand nodes in any order, and may run ahead. Splits are taken in one fixed order, the
-// most urgent first, so the tree is the one that src/shardfit/trees/grower.py grows.
+// most urgent first, so the tree is the one that src/shardfit/trees/best_first.py grows.
 #pragma once
 
 #include <deque>

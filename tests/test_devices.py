@@ -84,7 +84,8 @@ def test_the_engines_and_the_gpu_checks_need_no_more_than_a_gpu_box_has():
     assert {"prefect", "pydantic", "fsspec", "onnx", "hypothesis"} <= set(absent)
     code = (
         f"import sys; sys.modules.update(dict.fromkeys(set({absent}) - set(sys.modules)))\n"
-        "import gpu, test_cuda_kernels, test_gpu_fits; test_gpu_fits.on_cpu('stumps')"
+        "import gpu, gpu_job, gpu_kernels, gpu_profiles, gpu_tests\n"
+        "import test_cuda_kernels, test_gpu_fits; test_gpu_fits.on_cpu('stumps')"
     )
     folders = (str(Path(__file__).parents[1] / name) for name in ("tests", "benchmarks"))
     path = {"PYTHONPATH": os.pathsep.join(folders)}

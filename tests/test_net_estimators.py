@@ -5,13 +5,12 @@ import numpy as np
 import pandas as pd
 import pytest
 import quality
-from helpers import features_and_target
+from helpers import features_and_target, thorough
 from scipy.sparse import csr_array
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss, roc_auc_score
 from sklearn.preprocessing import scale
 from sklearn.utils.estimator_checks import parametrize_with_checks
-from some_gpu import thorough
 
 from shardfit import InputError, NetClassifier, NetRegressor
 

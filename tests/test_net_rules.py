@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
+from helpers import thorough
 from sklearn.datasets import load_breast_cancer
 from sklearn.metrics import roc_auc_score
-from some_gpu import thorough
 
 from shardfit import NetClassifier
 from shardfit.nets.rules import make_rule

@@ -6,9 +6,15 @@
 namespace shardfit::gpu {
 namespace {
 
-// A multiprocessor has registers for 1,024 threads with 64 each, and none of ours needs more.
+// A multiprocessor has registers for 1,024 threads with 64 each, which is enough for most.
 template <class Kind>
-__global__ void __launch_bounds__(Kind::kThreads, 1024 / Kind::kThreads)
+constexpr int kThreadsAtOnce = 1024;
+
+template <>
+constexpr int kThreadsAtOnce<SearchColumns> = 512;
+
+template <class Kind>
+__global__ void __launch_bounds__(Kind::kThreads, kThreadsAtOnce<Kind> / Kind::kThreads)
     RunBlocks(const Kind program) {
   using Shared = typename Kind::Shared;
   extern __shared__ __align__(16) unsigned char memory[];

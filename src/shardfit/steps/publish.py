@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from datetime import UTC, datetime
 from importlib.metadata import version
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 import shardfit
@@ -68,7 +69,7 @@ def _keep(job: "Job", key: str, prepared: StepResult, parts: Sequence[StepResult
         _write_origin(draft, job, prepared)
         draft.write(lineage.FILE_NAME, lineage.lineage_of_run(job, prepared))
         versions = {"shardfit": shardfit.__version__, "python": platform.python_version()}
-        versions |= {name: version(name) for name in _LIBRARIES}
+        versions |= {name: version(name) for name in _LIBRARIES if find_spec(name)}
         draft.write("versions.json", to_json({"format": 1, "versions": versions}))
         return {name: fact for name, fact in prepared.summary.items() if name != "inputs"}
 
