@@ -50,9 +50,11 @@ def test_no_change_to_a_manifest_gets_a_wrong_summary_served(tmp_path):
 def test_a_rerun_mends_each_file_in_turn(algorithm, run, tmp_path):
     job, draws = write_job_of(algorithm, tmp_path), random.Random(0)
     first = run(job)
-    stored = [*tmp_path.glob("runs/cache/*/*/*"), *tmp_path.glob("runs/job/models/*/*")]
-    for shelf, name in [(path.parents[1], path.name) for path in stored]:
-        (path,) = (x for x in shelf.glob(f"*/{name}") if not Folder(str(x.parent)).damage())
+    folders = [*tmp_path.glob("runs/cache/*/*/"), *tmp_path.glob("runs/job/models/*/")]
+    stored = [(x.parent, y.relative_to(x)) for x in folders for y in x.rglob("*") if y.is_file()]
+    assert len(stored) > 20
+    for shelf, name in stored:
+        (path,) = (x / name for x in shelf.glob("*/") if not Folder(str(x)).damage())
         content = bytearray(path.read_bytes())
         content[len(content) // 2] ^= 0x80
         path.write_bytes(content if draws.random() < 0.5 else content[: len(content) // 2])
