@@ -15,7 +15,7 @@ import numpy as np
 from gpu_trees import Figures
 
 from shardfit.parallel.workers import engine_settings
-from shardfit.trees.criteria import Criterion
+from shardfit.trees.kernels.criteria import Criterion
 from shardfit.trees.kernels.cuda import CudaKernels
 from shardfit.trees.kernels.plain import PlainKernels
 from shardfit.trees.records import SET, Layout, Rules, Trees

@@ -12,9 +12,9 @@ from unittest.mock import patch
 import jax
 from gpu_trees import Figures, ours, table_of
 
-from shardfit import estimator
+from shardfit.estimators import base as estimator
 from shardfit.parallel.workers import Workers
-from shardfit.trees import planning, session
+from shardfit.trees.training import planning, session
 
 PHASES = {
     "fitting bins": (estimator, "_fit_features"),

@@ -30,12 +30,12 @@ from shardfit import GBTClassifier
 from shardfit.native import library_path
 from shardfit.parallel.collectives import AXIS
 from shardfit.parallel.workers import engine_settings
-from shardfit.trees import session
 from shardfit.trees.kernels.cuda import CudaKernels
 from shardfit.trees.kernels.native import NativeKernels
+from shardfit.trees.training import session
 
 ROOT = Path(__file__).parents[1]
-sys.path.append(str(ROOT / "tests"))
+sys.path.append(str(ROOT / "tests" / "support"))
 
 from some_gpu import some_gpu  # noqa: E402
 

@@ -15,13 +15,14 @@ import pandas as pd
 import tables
 from turns import peak_megabytes
 
-from shardfit import load_job, training
-from shardfit.cache import run_cached
-from shardfit.checkpoints import Checkpoints
-from shardfit.launching import Means
+from shardfit import load_job
+from shardfit.algorithms import training
+from shardfit.parallel.checkpoints import Checkpoints
 from shardfit.parallel.compute import Compute
+from shardfit.parallel.launching import FitContext
 from shardfit.steps import bin as bin_step
 from shardfit.steps import prepare
+from shardfit.storage.cache import run_cached
 
 TABLES = {
     "2,000,000 x 28": lambda: tables.dense(2_000_000),
@@ -41,7 +42,7 @@ def binned_url(table: tables.Table, folder: Path) -> str:
 
 
 def measure(url: str) -> None:
-    means, before = Means(Compute(), Checkpoints(), None, print), peak_megabytes()
+    means, before = FitContext(Compute(), Checkpoints(), None, print), peak_megabytes()
     with mock.patch.object(training, "require_memory") as check:
         training._fit(means, "gbt", [url], {"rounds": 5, "parallel": "data"}, 0)
     print(f"{check.call_args.args[1] / 1e9:.2f} GB | {(peak_megabytes() - before) / 1e3:.2f} GB")

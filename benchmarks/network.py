@@ -62,7 +62,7 @@ def bytes_sent() -> int:
 
 def own_problem(shape: str):
     """This process's rows, and some to test on."""
-    from shardfit.algorithms import Problem
+    from shardfit.algorithms.interface import Problem
     from shardfit.data.conventions import Conventions
     from shardfit.data.target import Target
     from shardfit.fields.binned import BinnedRows
@@ -93,7 +93,7 @@ def work(options: argparse.Namespace) -> None:
     from shardfit.parallel import peers
     from shardfit.parallel.compute import Compute
     from shardfit.trees.params import BoostingParams
-    from shardfit.trees.trainer import boost
+    from shardfit.trees.training.trainer import boost
 
     peers.join(
         f"{address(0)}:7700", address(options.rank), options.rank, options.workers, False, 600

@@ -23,7 +23,7 @@ import pandas as pd
 import tables
 from turns import Turn, speed_of
 
-from shardfit.cli.server import apply_defaults, running_ui
+from shardfit.job.prefect_server import apply_defaults, running_ui
 
 SHARDFIT = sys.executable, "-m", "shardfit"
 LIMIT = 180  # seconds, for any one wait

@@ -72,12 +72,12 @@ def save_parquet(path: Path, n_rows: int) -> None:
 
 def run_steps(path: Path) -> dict[str, Any]:
     """`prepare` and `train`, both in this process, so that its peak covers them."""
-    from shardfit.algorithms import Source, Stored
+    from shardfit.algorithms.interface import Source, Stored
     from shardfit.data.settings import TableSettings
     from shardfit.parallel.compute import Compute
     from shardfit.pca.algorithm import PrincipalComponents
     from shardfit.pca.params import PCAParams
-    from shardfit.store import Draft, Folder
+    from shardfit.storage.store import Draft, Folder
 
     started, params = time.perf_counter(), PCAParams(components=COMPONENTS)
     algorithm, draft = PrincipalComponents(), Draft(Folder(str(path.parent)), "prepared")

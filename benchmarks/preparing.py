@@ -59,10 +59,10 @@ def stream(path: Path) -> dict[str, float]:
 
 
 def prepare_and_bin(path: Path) -> dict[str, float]:
-    from shardfit.cache import run_cached
     from shardfit.job.loading import as_job
     from shardfit.steps import bin as bin_step
     from shardfit.steps import prepare
+    from shardfit.storage.cache import run_cached
 
     with tempfile.TemporaryDirectory(dir=path.parent) as output:
         data = {"train": str(path), "target": "y"}

@@ -7,7 +7,7 @@ from prefect import flow
 
 from shardfit import tasks
 from shardfit.flows.dating import scheduled_time
-from shardfit.flows.pulse import pulse
+from shardfit.flows.heartbeat import heartbeat
 from shardfit.job.loading import as_scoring_job
 from shardfit.job.schema import Job
 
@@ -23,5 +23,5 @@ def score(job: Job | str, date: datetime.date | None = None) -> dict[str, Any]:
     Returns:
         What `shardfit score --json` prints, and the model's `version`.
     """
-    with pulse():
+    with heartbeat():
         return tasks.score(as_scoring_job(job, date or scheduled_time())).summary

@@ -7,12 +7,12 @@ from prefect import flow, get_run_logger
 
 from shardfit import tasks
 from shardfit.flows.dating import scheduled_time
-from shardfit.flows.pulse import pulse
+from shardfit.flows.heartbeat import heartbeat
 from shardfit.job.loading import as_job
 from shardfit.job.schema import Job
-from shardfit.leases import leasing
 from shardfit.steps.deliver import check_delivery
 from shardfit.steps.publish import record_run
+from shardfit.storage.leases import leasing
 
 
 # `as_job` validates, because its messages name the key and suggest the right one.
@@ -30,7 +30,7 @@ def train(job: Job | str, date: datetime.date | None = None) -> dict[str, Any]:
     job = as_job(job, date or scheduled_time())
     check_delivery(job)
 
-    with pulse(), leasing(job.cache_folder):
+    with heartbeat(), leasing(job.cache_folder):
         prepared = tasks.prepare(job)
         binned = tasks.bin_fields(job, prepared)
         trained = tasks.train(job, binned)

@@ -27,7 +27,7 @@ function(add_kernel_library name)
   install(TARGETS ${name} LIBRARY DESTINATION shardfit)
 endfunction()
 
-file(GLOB KERNEL_SOURCES CONFIGURE_DEPENDS *.cc)
+file(GLOB KERNEL_SOURCES CONFIGURE_DEPENDS binning/*.cc grower/*.cc kernels/*.cc scoring/*.cc)
 add_kernel_library(shardfit_native ${KERNEL_SOURCES})
 add_subdirectory(cuda)
 add_subdirectory(topics)

@@ -15,9 +15,9 @@ from prefect.artifacts import (
 )
 from prefect.settings import PREFECT_API_URL
 
-from shardfit.cache import StepResult, content_key
 from shardfit.job.schema import Job
 from shardfit.report.pictures import pictures
+from shardfit.storage.cache import StepResult, content_key
 
 log = logging.getLogger(__name__)
 

@@ -2,10 +2,10 @@
 
 import logging
 
-from shardfit.cache import StepResult
 from shardfit.data.labelled import describe_left_out
 from shardfit.job.schema import Job
 from shardfit.steps.prepare import REJECTS
+from shardfit.storage.cache import StepResult
 from shardfit.tasks.artifacts import show_table
 
 log = logging.getLogger(__name__)

@@ -2,11 +2,9 @@
 
 import logging
 
-from shardfit.algorithms import algorithm
-from shardfit.cache import Step, StepResult, run_cached
+from shardfit.algorithms.interface import algorithm
 from shardfit.errors import listing
 from shardfit.fields.unseen import warn_of_unseen
-from shardfit.gate.checks import check_gate, check_gate_on_table
 from shardfit.job.schema import Job
 from shardfit.steps import bin as bin_step
 from shardfit.steps import deliver as deliver_step
@@ -16,7 +14,9 @@ from shardfit.steps import no_target
 from shardfit.steps import prepare as prepare_step
 from shardfit.steps import publish as publish_step
 from shardfit.steps import train as train_step
+from shardfit.steps.gate_checks import check_gate, check_gate_on_table
 from shardfit.steps.placing import placed
+from shardfit.storage.cache import Step, StepResult, run_cached
 from shardfit.tasks.artifacts import RoundReporter, show_pictures, show_table
 from shardfit.tasks.events import announce
 from shardfit.tasks.findings import tell, tell_of_workers

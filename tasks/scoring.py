@@ -2,16 +2,16 @@
 
 import logging
 
-from shardfit.cache import StepResult
 from shardfit.errors import InputError
 from shardfit.job.schema import Job
 from shardfit.parallel.compute import Launch
 from shardfit.parameters import checked
-from shardfit.pointer import published_folder
+from shardfit.publishing.versions import version_of
+from shardfit.storage.cache import StepResult
+from shardfit.storage.pointer import published_folder
 from shardfit.tasks.artifacts import show_table
 from shardfit.tasks.events import announce
 from shardfit.tasks.step_task import step_task
-from shardfit.versions import version_of
 
 log = logging.getLogger(__name__)
 

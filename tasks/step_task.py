@@ -15,10 +15,10 @@ from prefect.exceptions import MissingContextError
 from prefect.states import Completed
 from prefect.utilities.annotations import quote
 
-from shardfit.cache import StepResult
 from shardfit.errors import PassingError
 from shardfit.job.schema import Job
-from shardfit.store import DiskFullError
+from shardfit.storage.cache import StepResult
+from shardfit.storage.store import DiskFullError
 
 P = ParamSpec("P")
 log = logging.getLogger(__name__)
@@ -43,7 +43,7 @@ def step_task(name: str) -> Callable[[Callable[P, StepResult]], Callable[P, Step
                 log.info("%s: done in %.1f s.", name, result.seconds)
             return Completed(name=_state_name(result), data=result)
 
-        # Prefect's own cache would trust a record whose files are gone, so `shardfit.cache` rules.
+        # Prefect's own cache would trust a record whose files are gone, so we use our own.
         task = _StepTask(
             timed,
             name=name,

@@ -36,7 +36,7 @@ from helpers import THOROUGH, background, free_port, shardfit_command, wait_for 
 from hypothesis import settings  # noqa: E402
 from servers import RayCluster, S3Server  # noqa: E402
 
-from shardfit import storage_access  # noqa: E402
+from shardfit.storage import access  # noqa: E402
 
 pytest_plugins = ["shardfit.testing"]
 
@@ -59,7 +59,7 @@ def server():
     """A real Prefect server, started as users start it. Commands find it by themselves."""
     from prefect.settings import PREFECT_API_URL, temporary_settings
 
-    from shardfit.cli.server import address_file, running_ui
+    from shardfit.job.prefect_server import address_file, running_ui
 
     with background(shardfit_command("ui", "--port", free_port())):
         api_url = wait_for(running_ui)
@@ -94,7 +94,7 @@ def _in_environment(servers):
 
 @pytest.fixture(autouse=True)
 def _no_storage_of_an_earlier_job():
-    storage_access.use(dict)
+    access.use(dict)
 
 
 @pytest.fixture
@@ -109,7 +109,7 @@ def run(server):
 @pytest.fixture
 def quick_fits(monkeypatch):
     """Trains in this process, where small fits share one compiled program."""
-    from shardfit import launching
+    from shardfit.parallel import launching
 
     def run_here(function, arguments, on_event, *_):
         function(on_event, **arguments)

@@ -3,7 +3,7 @@
 // A worker has under 2^31 rows, so their positions are 32-bit. Any index of a cell must be 64-bit.
 #pragma once
 
-#include "../records.h"
+#include "../common/records.h"
 #include "reduce.h"
 
 namespace shardfit::gpu {

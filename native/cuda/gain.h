@@ -1,9 +1,9 @@
 // Which splits of a node are allowed, and what they gain, for one output. The floats follow
-// src/shardfit/trees/criteria.py operation by operation, and nvcc is told not to fuse any.
+// src/shardfit/trees/kernels/criteria.py operation by operation, and nvcc is told not to fuse any.
 #pragma once
 
-#include "../draws.h"
-#include "../records.h"
+#include "../common/draws.h"
+#include "../common/records.h"
 #include "block.h"
 
 namespace shardfit::gpu {

@@ -4,7 +4,7 @@
 // but for the few topics that the document has, and the second is the same for every document.
 #include <chrono>
 
-#include "../kernel.h"
+#include "../common/kernel.h"
 #include "open_word.h"
 
 namespace shardfit {

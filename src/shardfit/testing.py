@@ -12,13 +12,13 @@ from typing import Any
 
 import pytest
 
-from shardfit.cache import run_cached
-from shardfit.gate.checks import check_gate, check_gate_on_table
 from shardfit.job.loading import When, load_job
 from shardfit.job.schema import Job
 from shardfit.steps import bin as bin_step
 from shardfit.steps import evaluate, export, no_target, prepare, publish, train
-from shardfit.store import absolute
+from shardfit.steps.gate_checks import check_gate, check_gate_on_table
+from shardfit.storage.cache import run_cached
+from shardfit.storage.store import absolute
 
 Sample = Any  # a pandas data frame, or a path
 

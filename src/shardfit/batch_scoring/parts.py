@@ -9,19 +9,19 @@ from typing import Any, TypedDict
 
 import pyarrow as pa
 
-from shardfit.algorithms import Scoring
+from shardfit.algorithms.interface import Scoring
 from shardfit.batch_scoring.keeping import kept_columns, kept_schema
 from shardfit.batch_scoring.writing import writing
 from shardfit.data.dialect import Dialect
 from shardfit.data.reader import TableFile, read_batches
 from shardfit.data.rejects import Rejects
+from shardfit.evaluation.baseline import Baseline
+from shardfit.evaluation.drift import DriftTally, Tally
 from shardfit.model import Model, locate, scorer_of
-from shardfit.report.baseline import Baseline
-from shardfit.report.drift import DriftTally, Tally
+from shardfit.model.scorers import Scorer
+from shardfit.model.table_scorer import TableScorer
 from shardfit.report.output_drift import OUTPUT_TALLIES, OutputTally
-from shardfit.scorers import Scorer
-from shardfit.store import replacing
-from shardfit.table_scorer import TableScorer
+from shardfit.storage.store import replacing
 
 
 class Part(TypedDict):

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from shardfit.errors import InputError, listing
-from shardfit.store import Folder, filesystem, is_remote, to_json
+from shardfit.storage.store import Folder, filesystem, is_remote, to_json
 
 # Readers of a data set pass over names like these.
 REJECTS, _RESULT, _SUCCESS = "_rejects.csv", "_scores.json", "_SUCCESS"

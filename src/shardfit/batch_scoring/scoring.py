@@ -8,7 +8,7 @@ from dataclasses import asdict
 from functools import partial
 from typing import Any
 
-from shardfit.algorithms import Scoring
+from shardfit.algorithms.interface import Scoring
 from shardfit.batch_scoring.parts import (
     Part,
     Scored,
@@ -24,12 +24,12 @@ from shardfit.batch_scoring.staging import staging_in
 from shardfit.data.dialect import Dialect
 from shardfit.data.files import find_files
 from shardfit.errors import InputError, listing
+from shardfit.evaluation import drift
+from shardfit.model.table_scorer import TableScorer
 from shardfit.parallel.compute import Launch
 from shardfit.parallel.spread import run_on_cluster
-from shardfit.pointer import published_folder
-from shardfit.report import drift
-from shardfit.store import Folder, absolute, is_remote
-from shardfit.table_scorer import TableScorer
+from shardfit.storage.pointer import published_folder
+from shardfit.storage.store import Folder, absolute, is_remote
 
 log = logging.getLogger(__name__)
 

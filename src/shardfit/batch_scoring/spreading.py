@@ -14,9 +14,9 @@ from shardfit.batch_scoring.parts import (
 )
 from shardfit.batch_scoring.writing import writing
 from shardfit.data.rejects import Rejects
+from shardfit.model.table_scorer import TableScorer
 from shardfit.parallel.spread import spread
-from shardfit.store import Folder, filesystem
-from shardfit.table_scorer import TableScorer
+from shardfit.storage.store import Folder, filesystem
 
 _MOST_CORPUS_PARTS = 1000
 

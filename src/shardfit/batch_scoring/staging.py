@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from shardfit.store import Draft, Folder
+from shardfit.storage.store import Draft, Folder
 
 
 @contextmanager

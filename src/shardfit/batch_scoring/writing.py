@@ -10,7 +10,7 @@ import pyarrow.parquet
 
 from shardfit.data.columns import is_string
 from shardfit.errors import InputError
-from shardfit.store import replacing
+from shardfit.storage.store import replacing
 
 
 @contextmanager

@@ -3,12 +3,11 @@
 import sys
 from collections.abc import Sequence
 
-from shardfit.algorithms import algorithm
+from shardfit.algorithms.interface import algorithm
 from shardfit.data.labelled import Rows, describe_left_out
 from shardfit.data.table import Reading, read_table
 from shardfit.export.refusals import check_head
 from shardfit.fields.meta import Field, FieldMeta
-from shardfit.gate.checks import check_gate
 from shardfit.job.loading import load_job
 from shardfit.job.schema import Job
 from shardfit.parallel.cluster import require_ray
@@ -17,6 +16,7 @@ from shardfit.parameters import checked
 from shardfit.steps import no_target
 from shardfit.steps.bin import earlier_model
 from shardfit.steps.deliver import check_delivery
+from shardfit.steps.gate_checks import check_gate
 from shardfit.steps.prepare import input_files, precedent_of
 
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 from rich.filesize import decimal
 
-from shardfit import cleaning
 from shardfit.errors import InputError
 from shardfit.job.loading import load_job
+from shardfit.storage import cleaning
 
 _DAY = 86_400
 

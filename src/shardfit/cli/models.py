@@ -7,16 +7,16 @@ from contextlib import suppress
 from dataclasses import asdict
 from typing import Any
 
-from shardfit import versions
-from shardfit.cache import StepResult
 from shardfit.cli.console import library_log_on_stderr
 from shardfit.errors import InputError
-from shardfit.gate.lineage import read_lineage
 from shardfit.job.loading import load_undated
 from shardfit.job.schema import Job
-from shardfit.pointer import FILE_NAME
+from shardfit.publishing import versions
+from shardfit.publishing.lineage import read_lineage
 from shardfit.steps.deliver import check_delivery, deliver
-from shardfit.store import DamagedError, Folder, absolute
+from shardfit.storage.cache import StepResult
+from shardfit.storage.pointer import FILE_NAME
+from shardfit.storage.store import DamagedError, Folder, absolute
 
 _METRICS_SHOWN = 2
 

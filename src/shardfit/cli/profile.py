@@ -4,17 +4,17 @@ import json
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
-from shardfit.cache import run_cached
 from shardfit.cli.console import library_log_on_stderr
 from shardfit.errors import InputError
 from shardfit.fields import meta
 from shardfit.fields.meta import FieldMeta
 from shardfit.job.loading import load_job
-from shardfit.leases import leasing
 from shardfit.report.profile import profile_page
 from shardfit.steps import bin as bin_step
 from shardfit.steps import prepare as prepare_step
-from shardfit.store import Draft, absolute, replacing
+from shardfit.storage.cache import run_cached
+from shardfit.storage.leases import leasing
+from shardfit.storage.store import Draft, absolute, replacing
 
 _PAGE = "profile.html"
 

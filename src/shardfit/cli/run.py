@@ -23,8 +23,8 @@ def run(
         return
     with _collector_paused():
         from shardfit.cli.console import run_log_on_stderr
-        from shardfit.cli.server import connect
         from shardfit.job.loading import load_job
+        from shardfit.job.prefect_server import connect
 
         job = load_job(job_file, overrides, date)
         if api_url := connect():
@@ -41,8 +41,8 @@ def run(
 
 def _run_scoring(job_file: str, overrides: Sequence[str], as_json: bool, date: str | None) -> None:
     from shardfit.cli.console import run_log_on_stderr
-    from shardfit.cli.server import connect
     from shardfit.job.loading import as_scoring_job, load_undated
+    from shardfit.job.prefect_server import connect
 
     job = as_scoring_job(load_undated(job_file, overrides), date)
     connect()

@@ -4,9 +4,9 @@ import sys
 from collections import Counter
 from collections.abc import Sequence
 
-from shardfit.cli.server import connect
 from shardfit.errors import InputError, ShardfitError, listing
 from shardfit.job.loading import load_undated
+from shardfit.job.prefect_server import connect
 
 
 def serve(job_files: Sequence[str]) -> None:

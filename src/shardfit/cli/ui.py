@@ -8,8 +8,8 @@ import sys
 import time
 from typing import NoReturn
 
-from shardfit.cli.server import address_file, apply_defaults, is_up, running_ui
 from shardfit.errors import InputError, ShardfitError
+from shardfit.job.prefect_server import address_file, apply_defaults, is_up, running_ui
 
 
 def ui(port: int) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from shardfit.errors import InputError
-from shardfit.store import checksum, etag_of, filesystem, full_url, is_remote
+from shardfit.storage.store import checksum, etag_of, filesystem, full_url, is_remote
 
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 

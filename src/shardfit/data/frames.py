@@ -10,7 +10,7 @@ from scipy.sparse import csr_array, issparse
 from shardfit.data.batch import Batch, require_columns
 from shardfit.data.vectors import as_float32, canonical, vector_array
 from shardfit.errors import InputError
-from shardfit.threads import in_threads
+from shardfit.parallel.threads import in_threads
 
 SOURCE = "the data frame"
 

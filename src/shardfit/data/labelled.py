@@ -16,7 +16,7 @@ from shardfit.data.settings import TableSettings
 from shardfit.data.survey import Survey
 from shardfit.data.target import Target, as_labels
 from shardfit.errors import InputError, listing
-from shardfit.threads import runs_of
+from shardfit.parallel.threads import runs_of
 
 LARGEST = float(np.finfo(np.float32).max)  # of a target or a weight
 

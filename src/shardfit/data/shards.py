@@ -16,8 +16,8 @@ from shardfit.data.labelled import Rows
 from shardfit.data.target import Target
 from shardfit.data.vectors import VECTOR
 from shardfit.parallel.spread import is_on_cluster, spread
-from shardfit.store import Draft, Folder, check_format, to_json
-from shardfit.threads import runs_of
+from shardfit.parallel.threads import runs_of
+from shardfit.storage.store import Draft, Folder, check_format, to_json
 
 T = TypeVar("T")
 

@@ -25,7 +25,7 @@ from shardfit.data.shards import (
     numbered,
 )
 from shardfit.parallel.spread import Tasks, spread
-from shardfit.store import Draft, Folder
+from shardfit.storage.store import Draft, Folder
 
 _MOST_TASKS = 1000  # more files than that are parsed in runs
 _ENTRIES = "\0entries"  # beside the key columns: the size of each row's vector

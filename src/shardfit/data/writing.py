@@ -7,7 +7,7 @@ import pyarrow as pa
 from shardfit.data.labelled import LabelledRows, Rows
 from shardfit.data.overlap import Background
 from shardfit.data.shards import ShardCutter, as_parquet, entries_of, numbered
-from shardfit.store import Draft
+from shardfit.storage.store import Draft
 
 
 class TableWriter:

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from shardfit.algorithms import Learned, usual_shares
+from shardfit.algorithms.interface import Learned, usual_shares
 from shardfit.data.labelled import Rows
 from shardfit.data.values import Column, as_column
 from shardfit.errors import ShardfitError

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from shardfit.algorithms import algorithm
+from shardfit.algorithms.interface import algorithm
 from shardfit.data.labelled import Rows
 from shardfit.data.target import Target
 from shardfit.data.vectors import VECTOR, as_matrix

@@ -12,7 +12,7 @@ from shardfit.fields import meta
 from shardfit.fields.meta import FieldMeta
 from shardfit.fields.sparse import Bins, as_arrays, from_arrays, n_bytes, stack_bins
 from shardfit.parallel import peers
-from shardfit.store import Draft, Folder, check_format, to_json
+from shardfit.storage.store import Draft, Folder, check_format, to_json
 
 FORMAT = 1
 _INDEX = "binned.json"

@@ -14,7 +14,7 @@ from shardfit.fields.number_columns import column_records
 from shardfit.fields.sparse import Bins
 from shardfit.fields.vector_binning import assign_sparse_bins
 from shardfit.native import use_native
-from shardfit.threads import call_native, in_threads, runs_of
+from shardfit.parallel.threads import call_native, in_threads, runs_of
 
 _TASK_CELLS = 1 << 21
 _MIN_TASK_ROWS = 512
@@ -64,7 +64,7 @@ def _plain_binner(numbers: _Numbers, bins: NDArray[Any]) -> Callable[[slice], ob
 
 def _native_binner(numbers: _Numbers, bins: NDArray[Any]) -> Callable[[slice], object]:
     columns = column_records([column for column, _ in numbers.values()])
-    # One FeatureEdges of native/assign_bins.cc for each.
+    # One FeatureEdges of native/binning/assign_bins.cc for each.
     features = np.array(
         [(index, edges.ctypes.data, len(edges)) for index, (_, edges) in numbers.items()], np.int64
     )

@@ -21,7 +21,7 @@ from shardfit.fields.rules import FieldRules
 from shardfit.fields.statistics import ColumnSummary
 from shardfit.fields.tally import Piece, Tally
 from shardfit.fields.transforms import fit_transform
-from shardfit.threads import in_threads, runs_of
+from shardfit.parallel.threads import in_threads, runs_of
 
 _PIECE_ROWS = 1 << 16
 

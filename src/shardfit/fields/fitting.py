@@ -17,7 +17,7 @@ from shardfit.fields.params import BinningParams
 from shardfit.hashing import HASHED_ROWS, row_hashes
 from shardfit.native import use_native
 from shardfit.parallel.compute import Compute, usable_cores
-from shardfit.threads import in_threads, runs_of
+from shardfit.parallel.threads import in_threads, runs_of
 
 _PURPOSE = "binning"
 _TASK_COLUMNS = 16

@@ -19,7 +19,7 @@ from shardfit.fields.coarse import CoarseBins, coarse_from_stored
 from shardfit.fields.evidence import WOE_SIGN
 from shardfit.fields.transform import Transform
 from shardfit.fields.vector import VectorEdges
-from shardfit.store import check_format
+from shardfit.storage.store import check_format
 
 FILE_NAME = "fields.json"
 FORMAT = 3

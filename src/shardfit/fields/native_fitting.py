@@ -9,7 +9,7 @@ from scipy.sparse import csr_array
 
 from shardfit.data.vectors import as_float32
 from shardfit.fields.number_columns import column_records
-from shardfit.threads import call_native, in_threads, runs_of
+from shardfit.parallel.threads import call_native, in_threads, runs_of
 
 _TASK_FEATURES = 4096
 

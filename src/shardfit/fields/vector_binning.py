@@ -12,7 +12,7 @@ from shardfit.fields.meta import MISSING_BIN
 from shardfit.fields.sparse import SparseBins, runs_of_rows
 from shardfit.fields.vector import VectorEdges, sort_keys
 from shardfit.native import use_native
-from shardfit.threads import call_native, in_threads, runs_of
+from shardfit.parallel.threads import call_native, in_threads, runs_of
 
 _TASK_ENTRIES = 1 << 18
 

@@ -5,7 +5,7 @@ from typing import Any
 from shardfit.fields.coarse import CategoryBins, NumberBins
 from shardfit.fields.meta import Field, FieldMeta
 from shardfit.foreign.columns import MERGED, shifu_name
-from shardfit.store import to_json
+from shardfit.storage.store import to_json
 
 _FLAGS = {"feature": None, "dropped": None, "target": "Target", "weight": "Weight"}
 

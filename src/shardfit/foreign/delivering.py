@@ -15,7 +15,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from shardfit.errors import InputError, listing
-from shardfit.store import (
+from shardfit.storage.store import (
     MANIFEST,
     Draft,
     Folder,

@@ -6,7 +6,7 @@ from typing import Any
 
 from shardfit.data.formats.text import TextFile
 from shardfit.errors import InputError
-from shardfit.store import filesystem
+from shardfit.storage.store import filesystem
 
 Pairs = list[tuple[str, Any]]
 

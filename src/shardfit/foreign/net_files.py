@@ -31,7 +31,7 @@ from shardfit.foreign.peeking import first_cells, first_texts
 from shardfit.model import Model, load
 from shardfit.nets.encog import read_input_columns, read_net
 from shardfit.nets.ensemble import Ensemble
-from shardfit.store import Folder, check_format, filesystem
+from shardfit.storage.store import Folder, check_format, filesystem
 
 log = logging.getLogger(__name__)
 

@@ -11,7 +11,7 @@ from shardfit.foreign.model_config import COLUMN_CONFIG
 from shardfit.model import read_parts
 from shardfit.nets.encog import write_net
 from shardfit.nets.ensemble import Ensemble
-from shardfit.store import MANIFEST, Folder, to_json
+from shardfit.storage.store import MANIFEST, Folder, to_json
 
 if TYPE_CHECKING:
     from shardfit.job.deliver_section import Deliver

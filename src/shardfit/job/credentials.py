@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from shardfit.errors import InputError, PassingError
-from shardfit.storage_access import ENDPOINT, KEYS, REGION, Variables
+from shardfit.storage.access import ENDPOINT, KEYS, REGION, Variables
 
 _BLOCK_TYPES = "aws-credentials", "minio-credentials", "secret"
 
@@ -35,7 +35,7 @@ def read_block(reference: str) -> Variables:
 
 def _fields_of(reference: str) -> dict[str, Any]:
     if "prefect" not in sys.modules:  # so nothing has chosen a server yet, as in `shardfit check`
-        from shardfit.cli.server import connect
+        from shardfit.job.prefect_server import connect
 
         connect()
     from httpx import HTTPError

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import BeforeValidator, Field
 
 from shardfit.job.sections import Location, Section, as_list
-from shardfit.store import absolute
+from shardfit.storage.store import absolute
 
 
 class Deliver(Section):

@@ -9,7 +9,7 @@ from pydantic import (
     create_model,
 )
 
-from shardfit.algorithms import any_algorithm
+from shardfit.algorithms.interface import any_algorithm
 from shardfit.data.settings import Task
 from shardfit.job.sections import Location, Section, keys_of
 

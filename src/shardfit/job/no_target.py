@@ -3,7 +3,7 @@
 from dataclasses import fields
 from typing import TYPE_CHECKING
 
-from shardfit.algorithms import NoTarget
+from shardfit.algorithms.interface import NoTarget
 from shardfit.data.dialect import CORPUS_KEYS, Dialect
 from shardfit.errors import listing
 from shardfit.job.sections import Section

@@ -15,7 +15,7 @@ from pydantic import (
     model_validator,
 )
 
-from shardfit.algorithms import NoTarget, without_target
+from shardfit.algorithms.interface import NoTarget, without_target
 from shardfit.data.dialect import CORPUS_KEYS
 from shardfit.data.settings import TableSettings
 from shardfit.fields.rules import FieldRules
@@ -31,7 +31,7 @@ from shardfit.job.no_target import refuse_idle_keys, take_own_defaults
 from shardfit.job.schedule_section import Schedule, Scoring
 from shardfit.job.sections import Location, Section, Text, not_boolean
 from shardfit.job.storage_section import Storage
-from shardfit.store import Folder, absolute
+from shardfit.storage.store import Folder, absolute
 
 DATED_KEYS = {
     "data": ("train", "valid", "test", "filter", "test_filter", "valid_from"),

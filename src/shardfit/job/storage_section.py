@@ -5,8 +5,8 @@ from typing import Any
 
 from pydantic import Field, model_validator
 
-from shardfit import storage_access
 from shardfit.job.sections import Section, Text
+from shardfit.storage import access
 
 _RULES = {
     "endpoint": (
@@ -40,12 +40,12 @@ class Storage(Section):
 
     def use(self) -> None:
         """Makes this the S3 of this process."""
-        storage_access.use(self._variables)
+        access.use(self._variables)
 
-    def _variables(self) -> storage_access.Variables:
+    def _variables(self) -> access.Variables:
         variables = {}
         if self.credentials:
             from shardfit.job.credentials import read_block  # few jobs need it
 
             variables = read_block(self.credentials)
-        return variables | ({storage_access.ENDPOINT: self.endpoint} if self.endpoint else {})
+        return variables | ({access.ENDPOINT: self.endpoint} if self.endpoint else {})

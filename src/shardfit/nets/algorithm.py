@@ -1,6 +1,6 @@
 """Neural nets, as the pipeline sees them. JAX and Optax are imported only to train."""
 
-from shardfit.algorithms import Algorithm, Fit, Report, StreamedProblem
+from shardfit.algorithms.interface import Algorithm, Fit, Report, StreamedProblem
 from shardfit.nets.checks import check_net
 from shardfit.nets.ensemble import Ensemble
 from shardfit.nets.params import NetParams

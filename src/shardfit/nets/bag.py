@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shardfit.bagging import bag_seed
+from shardfit.algorithms.bagging import bag_seed
 from shardfit.errors import InputError
 from shardfit.hashing import row_hashes
 from shardfit.nets.descent import ByAllRows, ByBatches, Descent, added_up
@@ -17,7 +17,7 @@ from shardfit.nets.programs import Recipe, Route, sum_losses
 from shardfit.nets.rules import usual_momentum, usual_rate
 from shardfit.nets.sampling import Sample, route_through
 from shardfit.nets.session import DealtBlock, Session
-from shardfit.parallel.pulse import note_progress
+from shardfit.parallel.progress import note_progress
 from shardfit.parallel.sharing import summed
 
 _HOPELESS_LOSS = 20  # a constant has less than 1, or 7 for a thousand classes

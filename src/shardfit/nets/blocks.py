@@ -14,13 +14,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from shardfit.algorithms.streams import Stream, ValueRows
 from shardfit.arrays import aligned_zeros
 from shardfit.hashing import row_hashes
 from shardfit.parallel import peers
-from shardfit.parallel.pulse import note_progress
+from shardfit.parallel.progress import note_progress
 from shardfit.parallel.sharing import delivered
 from shardfit.parallel.workers import Workers, padded_size
-from shardfit.streams import Stream, ValueRows
 
 BLOCK_CELLS = 1 << 22
 

@@ -17,8 +17,8 @@ from shardfit.fields.meta import Field, FieldMeta
 from shardfit.fields.transforms import transformed, transformed_names
 from shardfit.nets.net import Floats, Layer, Net
 from shardfit.nets.params import Combine
-from shardfit.store import check_format
-from shardfit.threads import runs_of
+from shardfit.parallel.threads import runs_of
+from shardfit.storage.store import check_format
 
 FORMAT = 1
 TINY = 1e-300  # added before scores are made to sum to 1, in case all of them are 0

@@ -10,13 +10,14 @@ from numpy.typing import NDArray
 from scipy.sparse import issparse
 from sklearn.utils.validation import check_array, check_is_fitted
 
-from shardfit.algorithms import Learned, StreamedProblem
-from shardfit.continuing import Earlier
+from shardfit.algorithms.interface import Learned, StreamedProblem
+from shardfit.algorithms.streams import Stream, ValueRows
+from shardfit.algorithms.warm_start import Earlier
 from shardfit.data.target import Target
 from shardfit.errors import InputError, suggestion
-from shardfit.estimator import GivenRows, TableEstimator
-from shardfit.estimator_input import read_later
-from shardfit.estimator_kinds import TableClassifier, TableRegressor
+from shardfit.estimators.base import GivenRows, TableEstimator
+from shardfit.estimators.inputs import read_later
+from shardfit.estimators.kinds import TableClassifier, TableRegressor
 from shardfit.fields.describing import describe_columns
 from shardfit.fields.meta import Field, FieldMeta
 from shardfit.fields.params import FieldsParams
@@ -26,9 +27,8 @@ from shardfit.nets.checks import SPARSE_ROWS
 from shardfit.nets.net import Floats
 from shardfit.nets.params import NetParams
 from shardfit.parallel.compute import Compute
+from shardfit.parallel.threads import runs_of
 from shardfit.parameters import checked
-from shardfit.streams import Stream, ValueRows
-from shardfit.threads import runs_of
 
 _USUAL_VALID_SHARE = 0.1
 _PIECE_ROWS = 1 << 13

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from shardfit.bagging import bag_seed, count_draws, draw_limits
+from shardfit.algorithms.bagging import bag_seed, count_draws, draw_limits
 from shardfit.hashing import row_uniforms
 from shardfit.nets.params import NetParams
 from shardfit.nets.programs import Route

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from shardfit.algorithms import StreamedProblem
+from shardfit.algorithms.interface import StreamedProblem
 from shardfit.fields.transforms import transformed_names
 from shardfit.hashing import row_hashes
 from shardfit.nets.blocks import Block, Blocks
@@ -19,7 +19,7 @@ from shardfit.nets.net import Floats, Layer, Net
 from shardfit.nets.params import NetParams, is_full_batch, l2_of
 from shardfit.nets.programs import Lanes, Plan, Route, compiled
 from shardfit.nets.scales import measure
-from shardfit.parallel.pulse import note_progress
+from shardfit.parallel.progress import note_progress
 from shardfit.parallel.workers import Workers, padded_size
 
 _USUAL_BATCH, _LEAST_BATCH, _LEAST_STEPS = 256, 16, 32

@@ -8,9 +8,8 @@ from itertools import pairwise
 
 import jax
 
-from shardfit.algorithms import Fit, Report, StreamedProblem
+from shardfit.algorithms.interface import Fit, Report, StreamedProblem
 from shardfit.fields.transforms import transformed_names
-from shardfit.memory import require_memory
 from shardfit.nets.bag import Bag
 from shardfit.nets.checks import check_net
 from shardfit.nets.ensemble import Ensemble
@@ -18,8 +17,9 @@ from shardfit.nets.net import Net
 from shardfit.nets.params import NetParams
 from shardfit.nets.session import Session
 from shardfit.parallel.compute import Compute, usable_cores
+from shardfit.parallel.memory import require_memory
+from shardfit.parallel.threads import in_threads
 from shardfit.parallel.workers import Workers, engine_settings
-from shardfit.threads import in_threads
 
 log = logging.getLogger(__name__)
 

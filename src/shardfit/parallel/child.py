@@ -21,7 +21,7 @@ from importlib import import_module
 from typing import Any
 
 from shardfit.errors import ShardfitError
-from shardfit.parallel.pulse import has_progressed
+from shardfit.parallel.progress import has_progressed
 from shardfit.parallel.watch import POLL_SECONDS, Emit, Message, Watch
 
 _SET_DEATH_SIGNAL = 1  # prctl's PR_SET_PDEATHSIG

@@ -4,12 +4,12 @@ from dataclasses import asdict
 from importlib.util import find_spec
 from typing import Any
 
-from shardfit import storage_access
 from shardfit.errors import InputError
 from shardfit.parallel.child import run_in_child
 from shardfit.parallel.compute import Compute, Forecast, Launch
 from shardfit.parallel.watch import Emit, Message
-from shardfit.store import filesystem
+from shardfit.storage import access
+from shardfit.storage.store import filesystem
 
 _DRIVER_SETTINGS = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -20,13 +20,13 @@ _DRIVER_SETTINGS = {
 def run_gang(
     request: Message, on_event: Emit, compute: Compute, launch: Launch, forecast: Forecast | None
 ) -> None:
-    env = storage_access.environment()
+    env = access.environment()
     given = {"request": request, "env": env, "compute": asdict(compute), "forecast": forecast}
     _drive("gang", on_event, launch, **given)
 
 
 def run_alone(request: Message, on_event: Emit, launch: Launch) -> None:
-    _drive("alone", on_event, launch, request=request, env=storage_access.environment())
+    _drive("alone", on_event, launch, request=request, env=access.environment())
 
 
 def count_workers(compute: Compute, launch: Launch) -> int:

@@ -17,10 +17,10 @@ from ray.util.placement_group import placement_group, remove_placement_group
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from shardfit.errors import ShardfitError
+from shardfit.parallel.actor import WorkerActor, require_same_software, software
 from shardfit.parallel.child import request_for
 from shardfit.parallel.compute import Compute, Forecast, Launch
 from shardfit.parallel.devices import child_settings, stays_on_cpu, tell_if_no_gpu
-from shardfit.parallel.seat import Seat, require_same_software, software
 from shardfit.parallel.sizing import Ask, Node, ask_for
 from shardfit.parallel.watch import (
     POLL_SECONDS,
@@ -36,7 +36,7 @@ log = logging.getLogger(__name__)
 
 _RESTARTS = 3  # in a row, with no round done between them
 
-Host = dict[str, Any]  # what a seat says of itself
+Host = dict[str, Any]  # what an actor says of itself
 
 
 def count_workers(emit: Emit, compute: dict[str, Any], launch: dict[str, Any]) -> None:
@@ -51,10 +51,10 @@ def run_alone(emit: Emit, request: Message, env: dict[str, str], launch: dict[st
     _connect(settings)
     with _reserved(Compute(device="cpu", workers=1, threads=1), settings, ()):
         pass  # there is a free CPU, which Ray wants before it starts an actor
-    seats: list[Any] = [ray.remote(Seat).remote()]
-    (host,) = _introduced(seats, settings)
-    seats[0].start.remote(request, env | {"RAY_ADDRESS": host["head"], "JAX_PLATFORMS": "cpu"})
-    Watch([f"The process on {host['host']}"], emit, None).follow(_poller(seats))
+    actors: list[Any] = [ray.remote(WorkerActor).remote()]
+    (host,) = _introduced(actors, settings)
+    actors[0].start.remote(request, env | {"RAY_ADDRESS": host["head"], "JAX_PLATFORMS": "cpu"})
+    Watch([f"The process on {host['host']}"], emit, None).follow(_poller(actors))
 
 
 def run_gang(
@@ -68,7 +68,7 @@ def run_gang(
     """The request's function also gets `compute`, as it turned out, and its `place` in the gang."""
     settings = Launch(**launch)
     _connect(settings)
-    wish = _with_device(Compute(**compute), settings, Forecast(*forecast) if forecast else None)
+    wanted = _with_device(Compute(**compute), settings, Forecast(*forecast) if forecast else None)
     suspects: set[str] = set()
     restarts = furthest = 0
 
@@ -81,11 +81,11 @@ def run_gang(
     while True:
         hosts: Sequence[Host] = []
         try:
-            with _gang(wish, settings, suspects) as (ask, seats):
-                hosts = _introduced(seats, settings)
-                _start(seats, hosts, ask, request, env, wish, settings)
+            with _gang(wanted, settings, suspects) as (ask, actors):
+                hosts = _introduced(actors, settings)
+                _start(actors, hosts, ask, request, env, wanted, settings)
                 names = [f"Worker {rank} on {host['host']}" for rank, host in enumerate(hosts)]
-                Watch(names, on_event, settings.deadline, STALL_SECONDS).follow(_poller(seats))
+                Watch(names, on_event, settings.deadline, STALL_SECONDS).follow(_poller(actors))
             return
         except LostWorkers as lost:
             if (restarts := restarts + 1) > _RESTARTS:
@@ -130,47 +130,48 @@ def _nodes() -> list[Node]:
     ]
 
 
-def _with_device(wish: Compute, launch: Launch, forecast: Forecast | None = None) -> Compute:
+def _with_device(wanted: Compute, launch: Launch, forecast: Forecast | None = None) -> Compute:
     """Settles `auto` on the CPU, if the cluster's GPUs cannot pay or JAX cannot use them."""
-    if wish.device != "auto" or not any(node.gpus for node in _nodes()):
-        return wish
-    on_cpu = replace(wish, device="cpu")
+    if wanted.device != "auto" or not any(node.gpus for node in _nodes()):
+        return wanted
+    on_cpu = replace(wanted, device="cpu")
     ask = ask_for(_nodes(), on_cpu, launch.min_workers)
-    if stays_on_cpu(wish, forecast, ask.count * ask.cpus):
+    if stays_on_cpu(wanted, forecast, ask.count * ask.cpus):
         return on_cpu
 
     reasons: list[str] = []
-    with _gang(wish, replace(launch, min_workers=1), set()) as (_, seats):
-        hosts = [host["host"] for host in _introduced(seats, launch)]
-        env = child_settings(replace(wish, workers=1))
-        for seat, host in zip(seats, hosts, strict=True):
-            seat.start.remote(request_for(tell_if_no_gpu, {"host": host}), env)
-        for seat, host in zip(seats, hosts, strict=True):
+    with _gang(wanted, replace(launch, min_workers=1), set()) as (_, actors):
+        hosts = [host["host"] for host in _introduced(actors, launch)]
+        env = child_settings(replace(wanted, workers=1))
+        for actor, host in zip(actors, hosts, strict=True):
+            actor.start.remote(request_for(tell_if_no_gpu, {"host": host}), env)
+        for actor, host in zip(actors, hosts, strict=True):
             name = f"The process that looks for a GPU on {host}"
-            Watch([name], reasons.append, launch.deadline).follow(_poller([seat]))
+            Watch([name], reasons.append, launch.deadline).follow(_poller([actor]))
     if reasons:
         log.warning("Training on the CPU: Ray counts GPUs, but %s", reasons[0])
-    return on_cpu if reasons else wish
+    return on_cpu if reasons else wanted
 
 
 @contextmanager
-def _gang(wish: Compute, launch: Launch, suspects: set[str]) -> Iterator[tuple[Ask, list[Any]]]:
-    with _reserved(wish, launch, suspects) as (ask, group), ExitStack() as ending:
-        seats: list[Any] = []
+def _gang(wanted: Compute, launch: Launch, suspects: set[str]) -> Iterator[tuple[Ask, list[Any]]]:
+    with _reserved(wanted, launch, suspects) as (ask, group), ExitStack() as ending:
+        actors: list[Any] = []
         for rank in range(ask.count):
             place = PlacementGroupSchedulingStrategy(group, rank)
             needs = {"num_cpus": ask.cpus, "num_gpus": int(ask.on_gpu)}
-            seats.append(ray.remote(Seat).options(scheduling_strategy=place, **needs).remote())
-            ending.callback(ray.kill, seats[-1])
-        yield ask, seats
+            kind = ray.remote(WorkerActor).options(scheduling_strategy=place, **needs)
+            actors.append(kind.remote())
+            ending.callback(ray.kill, actors[-1])
+        yield ask, actors
 
 
 @contextmanager
-def _reserved(wish: Compute, launch: Launch, suspects: Any) -> Iterator[tuple[Ask, Any]]:
+def _reserved(wanted: Compute, launch: Launch, suspects: Any) -> Iterator[tuple[Ask, Any]]:
     """Waits for a busy cluster as long as it takes. What is pending makes an autoscaler act."""
 
     def current() -> Ask:
-        return ask_for(_nodes(), wish, launch.min_workers, suspects)
+        return ask_for(_nodes(), wanted, launch.min_workers, suspects)
 
     started, has_told = time.monotonic(), False
     while True:
@@ -198,10 +199,10 @@ def _reserved(wish: Compute, launch: Launch, suspects: Any) -> Iterator[tuple[As
             remove_placement_group(group)
 
 
-def _introduced(seats: list[Any], launch: Launch) -> list[Host]:
+def _introduced(actors: list[Any], launch: Launch) -> list[Host]:
     patience = max(launch.cluster_wait, launch.deadline or SILENT_SECONDS)
     try:
-        hosts: list[Host] = ray.get([seat.introduce.remote() for seat in seats], timeout=patience)
+        hosts: list[Host] = ray.get([x.introduce.remote() for x in actors], timeout=patience)
     except GetTimeoutError:
         raise LostWorkers(f"A worker did not start within {patience:g} s.") from None
     except RayError as error:
@@ -217,19 +218,19 @@ def _introduced(seats: list[Any], launch: Launch) -> list[Host]:
 
 
 def _start(
-    seats: list[Any],
+    actors: list[Any],
     hosts: Sequence[Host],
     ask: Ask,
     request: Message,
     env: dict[str, str],
-    wish: Compute,
+    wanted: Compute,
     launch: Launch,
 ) -> None:
     device: Any = "gpu" if ask.on_gpu else "cpu"
-    compute = replace(wish, workers=ask.count, threads=ask.cpus, device=device)
+    compute = replace(wanted, workers=ask.count, threads=ask.cpus, device=device)
     env = env | child_settings(replace(compute, workers=1))
     log.info("Starting %d worker(s) on %d node(s).", ask.count, len({x["node"] for x in hosts}))
-    for rank, (seat, host) in enumerate(zip(seats, hosts, strict=True)):
+    for rank, (actor, host) in enumerate(zip(actors, hosts, strict=True)):
         place = {
             "coordinator": hosts[0]["free_address"],
             "host": host["host"],
@@ -240,11 +241,11 @@ def _start(
             "patience": int(launch.deadline or SILENT_SECONDS) + 60,
         }
         arguments = request["arguments"] | {"compute": asdict(compute), "place": place}
-        seat.start.remote(request | {"arguments": arguments}, env)
+        actor.start.remote(request | {"arguments": arguments}, env)
 
 
-def _poller(seats: list[Any]) -> Callable[[], Iterator[tuple[int, Message]]]:
-    asked = {seat.poll.remote(): rank for rank, seat in enumerate(seats)}
+def _poller(actors: list[Any]) -> Callable[[], Iterator[tuple[int, Message]]]:
+    asked = {actor.poll.remote(): rank for rank, actor in enumerate(actors)}
 
     def poll() -> Iterator[tuple[int, Message]]:
         ray.wait(list(asked), timeout=POLL_SECONDS)
@@ -255,7 +256,7 @@ def _poller(seats: list[Any]) -> Callable[[], Iterator[tuple[int, Message]]]:
             except RayError:
                 messages = [{"exit": None, "errors": ""}]
             if not any("exit" in message for message in messages):
-                asked[seats[rank].poll.remote()] = rank
+                asked[actors[rank].poll.remote()] = rank
             yield from ((rank, message) for message in messages)
 
     return poll

@@ -11,13 +11,13 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from shardfit import storage_access
 from shardfit.errors import PassingError
 from shardfit.parallel import cluster
+from shardfit.parallel.actor import require_same_software, software
 from shardfit.parallel.child import request_for
 from shardfit.parallel.compute import Launch
-from shardfit.parallel.seat import require_same_software, software
 from shardfit.parallel.watch import STALL_SECONDS, Emit
+from shardfit.storage import access
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -131,7 +131,7 @@ def _lead(emit: Emit, work: str, deadline: float, shared_file: str | None) -> No
     global _terms
     if shared_file:
         cluster.require_visible(shared_file)
-    _terms = _Terms(deadline, shared_file, software(), storage_access.environment())
+    _terms = _Terms(deadline, shared_file, software(), access.environment())
     emit(cloudpickle.loads(base64.b64decode(work))())
 
 

@@ -3,11 +3,19 @@
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from shardfit.algorithms import Findings, NoTarget, Outcome, Report, Scoring, Source, Stored
+from shardfit.algorithms.interface import (
+    Findings,
+    NoTarget,
+    Outcome,
+    Report,
+    Scoring,
+    Source,
+    Stored,
+)
 from shardfit.data.dialect import Dialect
 from shardfit.parallel.compute import Compute
 from shardfit.pca.params import InputParams, PCAParams
-from shardfit.store import Draft, Folder
+from shardfit.storage.store import Draft, Folder
 
 if TYPE_CHECKING:
     from shardfit.pca.projection import Projection

@@ -8,13 +8,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from scipy.sparse import issparse
 
-from shardfit.algorithms import Findings
+from shardfit.algorithms.interface import Findings
 from shardfit.parallel.spread import spread
 from shardfit.pca.basis import Basis, output_names, projected
 from shardfit.pca.matrix import Matrix
 from shardfit.pca.projection import Projection
 from shardfit.pca.shards import PreparedMatrix
-from shardfit.store import Draft, to_json
+from shardfit.storage.store import Draft, to_json
 
 _ROWS_SHOWN = 50
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array, issparse, vstack
 
-from shardfit.parallel.pulse import note_progress
-from shardfit.threads import runs_of
+from shardfit.parallel.progress import note_progress
+from shardfit.parallel.threads import runs_of
 
 Block = Any  # a NumPy array, or a CSR matrix
 

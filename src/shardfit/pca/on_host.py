@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from scipy.linalg.blas import dsyr
 from scipy.sparse import issparse
 
+from shardfit.parallel.threads import runs_of
 from shardfit.pca.blas import add_gram
 from shardfit.pca.matrix import Block, dense
 from shardfit.pca.moments import Moments
-from shardfit.threads import runs_of
 
 R = TypeVar("R")
 Floats = NDArray[np.float64]

@@ -13,9 +13,9 @@ from shardfit.errors import InputError, ShardfitError
 from shardfit.export.onnx_graph import IR_VERSION, OPSETS
 from shardfit.export.parity import TOLERANCE
 from shardfit.export.refusals import require_dense_room
+from shardfit.parallel.threads import runs_of
 from shardfit.pca.matrix import Block, dense
 from shardfit.pca.projection import Projection
-from shardfit.threads import runs_of
 
 log = logging.getLogger(__name__)
 

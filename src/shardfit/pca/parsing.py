@@ -15,11 +15,11 @@ from shardfit.data.filtering import RowFilter
 from shardfit.data.reader import TableFile, read_batches
 from shardfit.data.rejects import Rejects
 from shardfit.parallel.spread import spread
+from shardfit.parallel.threads import runs_of
 from shardfit.pca.inputs import Inputs
 from shardfit.pca.matrix import Block
 from shardfit.pca.shards import read_block, write_block
-from shardfit.store import Draft, Folder
-from shardfit.threads import runs_of
+from shardfit.storage.store import Draft, Folder
 
 _MOST_TASKS = 1000  # more files than that are parsed in runs
 

@@ -8,11 +8,11 @@ from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
 from shardfit.parallel.compute import Compute, usable_cores
+from shardfit.parallel.threads import in_threads
 from shardfit.parallel.workers import Workers
 from shardfit.pca import on_devices, on_host
 from shardfit.pca.matrix import Matrix, block_rows
 from shardfit.pca.moments import Moments
-from shardfit.threads import in_threads
 
 Floats = NDArray[np.float64]
 

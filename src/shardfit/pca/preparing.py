@@ -5,13 +5,13 @@ from collections import Counter
 
 import numpy as np
 
-from shardfit.algorithms import Findings, Source
+from shardfit.algorithms.interface import Findings, Source
 from shardfit.errors import InputError
 from shardfit.parallel.spread import is_on_cluster
 from shardfit.pca.params import InputParams, PCAParams, check_params
 from shardfit.pca.reading import Reader
 from shardfit.pca.shards import PreparedMatrix, ShardWriter
-from shardfit.store import Draft
+from shardfit.storage.store import Draft
 
 
 def check(source: Source, params: PCAParams) -> Findings:

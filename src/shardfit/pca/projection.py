@@ -12,7 +12,7 @@ from shardfit.data.vectors import select_columns
 from shardfit.pca.basis import Basis
 from shardfit.pca.inputs import Inputs
 from shardfit.pca.matrix import Block
-from shardfit.store import check_format
+from shardfit.storage.store import check_format
 
 FORMAT = 1
 

@@ -7,7 +7,7 @@ from typing import IO
 import numpy as np
 import pyarrow as pa
 
-from shardfit.algorithms import Source
+from shardfit.algorithms.interface import Source
 from shardfit.data.columns import ColumnType
 from shardfit.data.dialect import Expected
 from shardfit.data.formats.libsvm import FEATURES, LABEL
@@ -23,7 +23,7 @@ from shardfit.pca.array_column import is_array_type, usual_length
 from shardfit.pca.inputs import Inputs
 from shardfit.pca.matrix import Block
 from shardfit.pca.parsing import Parser
-from shardfit.store import Folder
+from shardfit.storage.store import Folder
 
 _CHOOSE = "Name the inputs in model.input_columns, or list the others in data.ignore."
 

@@ -11,10 +11,10 @@ from shardfit.data.dialect import Dialect
 from shardfit.data.reader import Batch
 from shardfit.data.rejects import Rejects
 from shardfit.data.trained_columns import TrainedColumns
+from shardfit.model.table_scorer import TableScorer
 from shardfit.pca.basis import output_names
 from shardfit.pca.matrix import Block
 from shardfit.pca.projection import Projection
-from shardfit.table_scorer import TableScorer
 
 log = logging.getLogger(__name__)
 

@@ -12,7 +12,7 @@ from scipy.sparse import issparse, load_npz, save_npz
 from shardfit.data.vectors import select_columns
 from shardfit.pca.inputs import Inputs
 from shardfit.pca.matrix import Block, Matrix, block_rows, part_of, stacked
-from shardfit.store import Draft, Folder, check_format, to_json
+from shardfit.storage.store import Draft, Folder, check_format, to_json
 
 FORMAT = 1
 

@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import eigh
 
-from shardfit.algorithms import Outcome, Report
-from shardfit.checkpoints import NO_CHECKPOINTS, Checkpoints
+from shardfit.algorithms.interface import Outcome, Report
 from shardfit.errors import InputError
-from shardfit.memory import require_memory
 from shardfit.parallel import peers
+from shardfit.parallel.checkpoints import NO_CHECKPOINTS, Checkpoints
 from shardfit.parallel.compute import Compute
+from shardfit.parallel.memory import require_memory
 from shardfit.parallel.sharing import from_first
 from shardfit.parallel.workers import Workers, engine_settings
 from shardfit.pca import randomised

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 
+from shardfit.evaluation.drift import Drift, Tally, as_drift
+from shardfit.evaluation.ranking import Floats
 from shardfit.fields.evidence import psi
-from shardfit.report.drift import Drift, Tally, as_drift
-from shardfit.report.ranking import Floats
 
 if TYPE_CHECKING:
     from shardfit.pca.projection import Projection

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
-from shardfit.cache import StepResult
 from shardfit.report.blocks import Block, Section
 from shardfit.report.drawing import svg
 from shardfit.report.rendering import render
@@ -14,7 +13,8 @@ from shardfit.report.sections.drift import drift_section
 from shardfit.report.sections.model import evaluation_of, quality_sections
 from shardfit.report.sections.run import run_section
 from shardfit.report.sections.training import importance_bars, learning_curves
-from shardfit.store import Draft
+from shardfit.storage.cache import StepResult
+from shardfit.storage.store import Draft
 
 if TYPE_CHECKING:
     from shardfit.job.schema import Job

@@ -1,10 +1,10 @@
 """The report's main charts as pictures of their own, for a run's artifacts."""
 
-from shardfit.cache import StepResult
 from shardfit.report.blocks import Block, Table
 from shardfit.report.drawing import svg
 from shardfit.report.sections.model import evaluation_of, quality_sections
 from shardfit.report.sections.training import importance_bars, learning_curves
+from shardfit.storage.cache import StepResult
 
 _MOST_OF_QUALITY = 2
 

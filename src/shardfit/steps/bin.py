@@ -9,11 +9,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from shardfit import continuing
-from shardfit.algorithms import algorithm
-from shardfit.cache import Step, StepResult, Summary
-from shardfit.code_version import code_version
-from shardfit.continuing import Earlier
+from shardfit.algorithms import warm_start
+from shardfit.algorithms.interface import algorithm
+from shardfit.algorithms.warm_start import Earlier
 from shardfit.data.shards import PreparedTable
 from shardfit.data.values import as_column
 from shardfit.errors import InputError, listing
@@ -28,7 +26,9 @@ from shardfit.parallel.compute import Compute
 from shardfit.parallel.spread import is_on_cluster, spread
 from shardfit.parameters import checked
 from shardfit.steps.field_meta import MetaMaker
-from shardfit.store import Draft
+from shardfit.storage.cache import Step, StepResult, Summary
+from shardfit.storage.code_version import code_version
+from shardfit.storage.store import Draft
 
 if TYPE_CHECKING:
     from shardfit.job.schema import Job
@@ -58,7 +58,7 @@ def plan(job: "Job", prepared: StepResult) -> Step:
         table = PreparedTable.open(prepared.folder)
         if before:
             # Kept here, so that training gets this very model even if another is published first.
-            draft.write(continuing.FILE_NAME, learned)
+            draft.write(warm_start.FILE_NAME, learned)
         meta = MetaMaker(table, params, rules, period, before, seed, compute).make()
         _write_bins(table, meta, compute, draft, keeps_rows)
         return _summary(meta, table)

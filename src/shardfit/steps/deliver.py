@@ -3,12 +3,12 @@
 import logging
 from typing import TYPE_CHECKING
 
-from shardfit.cache import StepResult
 from shardfit.data.files import find_files
 from shardfit.data.reader import TableFile
 from shardfit.errors import InputError, PassingError
-from shardfit.pointer import published_folder
-from shardfit.store import Folder
+from shardfit.storage.cache import StepResult
+from shardfit.storage.pointer import published_folder
+from shardfit.storage.store import Folder
 
 if TYPE_CHECKING:
     from shardfit.job.schema import Job

@@ -6,24 +6,24 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from shardfit.algorithms import Learned
-from shardfit.cache import Step, StepResult, Summary
-from shardfit.code_version import code_version
+from shardfit.algorithms.interface import Learned
 from shardfit.data.labelled import Rows
 from shardfit.data.shards import PreparedTable
 from shardfit.data.values import as_column
+from shardfit.evaluation import baseline, record
+from shardfit.evaluation.baseline import Baseline, Histogram, ScoreDeciles, baseline_file
+from shardfit.evaluation.curves import curves_for
+from shardfit.evaluation.drift import Drift, DriftTally
+from shardfit.evaluation.metrics import Scorecards, by_target
+from shardfit.evaluation.ranking import Floats
+from shardfit.evaluation.record import evaluation_file
 from shardfit.fields.meta import FieldMeta
 from shardfit.fields.unseen import count_unseen
 from shardfit.model import read_parts
-from shardfit.report import baseline, evaluation
-from shardfit.report.baseline import Baseline, Histogram, ScoreDeciles, baseline_file
-from shardfit.report.curves import curves_for
-from shardfit.report.drift import Drift, DriftTally
-from shardfit.report.evaluation import evaluation_file
-from shardfit.report.forest_curve import forest_history
-from shardfit.report.metrics import Scorecards, by_target
-from shardfit.report.ranking import Floats
-from shardfit.store import Draft, Folder, to_json
+from shardfit.storage.cache import Step, StepResult, Summary
+from shardfit.storage.code_version import code_version
+from shardfit.storage.store import Draft, Folder, to_json
+from shardfit.trees.training.forest_curve import forest_history
 
 
 class _Measured(NamedTuple):
@@ -71,7 +71,7 @@ def _evaluate(table: PreparedTable, trained: StepResult, draft: Draft) -> Summar
 
     draft.write("metrics.json", to_json({"format": 1, "metrics": metrics}))
     draft.write(baseline.FILE_NAME, baseline_file(table.negative_sample, usual_scores))
-    draft.write(evaluation.FILE_NAME, evaluation_file(fields, table.weight, curves, history))
+    draft.write(record.FILE_NAME, evaluation_file(fields, table.weight, curves, history))
     return {
         "metrics": metrics,
         "unseen": {name: found.unseen for name, found in sets.items()},

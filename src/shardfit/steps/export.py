@@ -3,14 +3,14 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from shardfit.algorithms import algorithm
-from shardfit.cache import Step, StepResult, Summary
-from shardfit.code_version import code_version
+from shardfit.algorithms.interface import algorithm
 from shardfit.data.shards import PreparedTable
 from shardfit.export.parity import check_parity
 from shardfit.export.refusals import check_exports, check_fields
 from shardfit.model import read_parts
-from shardfit.store import Draft
+from shardfit.storage.cache import Step, StepResult, Summary
+from shardfit.storage.code_version import code_version
+from shardfit.storage.store import Draft
 
 if TYPE_CHECKING:
     from shardfit.job.schema import Job

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from shardfit.continuing import inherited_features
+from shardfit.algorithms.warm_start import inherited_features
 from shardfit.data.labelled import Rows
 from shardfit.data.shards import PreparedTable
 from shardfit.data.values import as_column

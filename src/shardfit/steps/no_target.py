@@ -3,17 +3,17 @@
 from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any
 
-from shardfit.algorithms import MODULES, Findings, NoTarget, Report, Source, Stored
-from shardfit.cache import Step, StepResult, Summary
-from shardfit.code_version import code_version
+from shardfit.algorithms.interface import MODULES, Findings, NoTarget, Report, Source, Stored
+from shardfit.algorithms.training_no_target import fit_on_workers
 from shardfit.errors import PassingError
-from shardfit.launching import Venue
 from shardfit.model import write_header
+from shardfit.parallel.launching import Placement
 from shardfit.parameters import checked
 from shardfit.steps import prepare as table_prepare
-from shardfit.steps.placing import resumable, venue_of, with_fixed_workers
-from shardfit.store import Draft, Folder, to_json
-from shardfit.training_no_target import fit_on_workers
+from shardfit.steps.placing import placement_of, resumable, with_fixed_workers
+from shardfit.storage.cache import Step, StepResult, Summary
+from shardfit.storage.code_version import code_version
+from shardfit.storage.store import Draft, Folder, to_json
 
 if TYPE_CHECKING:
     from shardfit.job.schema import Job
@@ -54,16 +54,16 @@ def plan_bin(job: "Job", prepared: StepResult) -> Step:
 def plan_train(job: "Job", binned: StepResult, report: Report) -> Step:
     chosen, name = _algorithm(job), job.model.algorithm
     params: Any = checked(chosen.params, job.model)
-    venue = with_fixed_workers(venue_of(job), chosen.cpu_workers(binned.folder))
-    compute = venue.compute
+    placement = with_fixed_workers(placement_of(job), chosen.cpu_workers(binned.folder))
+    compute = placement.compute
     stored = Stored(Folder(binned.summary["prepared"]), binned.folder, job.seed)
 
     def run(draft: Draft) -> Summary:
-        with resumable(venue, step) as resuming:
+        with resumable(placement, step) as resuming:
             return train(draft, resuming)
 
-    def train(draft: Draft, venue: Venue) -> Summary:
-        outcome = fit_on_workers(name, stored, params, venue, report)
+    def train(draft: Draft, placement: Placement) -> Summary:
+        outcome = fit_on_workers(name, stored, params, placement, report)
         draft.write(chosen.file_name, outcome.learned.to_bytes())
         write_header(draft, name, outcome.learned.digest, parameters=asdict(params))
         draft.write("training.json", to_json({"format": 1, "history": outcome.history}))

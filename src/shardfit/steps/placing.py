@@ -5,15 +5,15 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from shardfit.cache import Step, Summary
-from shardfit.checkpoints import Checkpoints
-from shardfit.launching import MARKER, Venue, shared_scratch
 from shardfit.parallel import cluster
+from shardfit.parallel.checkpoints import Checkpoints
 from shardfit.parallel.compute import Compute, Launch
 from shardfit.parallel.devices import count_workers, require_device
+from shardfit.parallel.launching import MARKER, Placement, shared_scratch
 from shardfit.parallel.spread import run_on_cluster
 from shardfit.parameters import checked
-from shardfit.store import Draft
+from shardfit.storage.cache import Step, Summary
+from shardfit.storage.store import Draft
 
 if TYPE_CHECKING:
     from shardfit.job.schema import Job
@@ -41,27 +41,32 @@ def placed(job: "Job", step: Step) -> Step:
     return replace(step, run=run)
 
 
-def venue_of(job: "Job") -> Venue:
+def placement_of(job: "Job") -> Placement:
     """Fails if it is plain that the job cannot train there, even if the cache has the model."""
-    venue = Venue(checked(Compute, job.compute), checked(Launch, job.compute), job.cache_folder)
-    if not venue.launch.cluster:
-        require_device(venue.compute.device)
-    return venue
+    placement = Placement(
+        checked(Compute, job.compute), checked(Launch, job.compute), job.cache_folder
+    )
+    if not placement.launch.cluster:
+        require_device(placement.compute.device)
+    return placement
 
 
-def with_fixed_workers(venue: Venue, on_cpu: int = 1) -> Venue:
+def with_fixed_workers(placement: Placement, on_cpu: int = 1) -> Placement:
     """For a fit whose result depends on their number, which is then in its cache key."""
-    if venue.launch.cluster:
-        count = cluster.count_workers(venue.compute, venue.launch)
+    if placement.launch.cluster:
+        count = cluster.count_workers(placement.compute, placement.launch)
     else:
-        count = count_workers(venue.compute, on_cpu)
-    compute, launch = replace(venue.compute, workers=count), replace(venue.launch, min_workers=None)
-    return replace(venue, compute=compute, launch=launch)
+        count = count_workers(placement.compute, on_cpu)
+    compute, launch = (
+        replace(placement.compute, workers=count),
+        replace(placement.launch, min_workers=None),
+    )
+    return replace(placement, compute=compute, launch=launch)
 
 
 @contextmanager
-def resumable(venue: Venue, step: Step) -> Iterator[Venue]:
+def resumable(placement: Placement, step: Step) -> Iterator[Placement]:
     """The step's checkpoints last until the block has ended well."""
-    venue = replace(venue, key=step.key)
-    yield venue
-    Checkpoints(venue.checkpoints).clear()
+    placement = replace(placement, key=step.key)
+    yield placement
+    Checkpoints(placement.checkpoints).clear()

@@ -5,8 +5,6 @@ import tempfile
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
-from shardfit.cache import Step, StepResult, Summary
-from shardfit.code_version import code_version
 from shardfit.data.conventions import Conventions, Precedent
 from shardfit.data.files import find_files, fingerprint, header_file, partition_of
 from shardfit.data.labelled import describe_left_out
@@ -17,8 +15,10 @@ from shardfit.data.table import read_table
 from shardfit.data.writing import TableWriter
 from shardfit.errors import InputError, PassingError, listing
 from shardfit.parallel.spread import is_on_cluster
-from shardfit.pointer import model_folder
-from shardfit.store import Draft
+from shardfit.storage.cache import Step, StepResult, Summary
+from shardfit.storage.code_version import code_version
+from shardfit.storage.pointer import model_folder
+from shardfit.storage.store import Draft
 
 if TYPE_CHECKING:
     from shardfit.job.schema import Job

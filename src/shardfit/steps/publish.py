@@ -9,14 +9,14 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 import shardfit
-from shardfit.cache import StepResult, Summary, content_key, find_whole, write_folder
 from shardfit.errors import ShardfitError
-from shardfit.gate import lineage
-from shardfit.gate.verdict import Verdict, judge
-from shardfit.pointer import published_folder
+from shardfit.publishing import lineage
+from shardfit.publishing.verdict import Verdict, judge
+from shardfit.publishing.versions import Action, decide, version_of, withdrawal_of
 from shardfit.report.page import write_report
-from shardfit.store import Draft, Folder, to_json
-from shardfit.versions import Action, decide, version_of, withdrawal_of
+from shardfit.storage.cache import StepResult, Summary, content_key, find_whole, write_folder
+from shardfit.storage.pointer import published_folder
+from shardfit.storage.store import Draft, Folder, to_json
 
 if TYPE_CHECKING:
     from shardfit.job.schema import Job

@@ -7,19 +7,19 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shardfit.algorithms import MODULES, Fit, Learned, Report, algorithm, usual_shares
-from shardfit.cache import Step, StepResult, Summary
-from shardfit.code_version import code_version
+from shardfit.algorithms.interface import MODULES, Fit, Learned, Report, algorithm, usual_shares
+from shardfit.algorithms.training import Sources, fit_on_workers
 from shardfit.export.refusals import check_fields
 from shardfit.fields import meta
 from shardfit.fields.meta import FieldMeta
 from shardfit.fields.params import BinningParams
-from shardfit.launching import Venue
 from shardfit.model import write_parts
+from shardfit.parallel.launching import Placement
 from shardfit.parameters import checked
-from shardfit.steps.placing import resumable, venue_of, with_fixed_workers
-from shardfit.store import Draft, to_json
-from shardfit.training import Sources, fit_on_workers
+from shardfit.steps.placing import placement_of, resumable, with_fixed_workers
+from shardfit.storage.cache import Step, StepResult, Summary
+from shardfit.storage.code_version import code_version
+from shardfit.storage.store import Draft, to_json
 
 if TYPE_CHECKING:
     from shardfit.job.schema import Job
@@ -35,18 +35,18 @@ def plan(job: "Job", binned: StepResult, report: Report | None = None) -> Step:
     settings = {"algorithm": name} | asdict(params)
     for spec in fields(BinningParams):  # they are in the key of the binned table
         del settings[spec.name]
-    venue = venue_of(job)
+    placement = placement_of(job)
     settings = {"seed": job.seed} | {f"model.{key}": value for key, value in settings.items()}
     # Voting trees depend on the workers, and so does the rounding of a net's gradients.
     if settings.get("model.parallel") == "voting" or algorithm(name).is_streamed:
-        venue = with_fixed_workers(venue)
-        settings["compute.workers"] = venue.compute.workers
+        placement = with_fixed_workers(placement)
+        settings["compute.workers"] = placement.compute.workers
 
     def run(draft: Draft) -> Summary:
-        with resumable(venue, step) as resuming:
+        with resumable(placement, step) as resuming:
             return train(draft, resuming)
 
-    def train(draft: Draft, venue: Venue) -> Summary:
+    def train(draft: Draft, placement: Placement) -> Summary:
         field_meta = FieldMeta.from_json(binned.folder.read(meta.FILE_NAME))
         check_fields(job, field_meta)
 
@@ -57,7 +57,7 @@ def plan(job: "Job", binned: StepResult, report: Report | None = None) -> Step:
 
         sources = Sources(binned.folder.url, binned.summary["prepared"])
         fit = fit_on_workers(
-            name, sources, params, venue, job.seed, report or _ignore, keep_interim
+            name, sources, params, placement, job.seed, report or _ignore, keep_interim
         )
         write_parts(draft, name, field_meta, fit, parameters=asdict(params))
         shares, measures = _importances(fit.learned, field_meta)

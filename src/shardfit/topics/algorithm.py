@@ -2,12 +2,20 @@
 
 from typing import TYPE_CHECKING, Any
 
-from shardfit.algorithms import Findings, NoTarget, Outcome, Report, Scoring, Source, Stored
+from shardfit.algorithms.interface import (
+    Findings,
+    NoTarget,
+    Outcome,
+    Report,
+    Scoring,
+    Source,
+    Stored,
+)
 from shardfit.data.dialect import CORPUS_KEYS, Dialect
 from shardfit.data.files import file_names, fingerprint
 from shardfit.errors import InputError
 from shardfit.parallel.compute import Compute
-from shardfit.store import Draft, Folder, filesystem
+from shardfit.storage.store import Draft, Folder, filesystem
 from shardfit.topics.params import TopicParams, VocabularyParams, check_timer, cpu_workers
 
 if TYPE_CHECKING:

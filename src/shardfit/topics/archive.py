@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
-from shardfit.store import check_format
+from shardfit.storage.store import check_format
 
 FORMAT = 1
 

@@ -7,8 +7,8 @@ from scipy.sparse import csr_array, vstack
 
 from shardfit.errors import InputError
 from shardfit.parallel import peers
-from shardfit.parallel.pulse import note_progress
-from shardfit.store import Draft, Folder, check_format, to_json
+from shardfit.parallel.progress import note_progress
+from shardfit.storage.store import Draft, Folder, check_format, to_json
 from shardfit.topics.archive import packed, unpacked
 from shardfit.topics.dealing import documents_between, token_bounds
 from shardfit.topics.vocabulary import Vocabulary

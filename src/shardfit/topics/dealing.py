@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from shardfit.parallel import peers
-from shardfit.parallel.pulse import note_progress
-from shardfit.threads import in_threads
+from shardfit.parallel.progress import note_progress
+from shardfit.parallel.threads import in_threads
 
 _TILE = 512  # documents, whose counts fit a core's own cache
 _LEAST_RUN = 32  # tokens of a word in a row, to be worth spreading out its counts

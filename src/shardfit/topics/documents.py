@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array, vstack
 
-from shardfit.threads import runs_of
+from shardfit.parallel.threads import runs_of
 
 
 @dataclass(frozen=True)

@@ -10,14 +10,15 @@ from scipy.sparse import csr_array
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from shardfit.algorithms import Outcome, Stored
+from shardfit.algorithms.interface import Outcome, Stored
+from shardfit.algorithms.training_no_target import fit_on_workers
 from shardfit.errors import InputError
-from shardfit.estimator_seed import seed_of
-from shardfit.launching import Venue
+from shardfit.estimators.seed import seed_of
 from shardfit.parallel.compute import Compute
 from shardfit.parallel.devices import fits_here, gpus
+from shardfit.parallel.launching import Placement
 from shardfit.parameters import checked
-from shardfit.store import Draft, Folder
+from shardfit.storage.store import Draft, Folder
 from shardfit.topics.corpus import Corpus
 from shardfit.topics.documents import Documents, stacked
 from shardfit.topics.in_memory import are_texts, matrix_documents, text_documents
@@ -26,7 +27,6 @@ from shardfit.topics.params import TopicParams, check_timer, cpu_workers
 from shardfit.topics.quality import coherences, perplexity
 from shardfit.topics.trainer import require_room, train_topics
 from shardfit.topics.vocabulary import WordTally, choose_vocabulary
-from shardfit.training_no_target import fit_on_workers
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -126,4 +126,4 @@ def _train_anywhere(corpus: Corpus, params: TopicParams, compute: Compute, seed:
     with tempfile.TemporaryDirectory(prefix="shardfit-") as scratch:
         corpus.save(draft := Draft(Folder(scratch), "corpus"))
         stored = Stored(draft.folder, draft.folder, seed)
-        return fit_on_workers("lda", stored, params, Venue(compute), lambda *_: None)
+        return fit_on_workers("lda", stored, params, Placement(compute), lambda *_: None)

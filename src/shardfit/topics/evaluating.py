@@ -10,9 +10,9 @@ import pyarrow as pa
 import pyarrow.parquet
 from scipy.sparse import csr_array, vstack
 
-from shardfit.algorithms import Findings, Stored
+from shardfit.algorithms.interface import Findings, Stored
 from shardfit.data.dialect import Dialect
-from shardfit.store import Draft, to_json
+from shardfit.storage.store import Draft, to_json
 from shardfit.topics.documents import Documents
 from shardfit.topics.harp import harp_files
 from shardfit.topics.model import TopicModel

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from shardfit.threads import in_threads, runs_of
+from shardfit.parallel.threads import in_threads, runs_of
 
 _ROUNDS = 50
 _BATCH_CELLS = 1 << 17  # so that a batch stays in a core's cache through its rounds

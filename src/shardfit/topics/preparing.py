@@ -9,12 +9,12 @@ from typing import IO, Any
 
 import numpy as np
 
-from shardfit.algorithms import Findings, Source
+from shardfit.algorithms.interface import Findings, Source
 from shardfit.data.formats.text import TextFile
 from shardfit.data.rejects import Rejects
 from shardfit.errors import InputError
 from shardfit.parallel.spread import spread
-from shardfit.store import Draft, Folder
+from shardfit.storage.store import Draft, Folder
 from shardfit.topics import corpus
 from shardfit.topics.documents import Documents
 from shardfit.topics.params import VocabularyParams

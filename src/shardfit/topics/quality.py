@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from shardfit.parallel.spread import spread
-from shardfit.threads import runs_of
+from shardfit.parallel.threads import runs_of
 from shardfit.topics.model import TopicModel
 
 COHERENT_WORDS = 10

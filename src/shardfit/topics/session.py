@@ -14,7 +14,7 @@ from scipy.special import gammaln
 
 from shardfit.hashing import row_hashes
 from shardfit.parallel import peers
-from shardfit.parallel.pulse import note_progress
+from shardfit.parallel.progress import note_progress
 from shardfit.parallel.sharing import delivered, of_every_worker
 from shardfit.parallel.workers import Workers, engine_settings, first_copy, padded_size
 from shardfit.topics.dealing import Hand, deal

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from shardfit.hashing import row_uniforms
 from shardfit.parallel.spread import spread
-from shardfit.store import Draft, Folder, check_format, to_json
+from shardfit.storage.store import Draft, Folder, check_format, to_json
 from shardfit.topics.archive import packed, unpacked
 from shardfit.topics.documents import Documents, stacked
 

@@ -2,14 +2,14 @@
 
 import logging
 
-from shardfit.algorithms import Outcome, Report
-from shardfit.checkpoints import NO_CHECKPOINTS, Checkpoints
+from shardfit.algorithms.interface import Outcome, Report
 from shardfit.errors import InputError
-from shardfit.memory import require_memory
 from shardfit.native import use_native
 from shardfit.parallel import peers
+from shardfit.parallel.checkpoints import NO_CHECKPOINTS, Checkpoints
 from shardfit.parallel.compute import Compute
-from shardfit.parallel.pulse import note_progress
+from shardfit.parallel.memory import require_memory
+from shardfit.parallel.progress import note_progress
 from shardfit.parallel.workers import Workers
 from shardfit.topics.corpus import Corpus, Size
 from shardfit.topics.model import TopicModel

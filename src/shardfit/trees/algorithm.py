@@ -1,6 +1,6 @@
 """Boosted trees and random forests, as the pipeline sees them. JAX is imported only once needed."""
 
-from shardfit.algorithms import Algorithm, Fit, Learned, Problem, Report
+from shardfit.algorithms.interface import Algorithm, Fit, Learned, Problem, Report
 from shardfit.parallel.compute import Compute
 from shardfit.trees.checks import check_boosting, check_forest
 from shardfit.trees.forecast import forecast
@@ -10,13 +10,13 @@ from shardfit.trees.params import BoostingParams, ForestParams
 def _boost(
     problem: Problem, params: BoostingParams, compute: Compute, report: Report | None
 ) -> Fit:
-    from shardfit.trees.trainer import boost
+    from shardfit.trees.training.trainer import boost
 
     return boost(problem, params, compute, report)
 
 
 def _grow(problem: Problem, params: ForestParams, compute: Compute, report: Report | None) -> Fit:
-    from shardfit.trees.random_forest import grow_forest
+    from shardfit.trees.training.random_forest import grow_forest
 
     return grow_forest(problem, params, compute, report)
 
@@ -27,7 +27,7 @@ def _load(stored: bytes) -> Learned:
     return Forest.from_bytes(stored)
 
 
-_EXPORTERS = {name: f"shardfit.trees.{name}_export" for name in ("onnx", "pmml", "xgboost")}
+_EXPORTERS = {name: f"shardfit.trees.export.{name}_export" for name in ("onnx", "pmml", "xgboost")}
 
 ALGORITHMS = {
     "gbt": Algorithm(

@@ -1,6 +1,6 @@
 """Refuses parameters that do not suit a table. It needs no rows and no JAX, so `check` can ask."""
 
-from shardfit.bagging import check_bagging
+from shardfit.algorithms.bagging import check_bagging
 from shardfit.data.target import Target
 from shardfit.errors import InputError, listing, suggestion
 from shardfit.fields.meta import Inputs

@@ -5,10 +5,13 @@ from typing import Any, ClassVar
 
 from sklearn.utils.validation import check_is_fitted
 
-from shardfit.estimator import TableEstimator
-from shardfit.estimator_kinds import TableClassifier, TableRegressor
-from shardfit.trees import random_forest, trainer  # noqa: F401  # JAX loads now, not in `fit`
+from shardfit.estimators.base import TableEstimator
+from shardfit.estimators.kinds import TableClassifier, TableRegressor
 from shardfit.trees.params import BoostingParams, ForestParams
+from shardfit.trees.training import (
+    random_forest,  # noqa: F401  # JAX loads now, not in `fit`
+    trainer,  # noqa: F401  # JAX loads now, not in `fit`
+)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

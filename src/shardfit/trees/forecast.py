@@ -5,7 +5,7 @@ It only chooses between devices that give the same trees, so a wrong guess costs
 
 import math
 
-from shardfit.algorithms import TableSize
+from shardfit.algorithms.interface import TableSize
 from shardfit.fields.meta import FieldMeta
 from shardfit.parallel.compute import Forecast
 from shardfit.trees.params import BoostingParams, ForestParams

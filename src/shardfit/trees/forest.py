@@ -18,10 +18,10 @@ from shardfit.fields.binning import assign_bins
 from shardfit.fields.meta import FieldMeta
 from shardfit.fields.sparse import Bins
 from shardfit.native import use_native
-from shardfit.store import check_format
-from shardfit.threads import in_threads, runs_of
+from shardfit.parallel.threads import in_threads, runs_of
+from shardfit.storage.store import check_format
+from shardfit.trees.kernels.native_scoring import NativeScorer
 from shardfit.trees.links import USUAL_LINKS, Link, predictions
-from shardfit.trees.native_scoring import NativeScorer
 from shardfit.trees.records import FEATURE, LEFT, SET_SIZE, SET_START
 
 FORMAT = 2  # the first had no `link` and no `n_bags`
@@ -89,7 +89,7 @@ class Forest:
             return np.broadcast_to(self.base, (len(bins), len(self.base)))
         trees = self.spans, self.nodes, self.sets, self.values
         if not use_native(kernels):
-            from shardfit.trees.plain_scoring import plain_margins
+            from shardfit.trees.kernels.plain_scoring import plain_margins
 
             return plain_margins(self.base, trees, bins)
         if self not in _scorers:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from shardfit.bagging import BaggingParams
+from shardfit.algorithms.bagging import BaggingParams
 from shardfit.fields.params import BinningParams
 from shardfit.parameters import Columns, parameter, with_default
 

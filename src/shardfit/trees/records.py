@@ -1,4 +1,4 @@
-"""The arrays that the grower and the kernels exchange. `native/records.h` mirrors them.
+"""The arrays that the grower and the kernels exchange. `native/common/records.h` mirrors them.
 
 gradients   (rows, width - 1) int32: each output's gradient, then the criterion's Hessian entries
 sums        (..., width) int64: the sums of those, then the count of rows

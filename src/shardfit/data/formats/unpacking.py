@@ -16,7 +16,7 @@ import pyarrow as pa
 
 from shardfit.data.files import is_hidden
 from shardfit.errors import InputError, listing
-from shardfit.store import filesystem
+from shardfit.storage.store import filesystem
 
 ZIP = b"PK\x03\x04"
 

@@ -3,9 +3,9 @@
 from itertools import islice
 from typing import Any
 
-from shardfit.cache import Summary
 from shardfit.report.blocks import Block, Section, Table
 from shardfit.report.rendering import number, percent
+from shardfit.storage.cache import Summary
 
 _MOST_FILES = 5
 _MOST_CLASSES = 8

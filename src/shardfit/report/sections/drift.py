@@ -2,9 +2,9 @@
 
 from itertools import islice
 
+from shardfit.evaluation.drift import LARGE, LEAST_ROWS, NOTABLE, SCORE, Drift
 from shardfit.report.blocks import Bars, Section
 from shardfit.report.drawing import BLUE, GREY, ORANGE, RED
-from shardfit.report.drift import LARGE, LEAST_ROWS, NOTABLE, SCORE, Drift
 
 _MOST_COLUMNS = 12
 

@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from shardfit.cache import StepResult
+from shardfit.evaluation.record import FILE_NAME, read_evaluation
 from shardfit.report.blocks import Section
-from shardfit.report.evaluation import FILE_NAME, read_evaluation
 from shardfit.report.sections.classes import binary_blocks, multiclass_blocks
-from shardfit.report.sections.no_target import components_section, topics_section
 from shardfit.report.sections.residuals import regression_blocks
+from shardfit.report.sections.unsupervised import components_section, topics_section
+from shardfit.storage.cache import StepResult
 
 _BY_TASK = {
     "binary": binary_blocks,

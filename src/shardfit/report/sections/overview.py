@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from shardfit.cache import StepResult, Summary
 from shardfit.errors import listing
+from shardfit.evaluation.drift import LARGE, Drift, is_alarming
 from shardfit.report.blocks import Table
-from shardfit.report.drift import LARGE, Drift, is_alarming
 from shardfit.report.rendering import number, percent
+from shardfit.storage.cache import StepResult, Summary
 
 _MOST_WARNINGS = 12
 _MOST_TILES = 6

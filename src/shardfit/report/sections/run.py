@@ -4,9 +4,9 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from shardfit.cache import StepResult
 from shardfit.report.blocks import Block, Cell, Row, Section, Table
 from shardfit.report.rendering import percent
+from shardfit.storage.cache import StepResult
 
 
 def run_section(steps: Mapping[str, StepResult], settings: dict[str, Any]) -> Section:

@@ -14,7 +14,7 @@ from shardfit.data.formats.unpacking import ZIP, opened
 from shardfit.data.reader import TableFile, describe_files
 from shardfit.data.rejects import Rejects
 from shardfit.errors import InputError, listing
-from shardfit.threads import runs_of
+from shardfit.parallel.threads import runs_of
 from shardfit.topics.documents import Documents
 from shardfit.topics.reading import numbered, raw_text
 

@@ -11,7 +11,7 @@ from shardfit.data.columns import as_text, is_string
 from shardfit.data.formats.text import TextFile
 from shardfit.data.rejects import Rejects
 from shardfit.errors import InputError
-from shardfit.threads import runs_of
+from shardfit.parallel.threads import runs_of
 from shardfit.topics.documents import Documents
 from shardfit.topics.in_memory import text_documents
 from shardfit.topics.reading.lines import Run, blanked, read_lines

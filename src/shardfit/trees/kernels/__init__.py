@@ -13,7 +13,7 @@ from jax import Array
 from shardfit.errors import InputError
 from shardfit.native import library_path, use_native
 from shardfit.parallel import peers
-from shardfit.trees.criteria import Criterion
+from shardfit.trees.kernels.criteria import Criterion
 from shardfit.trees.kernels.cuda import CudaKernels
 from shardfit.trees.kernels.cuda_check import fault_of
 from shardfit.trees.kernels.native import NativeKernels

@@ -6,10 +6,10 @@ from typing import Any, ClassVar
 import jax.numpy as jnp
 from jax import Array, ShapeDtypeStruct
 
-from shardfit.trees.criteria import Criterion
+from shardfit.trees.kernels.criteria import Criterion
 from shardfit.trees.kernels.ffi import Target
+from shardfit.trees.kernels.numerics import as_float
 from shardfit.trees.kernels.plain import PlainKernels
-from shardfit.trees.numerics import as_float
 from shardfit.trees.records import (
     GAIN,
     SEGMENT,

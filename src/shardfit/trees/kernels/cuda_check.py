@@ -15,8 +15,8 @@ from scipy.sparse import csr_array
 from shardfit.fields.sparse import SparseBins
 from shardfit.hashing import row_hashes
 from shardfit.parallel.workers import engine_settings
-from shardfit.trees import matrices
-from shardfit.trees.criteria import Criterion
+from shardfit.trees.kernels import matrices
+from shardfit.trees.kernels.criteria import Criterion
 from shardfit.trees.kernels.cuda import CudaKernels
 from shardfit.trees.kernels.plain import PlainKernels
 from shardfit.trees.records import CATEGORY, Layout, Rules, Trees

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, ShapeDtypeStruct
 
-from shardfit.trees.criteria import Criterion
+from shardfit.trees.kernels.criteria import Criterion
 from shardfit.trees.kernels.ffi import Target
 from shardfit.trees.records import Layout, Matrix, Rules, Trees
 

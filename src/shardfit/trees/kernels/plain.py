@@ -7,9 +7,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from shardfit.fields.meta import MISSING_BIN
-from shardfit.trees.criteria import Criterion
 from shardfit.trees.kernels import plain_sparse
+from shardfit.trees.kernels.criteria import Criterion
 from shardfit.trees.kernels.plain_search import NodeSearch
+from shardfit.trees.kernels.sampling import tickets
 from shardfit.trees.records import (
     FEATURE,
     LEFT,
@@ -25,7 +26,6 @@ from shardfit.trees.records import (
     Sparse,
     Trees,
 )
-from shardfit.trees.sampling import tickets
 
 # Shapes are static, so a batch's rows are worked in chunks to make the cost follow their number.
 _CHUNK_CELLS = 1 << 21

@@ -3,10 +3,10 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
-from shardfit.trees.criteria import Criterion, Penalties
-from shardfit.trees.numerics import as_bits, as_float
+from shardfit.trees.kernels.criteria import Criterion, Penalties
+from shardfit.trees.kernels.numerics import as_bits, as_float
+from shardfit.trees.kernels.sampling import tickets
 from shardfit.trees.records import BOUNDS, CATEGORY, CUTOFF, KEY, ROWS, Layout, Rules
-from shardfit.trees.sampling import tickets
 
 _NOISE = 2.0**-44  # of the parent's score; a smaller gain is only rounding
 _NEVER = 2**40  # above any tier or rank

@@ -1,0 +1,45 @@
+// Which features a node may split on. This follows src/shardfit/trees/kernels/sampling.py.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <vector>
+
+namespace shardfit {
+
+constexpr uint32_t Mix(uint32_t bits) {
+  bits = (bits ^ (bits >> 16)) * 0x85EBCA6Bu;
+  bits = (bits ^ (bits >> 13)) * 0xC2B2AE35u;
+  return bits ^ (bits >> 16);
+}
+
+inline uint32_t ChildKey(uint32_t parent_key, bool is_right) {
+  return Mix(Mix(parent_key ^ 0x5BD1E995u) + is_right);
+}
+
+// Distinct features get distinct tickets. A node draws those with the lowest.
+constexpr uint32_t Ticket(uint32_t key, uint32_t feature) {
+  return Mix(key + feature * 0x9E3779B9u);
+}
+
+// The highest ticket that a node draws.
+inline uint32_t Cutoff(uint32_t key, uint32_t n_drawn, uint32_t n_features) {
+  constexpr uint32_t kFewFeatures = 64;
+  uint32_t few[kFewFeatures];
+  std::vector<uint32_t> many(n_features > kFewFeatures ? n_features : 0);
+  uint32_t* tickets = many.empty() ? few : many.data();
+  for (uint32_t at = 0; at < n_features; ++at) tickets[at] = Ticket(key, at);
+  if (!many.empty()) {
+    std::nth_element(many.begin(), many.begin() + n_drawn - 1, many.end());
+    return many[n_drawn - 1];
+  }
+  uint32_t found = 0;
+  for (uint32_t at = 0; at < n_features; ++at) {  // counting has no branch to mispredict
+    uint32_t no_higher = 0;
+    for (uint32_t other = 0; other < n_features; ++other) no_higher += few[other] <= few[at];
+    found = no_higher == n_drawn ? few[at] : found;
+  }
+  return found;
+}
+
+}  // namespace shardfit

@@ -1,0 +1,171 @@
+// Draws a tree's rows, and turns one output's derivatives into integers, for a lone worker.
+// This follows src/shardfit/trees/growing/tree_builder.py and quantise.py operation by operation.
+#include <numeric>
+
+#include "../common/criteria.h"
+#include "../common/draws.h"
+#include "../common/kernel.h"
+
+namespace shardfit {
+namespace {
+
+constexpr int64_t kTaskRows = 8192, kChunkRows = 256;
+constexpr uint32_t kHalfWay = 0x8000'8000;  // as noise, it rounds to the nearest
+
+struct Source {
+  const double *gradients, *hessians, *weights;  // `weights` may be null
+  const uint32_t *row_keys, *draw_limits;
+  int64_t n_limits;  // 0 if every row is used once
+  uint32_t tree_key;
+
+  uint32_t Noise(int64_t row) const { return Mix(row_keys[row] ^ tree_key); }
+};
+
+// Some rows' derivatives, times their weights and their draws.
+struct Chunk {
+  Chunk(const Source& source, int64_t start, int64_t size)
+      : start(start),
+        size(size),
+        gradients(source.gradients + start),
+        hessians(source.hessians + start) {
+    if (source.weights) Multiply(source.weights + start);
+    if (source.n_limits == 0) return;
+    uint32_t hashes[kChunkRows];
+    for (int64_t i = 0; i < size; ++i) hashes[i] = Mix(source.Noise(start + i) + 0x7F4A7C15u);
+    std::fill_n(draws, size, 0);
+    for (int64_t at = 0; at < source.n_limits; ++at) {
+      const uint32_t limit = source.draw_limits[at];
+      for (int64_t i = 0; i < size; ++i) draws[i] += hashes[i] <= limit;
+    }
+    n_drawn -= std::count(draws, draws + size, 0);
+    Multiply(draws);
+  }
+
+  const int64_t start, size;
+  const double *gradients, *hessians;
+  int32_t n_drawn = size;
+  int32_t draws[kChunkRows];  // set only if rows are drawn
+
+ private:
+  template <class Factor>
+  void Multiply(const Factor* factors) {
+    for (int64_t i = 0; i < size; ++i) own_gradients_[i] = gradients[i] * factors[i];
+    for (int64_t i = 0; i < size; ++i) own_hessians_[i] = hessians[i] * factors[i];
+    gradients = own_gradients_;
+    hessians = own_hessians_;
+  }
+
+  double own_gradients_[kChunkRows], own_hessians_[kChunkRows];
+};
+
+// The upper halves of doubles, without their signs, hold their exponents and sort as they do.
+int32_t LargestUpperHalf(const double* values, int64_t size) {
+  int32_t largest = 0;
+  for (int64_t i = 0; i < size; ++i) {
+    largest = std::max(largest, int32_t(uint64_t(BitsOf(values[i])) >> 32) & INT32_MAX);
+  }
+  return largest;
+}
+
+struct Survey {
+  int32_t gradient = 0, hessian = 0, n_drawn = 0;  // the first two are upper halves
+
+  void Add(const Survey& other) {
+    gradient = std::max(gradient, other.gradient);
+    hessian = std::max(hessian, other.hessian);
+    n_drawn += other.n_drawn;
+  }
+};
+
+int64_t ExponentOfUnit(int32_t upper_half) {
+  return std::max((upper_half >> 20) - 1022, -200) - kGradientBits;
+}
+
+int32_t Rounded(double scaled, uint32_t noise) {
+  return int32_t(std::floor(scaled + double(int32_t(noise)) * 0x1p-16));
+}
+
+void Round(const Source& source, const Chunk& chunk, Sample sample, bool randomly, Pair* pairs) {
+  const double per_gradient = PowerOfTwo(-sample.gradient_exponent);
+  const double per_hessian = PowerOfTwo(-sample.hessian_exponent);
+  const int64_t size = chunk.size;
+  uint32_t noise[kChunkRows];
+  for (int64_t i = 0; i < size; ++i) noise[i] = randomly ? source.Noise(chunk.start + i) : kHalfWay;
+  for (int64_t i = 0; i < size; ++i) {
+    pairs[i] = {Rounded(chunk.gradients[i] * per_gradient, noise[i] >> 16),
+                std::max(Rounded(chunk.hessians[i] * per_hessian, noise[i] & 0xFFFF), 1)};
+  }
+  if (chunk.n_drawn == size) return;
+  for (int64_t i = 0; i < size; ++i) pairs[i].hessian *= chunk.draws[i] > 0;
+}
+
+void ListDrawn(const Chunk& chunk, int32_t* rows) {
+  if (chunk.n_drawn == chunk.size) return std::iota(rows, rows + chunk.size, int32_t(chunk.start));
+  int32_t drawn[kChunkRows], count = 0;
+  for (int64_t i = 0; i < chunk.size; count += chunk.draws[i++] > 0) drawn[count] = chunk.start + i;
+  std::copy_n(drawn, count, rows);
+}
+
+ffi::Error Quantise(ffi::ThreadPool pool, int64_t threads, bool rounds_randomly, Doubles gradients,
+                    Doubles hessians, Doubles weights, Int32s row_count, Words row_keys,
+                    Words draw_limits, Int32s tree_number, ffi::Result<Int32s> integers,
+                    ffi::Result<Int32s> rows, ffi::Result<Int64s> sample) {
+  AskForHugePages(integers, rows);
+  Source source{gradients.typed_data(), hessians.typed_data(),
+                weights.element_count() ? weights.typed_data() : nullptr,
+                row_keys.typed_data(), draw_limits.typed_data(), draw_limits.dimensions()[0],
+                Mix(*tree_number.typed_data() + 1)};
+  const int64_t n_rows = *row_count.typed_data(), n_tasks = (n_rows + kTaskRows - 1) / kTaskRows;
+  auto for_each_chunk = [&](const auto& use) {
+    ParallelFor(pool, ThreadsFor(n_rows, threads), n_tasks, [&](int64_t task) {
+      const int64_t end = std::min((task + 1) * kTaskRows, n_rows);
+      for (int64_t start = task * kTaskRows; start < end; start += kChunkRows) {
+        use(task, Chunk(source, start, std::min(kChunkRows, end - start)));
+      }
+    });
+  };
+
+  Survey whole;
+  std::vector<int32_t> next_place(n_tasks);  // in `rows`
+  for (;; source.n_limits = 0) {  // a sample of a tiny table may be empty; then all rows stand in
+    std::vector<Survey> surveys(n_tasks);
+    for_each_chunk([&](int64_t task, const Chunk& chunk) {
+      surveys[task].Add({LargestUpperHalf(chunk.gradients, chunk.size),
+                         LargestUpperHalf(chunk.hessians, chunk.size), chunk.n_drawn});
+    });
+    for (int64_t task = 0; task < n_tasks; ++task) {
+      next_place[task] = whole.n_drawn;
+      whole.Add(surveys[task]);
+    }
+    if (whole.n_drawn > 0 || source.n_limits == 0) break;
+  }
+  const Sample found = *View<Sample>(*sample) = {whole.n_drawn, ExponentOfUnit(whole.gradient),
+                                                 ExponentOfUnit(whole.hessian)};
+
+  Pair* const pairs = View<Pair>(*integers);
+  for_each_chunk([&](int64_t task, const Chunk& chunk) {
+    Round(source, chunk, found, rounds_randomly, pairs + chunk.start);
+    ListDrawn(chunk, rows->typed_data() + next_place[task]);
+    next_place[task] += chunk.n_drawn;
+  });
+  std::fill(pairs + n_rows, pairs + rows->element_count(), Pair{});
+  return ffi::Error::Success();
+}
+
+}  // namespace
+
+SHARDFIT_KERNEL(shardfit_quantise, Quantise,
+                BindKernel()
+                    .Attr<bool>("rounds_randomly")
+                    .Arg<Doubles>()
+                    .Arg<Doubles>()
+                    .Arg<Doubles>()
+                    .Arg<Int32s>()
+                    .Arg<Words>()
+                    .Arg<Words>()
+                    .Arg<Int32s>()
+                    .Ret<Int32s>()
+                    .Ret<Int32s>()
+                    .Ret<Int64s>());
+
+}  // namespace shardfit

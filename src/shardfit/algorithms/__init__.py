@@ -1,0 +1,1 @@
+"""What the steps know of an algorithm, and what several algorithms share."""

@@ -1,0 +1,196 @@
+"""What scikit-learn estimators share: checking y, binning X, and choosing where to train."""
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator
+from sklearn.utils import check_consistent_length
+from sklearn.utils.validation import check_array, check_is_fitted
+
+from shardfit.algorithms.interface import Fit, Problem, StreamedProblem, algorithm, usual_shares
+from shardfit.algorithms.training import fit_anywhere
+from shardfit.algorithms.warm_start import Earlier
+from shardfit.data.columns import ColumnType
+from shardfit.data.labelled import LARGEST
+from shardfit.data.target import Target
+from shardfit.data.values import Column
+from shardfit.errors import InputError, listing
+from shardfit.estimators.inputs import PREFIX, read_first, read_later
+from shardfit.estimators.seed import seed_of
+from shardfit.fields.binned import BinnedRows
+from shardfit.fields.binning import assign_bins
+from shardfit.fields.fitting import fit_features, sample_of
+from shardfit.fields.meta import Field, FieldMeta
+from shardfit.fields.params import BinningParams
+from shardfit.fields.sparse import stack_bins
+from shardfit.fields.vector_fitting import fit_vector
+from shardfit.model import Model, load
+from shardfit.parallel.compute import Compute
+from shardfit.parameters import checked
+
+
+class GivenRows(NamedTuple):
+    pieces: Iterable[list[Column]]  # runs of all of X's rows
+    numbers: NDArray[np.int64]  # of the rows that have weight, to which the rest belongs
+    target: NDArray[np.float64]
+    weight: NDArray[np.float64] | None
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class TableEstimator(Compute, BaseEstimator):
+    """A subclass also inherits its algorithm's parameters, which makes them its arguments."""
+
+    _algorithm: ClassVar[str]
+    categorical: Sequence[str | int] | None = None  # columns to read as categories
+    random_state: Any = 0
+
+    def _fit(
+        self, X: Any, y: Any, sample_weight: Any, eval_set: Any = None, start_from: Any = None
+    ) -> Fit:
+        earlier = None if start_from is None else self._earlier(start_from)  # which may be self
+        self.__dict__.pop("_learned", None)  # or a failed fit leaves an old model with new labels
+        params = self._checked_params(has_eval_set=eval_set is not None)
+        compute, seed = checked(Compute, self), seed_of(self.random_state)
+        if y is None:
+            raise InputError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None."
+            )
+        types, columns = read_first(self, X, earlier.fields if earlier else None)
+        target = self._fit_target(y)
+        numbers, encoded, weight = self._labelled(X, y, sample_weight)
+        if target.classes and not np.ptp(encoded, axis=0).all():
+            raise InputError("y has only one class with any weight, and a model needs two.")
+
+        if earlier:
+            features = earlier.features_for(types, target)
+            _require_same_matrix(earlier.fields, list(types), columns)
+        else:
+            features = _fit_features(types, columns, numbers, seed, params, compute)
+        conventions = earlier.fields.conventions if earlier else None
+        sets = {"train": GivenRows([columns], numbers, encoded, weight)}
+        if eval_set is not None:
+            held_X, *held = _one_set(eval_set)
+            pieces = read_later(self, held_X, features, conventions)
+            sets["valid"] = GivenRows(pieces, *self._labelled(held_X, *held))
+
+        fields = FieldMeta(features, target, missing=[], conventions=conventions)
+        problem = self._problem(fields, sets, seed, compute, earlier)
+        fit = fit_anywhere(self._algorithm, problem, params, compute)
+        self._learned, self._fields = fit.learned, problem.fields
+        self.digest_, self.parallel_ = fit.learned.digest, fit.facts["parallel"]
+        self.importances_ = fit.learned.importances(len(fields.inputs.names))
+        self.feature_importances_ = usual_shares(self.importances_)
+        return fit
+
+    def _checked_params(self, has_eval_set: bool) -> Any:
+        return checked(algorithm(self._algorithm).params, self)
+
+    def _problem(
+        self,
+        fields: FieldMeta,
+        sets: dict[str, GivenRows],
+        seed: int,
+        compute: Compute,
+        earlier: Earlier | None,
+    ) -> Problem | StreamedProblem:
+        def binned(rows: GivenRows) -> BinnedRows:
+            how, numbers = (compute.kernels, compute.threads), rows.numbers
+            bins = stack_bins([assign_bins(fields.features, piece, *how) for piece in rows.pieces])
+            kept = bins if len(numbers) == len(bins) else bins[numbers]
+            return BinnedRows(numbers, kept, rows.target, rows.weight)
+
+        binned_sets = {name: binned(rows) for name, rows in sets.items()}
+        return Problem(fields, binned_sets, seed, earlier.learned if earlier else None)
+
+    def _earlier(self, given: Any) -> Earlier:
+        if isinstance(given, str | os.PathLike):
+            given = load(given)
+        if isinstance(given, TableEstimator):
+            check_is_fitted(given)
+        elif not isinstance(given, Model):
+            raise InputError("start_from must be a fitted estimator, a model or a model's folder.")
+        return Earlier.of(self._algorithm, given._algorithm, given._fields, given._learned)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_learned")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        return tags
+
+    def _fit_target(self, y: Any) -> Target:
+        raise NotImplementedError
+
+    def _encode_target(self, y: Any) -> NDArray[np.float64]:
+        raise NotImplementedError
+
+    def _predict(self, X: Any) -> NDArray[np.float64]:
+        check_is_fitted(self)
+        pieces = read_later(self, X, self._fields.features, self._fields.conventions)
+        parts = [self._learned.predict(self._fields, piece) for piece in pieces]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+    def _labelled(
+        self, X: Any, y: Any, weight: Any = None
+    ) -> tuple[NDArray[np.int64], NDArray[np.float64], NDArray[np.float64] | None]:
+        """The numbers, targets and weights of the rows whose weight is not zero."""
+        target = self._encode_target(y)
+        check_consistent_length(X, target)
+        if max(target.max(), -target.min()) > LARGEST:
+            raise InputError("y has values beyond float32's range.")
+        if weight is None:
+            return np.arange(len(target)), target, None
+        weight = check_array(weight, ensure_2d=False, dtype=np.float64, input_name="sample_weight")
+        if weight.shape != (shape := target.shape[:1]):
+            raise InputError(f"sample_weight has the shape {weight.shape}, not {shape}.")
+        if (weight < 0).any() or not weight.any():
+            raise InputError("sample_weight cannot be negative, nor can every weight be zero.")
+        if weight.max() > LARGEST:
+            raise InputError("sample_weight has values beyond float32's range.")
+        numbers = np.flatnonzero(weight)
+        return numbers, target[numbers], weight[numbers]
+
+
+def _fit_features(
+    types: dict[str, ColumnType],
+    columns: list[Column],
+    numbers: NDArray[np.int64],
+    seed: int,
+    params: BinningParams,
+    compute: Compute,
+) -> list[Field]:
+    is_sparse = "vector" in types.values()
+    n_features = columns[0].shape[1] if is_sparse else len(columns)
+    rows = sample_of(numbers, seed, n_features, compute.threads)
+    is_partial = len(rows) < len(numbers)
+    if not is_sparse:
+        return fit_features(types, columns, rows, params, is_partial, compute)
+    (name,), sample = types, columns[0][rows]
+    indices = np.arange(n_features)  # every column is a feature, as in the dense copy
+    how = compute.kernels, compute.threads
+    return [fit_vector(name, sample, indices, params.max_bins, is_partial, PREFIX, *how)]
+
+
+def _require_same_matrix(earlier: FieldMeta, names: list[str], columns: list[Column]) -> None:
+    """An estimator's columns go by position."""
+    if earlier.feature_names != names:
+        raise InputError(
+            f"start_from has X's columns in the order {listing(earlier.feature_names)}."
+        )
+    if earlier.vector and not np.array_equal(earlier.vector.indices, range(columns[0].shape[1])):
+        raise InputError("start_from was not fitted on a matrix as wide as X.")
+
+
+def _one_set(eval_set: Any) -> Any:
+    """Also takes [(X, y)], as LightGBM does."""
+    if isinstance(eval_set, list | tuple) and len(eval_set) == 1:
+        (eval_set,) = eval_set
+    is_listed = isinstance(eval_set, list | tuple)
+    if not is_listed or len(eval_set) not in (2, 3) or isinstance(eval_set[0], tuple):
+        raise InputError("eval_set takes one set of rows: (X, y) or (X, y, sample_weight).")
+    return eval_set

@@ -1,1 +1,0 @@
-"""Decides whether a new model may be published. Read `verdict.py` first."""

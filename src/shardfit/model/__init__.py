@@ -1,0 +1,146 @@
+"""A trained model: field meta and learned parameters, which together score raw rows."""
+
+import logging
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any
+
+import pyarrow as pa
+
+from shardfit.algorithms.interface import Bagged, Fit, Learned, Scoring, algorithm, without_target
+from shardfit.data.dialect import CORPUS_KEYS, Dialect
+from shardfit.data.files import find_files
+from shardfit.data.rejects import Rejects
+from shardfit.errors import InputError
+from shardfit.fields import meta
+from shardfit.fields.meta import FieldMeta
+from shardfit.model.scorers import BagScorer, Scorer, Transformer
+from shardfit.storage import pointer
+from shardfit.storage.store import Draft, Folder, absolute, check_format, to_json
+
+log = logging.getLogger(__name__)
+
+FORMAT = 1
+
+
+@dataclass(frozen=True, repr=False)
+class Model:
+    """Open one with `shardfit.load`. Its public parts are `score`, `transform` and `digest`."""
+
+    _algorithm: str
+    _fields: Any  # FieldMeta, or None where there is no target
+    _learned: Any
+
+    def __repr__(self) -> str:
+        subject = f" of {self._fields.target.name!r}" if self._fields else ""
+        return f"<shardfit {self._algorithm} model{subject}>"
+
+    @property
+    def digest(self) -> str:
+        """A hash of the learned parameters alone."""
+        return self._learned.digest
+
+    def score(self, rows: Any, *, bags: bool = False, explain: bool = False, **dialect: Any) -> Any:
+        """Scores a data frame, an Arrow table or a path, matching columns by name.
+
+        A model of libsvm data scores a path, or a SciPy matrix whose column i is index i.
+        Keywords such as `decimal=","` say how the rows are written, as those keys of `data:` do.
+
+        Returns a pandas frame with one row each: `score`, or for multiclass `label` and one
+        `score_<class>` each, or one `score_<target>` for each of several targets. With `bags`,
+        nets also give each bag's own scores, as `bag_1_score` and so on. With `explain`, trees
+        also give each feature's contribution, and the top reasons. Topic models and PCA
+        give a column for each topic or component.
+        """
+        return self._apply(scorer_of(self, _dialect(dialect), bags, explain), rows)
+
+    def transform(self, rows: Any, **dialect: Any) -> Any:
+        """Takes what `score` takes, and returns the features as their transforms give them."""
+        if self._fields is None:
+            raise InputError(f"A {self._algorithm} model has no field transforms. Use `score`.")
+        transformer = Transformer(self._fields, self._learned, _dialect(dialect), self._dialect_for)
+        return self._apply(transformer, rows)
+
+    def _dialect_for(self, urls: Sequence[str], given: Dialect) -> Dialect:
+        """Another tool's model may know more of how its files are written."""
+        return given
+
+    @staticmethod
+    def _apply(scorer: Scoring, rows: Any) -> Any:
+        if isinstance(rows, str | os.PathLike):
+            files = scorer.open_files(find_files(absolute(rows), "rows"))
+            batches = list(scorer.score_files(files, Rejects(allowed_share=0)))
+            log.info("%s was read as %s.", rows, scorer.describe(files))
+        else:
+            batches = [scorer.score_frame(rows)]
+        scorer.warn("the rows")
+        scores = pa.Table.from_batches(batches, scorer.schema).to_pandas()
+        return scores.set_axis(rows.index) if hasattr(rows, "iloc") else scores
+
+
+def scorer_of(model: Model, dialect: Dialect, bags: bool = False, explain: bool = False) -> Scoring:
+    if explain and model._algorithm not in ("gbt", "rf"):
+        raise InputError(f"Only trees explain their scores, and this is {model._algorithm}.")
+    if bags and not isinstance(model._learned, Bagged):
+        raise InputError(f"Only nets keep their bags apart, and this is {model._algorithm}.")
+    chosen = without_target(model._algorithm)
+    for key in CORPUS_KEYS:
+        if getattr(dialect, key, None) and not (chosen and key in chosen.data_keys):
+            raise InputError(f"{key} is only for topic models, and this is {model._algorithm}.")
+    if chosen:
+        return chosen.scoring(model._learned, dialect)
+    kind: type[Scorer] = BagScorer if bags else Scorer
+    if explain:  # by name, so that it stays out of the steps' cache keys
+        kind = import_module("shardfit.trees.explain.scoring").Explainer
+    return kind(model._fields, model._learned, dialect, model._dialect_for)
+
+
+def _dialect(keys: dict[str, Any]) -> Dialect:
+    if isinstance(header := keys.get("header"), str | os.PathLike):
+        keys["header"] = absolute(header)
+    return Dialect(**keys)
+
+
+def load(folder: str | os.PathLike[str]) -> Model:
+    """Opens a model folder, or the published model of a job's folder, `<output>/<name>`.
+
+    It also opens Shifu's `.nn` files: one, a folder of them, or their model set or request.
+    """
+    return locate(absolute(folder))[0]
+
+
+def locate(url: str) -> tuple[Model, Folder | None]:
+    """The model, and its own folder unless it is another tool's."""
+    if not any(map(Folder(url).has, ("model.json", pointer.FILE_NAME))):
+        # By name, so that it stays out of the cache keys of the steps that import this module.
+        return import_module("shardfit.foreign.net_files").load_foreign(url), None
+    found = pointer.model_folder(url)
+    name = _algorithm_of(found)
+    if chosen := without_target(name):
+        return Model(name, None, chosen.load(found.read(chosen.file_name))), found
+    return Model(*read_parts(found)), found
+
+
+def read_parts(folder: Folder) -> tuple[str, FieldMeta, Learned]:
+    chosen = algorithm(name := _algorithm_of(folder))
+    fields = FieldMeta.from_json(folder.read(meta.FILE_NAME))
+    return name, fields, chosen.load(folder.read(chosen.file_name))
+
+
+def write_parts(draft: Draft, name: str, fields: FieldMeta, fit: Fit, **facts: Any) -> None:
+    draft.write(meta.FILE_NAME, fields.to_json())
+    draft.write(algorithm(name).file_name, fit.stored or fit.learned.to_bytes())
+    write_header(draft, name, fit.learned.digest, **facts)
+
+
+def write_header(draft: Draft, name: str, digest: str, **facts: Any) -> None:
+    header = {"format": FORMAT, "algorithm": name, "digest": digest, **facts}
+    draft.write("model.json", to_json(header))
+
+
+def _algorithm_of(folder: Folder) -> str:
+    header = folder.read_json("model.json")
+    check_format(header, FORMAT, folder.path("model.json"))
+    return header["algorithm"]

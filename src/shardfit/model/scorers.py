@@ -1,0 +1,111 @@
+"""Turns raw rows into the columns that users get from a model with a target."""
+
+from collections.abc import Callable, Sequence
+from itertools import product
+from typing import Any, cast
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from shardfit.algorithms.interface import Bagged, Learned
+from shardfit.data.conventions import Conventions
+from shardfit.data.dialect import Dialect
+from shardfit.data.reader import Batch, TableFile
+from shardfit.data.rejects import Rejects
+from shardfit.data.trained_columns import TrainedColumns
+from shardfit.data.values import Column
+from shardfit.fields.meta import FieldMeta
+from shardfit.fields.transforms import transformed, transformed_names
+from shardfit.fields.unseen import count_unseen, warn_of_unseen
+from shardfit.model.table_scorer import TableScorer
+
+DialectFor = Callable[[Sequence[str], Dialect], Dialect]  # for these files, given this one
+# Is shown the features, the predictions, and perhaps a 0 for each malformed row and 1 for the rest.
+Watcher = Callable[[list[Column], NDArray[np.float64], NDArray[np.float64] | None], None]
+
+
+class Scorer(TableScorer):
+    """Scores batches into the columns that users get."""
+
+    def __init__(
+        self, fields: FieldMeta, learned: Learned, dialect: Dialect, dialect_for: DialectFor
+    ) -> None:
+        types = {field.name: field.type or "number" for field in fields.features}
+        conventions = fields.conventions or Conventions()
+        trained = TrainedColumns(types, fields.missing, conventions, bool(fields.vector))
+        super().__init__(trained, dialect)
+        self._fields, self._learned, self._dialect_for = fields, learned, dialect_for
+        self.watcher: Watcher | None = None
+        self.schema = self._columns(np.empty((0, self._fields.target.n_scores))).schema
+
+    def score_frame(self, rows: Any) -> pa.RecordBatch:
+        return self._score(self._fields.columns_of(self.trained.batch_of(rows, self._dialect)))
+
+    def open_files(self, urls: Sequence[str]) -> list[TableFile]:
+        return self.trained.open_files(urls, self._dialect_for(urls, self._dialect))
+
+    def score_batch(self, batch: Batch, rejects: Rejects) -> pa.RecordBatch:
+        return self._score(*rejects.screen(batch, self._fields.columns_of))
+
+    def warn(self, source: str) -> None:
+        warn_of_unseen(self.unseen, source)
+
+    def _score(self, columns: list[Column], malformed: Sequence[int] = ()) -> pa.RecordBatch:
+        self.unseen += count_unseen(self._fields.features, columns)
+        predicted, is_sound = self._learned.predict(self._fields, columns), None
+        if malformed:
+            predicted, is_sound = predicted.copy(), np.ones(len(predicted))
+            predicted[list(malformed)], is_sound[list(malformed)] = np.nan, 0
+        if self.watcher:
+            self.watcher(columns, predicted, is_sound)
+        return self._columns(predicted)
+
+    def _columns(self, predicted: NDArray[np.float64]) -> pa.RecordBatch:
+        target = self._fields.target
+        if target.others:
+            named = zip(target.each, predicted.T, strict=True)
+            return pa.record_batch({f"score_{own.name}": scores for own, scores in named})
+        if target.task != "multiclass":
+            return pa.record_batch({"score": predicted[:, -1]})
+        scores = {f"score_{name}": predicted[:, at] for at, name in enumerate(target.classes)}
+        labels = pa.array(target.classes).take(
+            pa.array(predicted.argmax(axis=1), mask=np.isnan(predicted[:, 0]))
+        )
+        return pa.record_batch({"label": labels, **scores})
+
+
+class BagScorer(Scorer):
+    """Adds the scores that each bag would give alone."""
+
+    def __init__(
+        self, fields: FieldMeta, learned: Learned, dialect: Dialect, dialect_for: DialectFor
+    ) -> None:
+        super().__init__(fields, learned, dialect, dialect_for)
+        self._bags = cast(Bagged, learned)
+        self._names = [name for name in self.schema.names if name != "label"]
+        for bag, name in product(range(self._bags.n_bags), self._names):
+            self.schema = self.schema.append(pa.field(f"bag_{bag + 1}_{name}", pa.float64()))
+
+    def _score(self, columns: list[Column], malformed: Sequence[int] = ()) -> pa.RecordBatch:
+        by_bag = self._bags.predict_bags(self._fields, columns)
+        by_bag[list(malformed)] = np.nan
+        arrays = super()._score(columns, malformed).columns
+        for predicted in by_bag.swapaxes(0, 1):
+            arrays += self._columns(predicted).select(self._names).columns
+        return pa.record_batch(arrays, self.schema)
+
+
+class Transformer(Scorer):
+    """Gives the features as their transforms do, in place of scores."""
+
+    def __init__(
+        self, fields: FieldMeta, learned: Learned, dialect: Dialect, dialect_for: DialectFor
+    ) -> None:
+        super().__init__(fields, learned, dialect, dialect_for)
+        names = transformed_names(self._fields.features)
+        self.schema = pa.schema([(name, pa.float32()) for name in names])
+
+    def _score(self, columns: list[Column], malformed: Sequence[int] = ()) -> pa.RecordBatch:
+        self.unseen += count_unseen(self._fields.features, columns)
+        return pa.record_batch(list(transformed(self._fields.features, columns).T), self.schema)

@@ -1,0 +1,1 @@
+"""The gate, and a job's versions."""

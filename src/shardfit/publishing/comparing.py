@@ -1,0 +1,133 @@
+"""Scores a new model and the published one on the held-out rows that neither trained on."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from shardfit.algorithms.interface import Learned, without_target
+from shardfit.data.labelled import Rows
+from shardfit.data.shards import PreparedTable
+from shardfit.data.target import Target
+from shardfit.data.values import as_column
+from shardfit.errors import InputError
+from shardfit.evaluation.difference import Floats, difference, row_values
+from shardfit.fields.meta import FieldMeta
+from shardfit.model import read_parts
+from shardfit.publishing.lineage import trainings_of
+from shardfit.publishing.metrics import HIGHER_IS_BETTER
+from shardfit.steps import prepare
+from shardfit.storage.cache import StepResult, run_cached
+from shardfit.storage.store import Folder
+
+if TYPE_CHECKING:
+    from shardfit.job.schema import Job
+
+
+class Incomparable(Exception):
+    """Its message ends the sentence "The models cannot be compared, as"."""
+
+
+def compare(
+    job: "Job", prepared: StepResult, metric: str, new: Folder, published: Folder
+) -> dict[str, Any]:
+    """With several targets, it is the comparison on which the new model does worst."""
+    if without_target(published.read_json("model.json")["algorithm"]):
+        raise Incomparable("the published one has no target")
+    models = [read_parts(folder)[1:] for folder in (new, published)]
+    table = _table_for(job, prepared, models[1][0])
+    targets = table.target.each
+
+    parts, weights, groups = [], [], []
+    for rows in _unseen_rows(job, prepared, table, new, published):
+        truths = [own.encode(rows.column(own.name)) for own in targets]
+        parts.append([*(_values(metric, *model, rows, truths) for model in models), truths])
+        weights.append(np.ones(len(rows)) if (given := table.weights(rows)) is None else given)
+        groups.append(rows.column(table.group) if table.group else pa.nulls(len(rows), pa.string()))
+    numbers = _numbered(pa.chunked_array(groups, pa.string()).combine_chunks())
+    if not numbers.any():
+        raise Incomparable("too few of the held-out rows are known to be new to both")
+
+    found = {}
+    by_target = np.concatenate(parts, axis=2).swapaxes(0, 1)  # then new, published and the truth
+    for own, (ours, theirs, truth) in zip(targets, by_target, strict=True):
+        if metric == "auc" and truth.min() == truth.max():
+            raise Incomparable("the rows that neither trained on have only one class")
+        name = f"{metric}_{own.name}" if table.target.others else metric
+        found[name] = difference(metric, ours, theirs, truth, np.concatenate(weights), numbers)
+    pick = min if metric in HIGHER_IS_BETTER else max
+    worst = pick(found, key=lambda name: found[name].difference)
+    return {"metric": worst, "rows": len(numbers), **found[worst]._asdict()}
+
+
+def _table_for(job: "Job", prepared: StepResult, fields: FieldMeta) -> PreparedTable:
+    """The prepared table, with any column of the published model's that the job now ignores."""
+    table = PreparedTable.open(prepared.folder)
+    if wanted := {*fields.feature_names} & {*table.ignored}:
+        ignored = [name for name in job.data.ignore if name not in wanted]
+        wider = job.model_copy(update={"data": job.data.model_copy(update={"ignore": ignored})})
+        try:
+            prepared = run_cached(prepare.plan(wider), job.cache_folder, f"{job.name} (gate)")
+        except InputError as error:
+            raise Incomparable(f"the published one's columns cannot be read: {error}") from None
+        table = PreparedTable.open(prepared.folder)
+    if _aim(fields.target) != _aim(table.target):
+        raise Incomparable(f"the published one's task is {fields.target.describe()}")
+    for field in fields.features:
+        if field.name not in table.types:
+            raise Incomparable(f"the data has lost the column {field.name!r}")
+        kinds = {field.type, table.types[field.name]}
+        if len(kinds) > 1 and kinds != {"number", "boolean"}:
+            now = table.types[field.name]
+            raise Incomparable(f"the column {field.name!r} was a {field.type}, and is now a {now}")
+    return table
+
+
+def _aim(target: Target) -> list[Any]:
+    return [(own.task, own.classes, own.name if target.others else "") for own in target.each]
+
+
+def _unseen_rows(
+    job: "Job", prepared: StepResult, table: PreparedTable, *models: Folder
+) -> Iterator[Rows]:
+    trainings = []
+    for model in models:
+        if (own := trainings_of(model)) is None:
+            raise Incomparable("there is no record of the rows that one of them trained on")
+        trainings += own
+    if test_files := prepared.summary["inputs"].get("test"):
+        # We take the job's word that its two filters part the rows of one file.
+        parted_by = job.data.test_filter and job.data.filter
+        trainings = [
+            training
+            for training in trainings
+            if training.has_read(test_files) and not (parted_by and training.filter == parted_by)
+        ]
+    for rows in table.read("test" if test_files else "valid"):
+        is_unseen = np.ones(len(rows), bool)
+        for training in trainings:
+            is_unseen &= training.kept_out(rows, table)
+        if is_unseen.any():
+            yield rows.where(is_unseen)
+
+
+def _values(
+    metric: str, fields: FieldMeta, learned: Learned, rows: Rows, truths: list[Floats]
+) -> list[Floats]:
+    columns = [as_column(rows.column(name)) for name in fields.feature_names]
+    parts = np.hsplit(learned.predict(fields, columns), len(truths))
+    if fields.target.others and fields.target.task == "binary":  # only the positive's chance
+        parts = [np.hstack([1 - chance, chance]) for chance in parts]
+    return [row_values(metric, *pair) for pair in zip(parts, truths, strict=True)]
+
+
+def _numbered(groups: pa.Array) -> NDArray[np.int64]:
+    """A row with no group is one of its own."""
+    encoded = pc.dictionary_encode(groups)
+    numbers = encoded.indices.fill_null(-1).to_numpy().astype(np.int64)
+    is_alone = numbers < 0
+    numbers[is_alone] = len(encoded.dictionary) + np.arange(is_alone.sum())
+    return numbers

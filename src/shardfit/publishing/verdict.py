@@ -1,0 +1,118 @@
+"""Holds a new model against each of the job's rules, and says why it may be published or not."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from shardfit.algorithms.interface import without_target
+from shardfit.data.shards import PreparedTable
+from shardfit.evaluation.drift import Drift, as_drift, drift_of_table
+from shardfit.publishing.comparing import Incomparable, compare
+from shardfit.publishing.metrics import HIGHER_IS_BETTER, gate_metric
+from shardfit.storage.cache import StepResult
+from shardfit.storage.store import Folder
+
+if TYPE_CHECKING:
+    from shardfit.job.schema import Job
+
+
+@dataclass(frozen=True)
+class Check:
+    rule: str  # its key in `gate:`
+    passed: bool
+    text: str  # a sentence
+
+
+@dataclass(frozen=True)
+class Verdict:
+    published: bool  # whether this model is the published one after the run
+    reason: str
+    checks: list[Check] = field(default_factory=list)
+    comparison: dict[str, Any] | None = None
+    drift: Drift | None = None
+
+
+def judge(job: "Job", prepared: StepResult, new: Folder, published: Folder | None) -> Verdict:
+    gate = job.gate
+    if not gate.has_rules:
+        return Verdict(True, "The job has no gate.")
+    table = None if job.no_target else PreparedTable.open(prepared.folder)
+    metric = gate_metric(job, table.target.task if table else None)
+    checks, comparison, drift = list(_limits(job, metric, new, table)), None, None
+    if gate.max_loss is not None:
+        check, comparison = _loss(job, prepared, metric, new, published)
+        checks.append(check)
+    if gate.max_psi is not None and table:
+        check, drift = _drift(job, gate.max_psi, table, published)
+        checks.append(check)
+    failed = [check.text for check in checks if not check.passed]
+    reason = " ".join(failed) or "The model meets every rule of the gate."
+    return Verdict(not failed, reason, checks, comparison, drift)
+
+
+def _limits(job: "Job", metric: str, new: Folder, table: PreparedTable | None) -> Iterator[Check]:
+    if not job.gate.has_limits:
+        return
+    sets = new.read_json("metrics.json")["metrics"]
+    if table:
+        set_name = "test" if job.data.test else "valid"
+    else:
+        set_name = next((x for x in ("test", "valid") if metric in sets.get(x, ())), "train")
+    several = table.target.each if table and table.target.others else ()
+    for name in [f"{metric}_{own.name}" for own in several] or [metric]:
+        value = sets.get(set_name, {}).get(name)
+        for rule, sign, side in (("at_least", 1, "below"), ("at_most", -1, "above")):
+            if (limit := getattr(job.gate, rule)) is None:
+                continue
+            if value is None:
+                text = f"The {set_name} rows are too few, or of one class, so there is no {name}."
+                yield Check(rule, False, text)
+                continue
+            passed = sign * value >= sign * limit
+            outcome = f"{'not ' * passed}{side} {limit:g}"
+            yield Check(rule, passed, f"The {set_name} {name} is {value:.6g}, which is {outcome}.")
+
+
+def _loss(
+    job: "Job", prepared: StepResult, metric: str, new: Folder, published: Folder | None
+) -> tuple[Check, dict[str, Any] | None]:
+    if published is None:
+        return Check("max_loss", True, "There is no published model to compare with."), None
+    try:
+        found = compare(job, prepared, metric, new, published)
+    except Incomparable as why:
+        text = f"The models cannot be compared, as {str(why).removesuffix('.')}."
+        return Check("max_loss", False, text), None
+    judged = ("low", "high") if job.gate.strict else ("difference",)
+    loss = max(-found[key] if metric in HIGHER_IS_BETTER else found[key] for key in judged)
+    passed = loss <= job.gate.max_loss
+    text = (
+        "On {rows:,} rows that neither model trained on, the {metric} is {new:.4g} against the "
+        "published {published:.4g}: {difference:+.2g} (95% interval {low:+.2g} to {high:+.2g})"
+    ).format_map(found)
+    outcome = "within" if passed else "perhaps beyond" if job.gate.strict else "beyond"
+    text += f", which is {outcome} the allowed loss of {job.gate.max_loss:g}."
+    return Check("max_loss", passed, text), found
+
+
+def _drift(
+    job: "Job", limit: float, table: PreparedTable, published: Folder | None
+) -> tuple[Check, Drift | None]:
+    """Of the columns alone. The score would seem to drift on rows that the model trained on."""
+    if published is None:
+        return Check("max_psi", True, "There is no published model to measure drift against."), None
+    if without_target(published.read_json("model.json")["algorithm"]):
+        return Check("max_psi", False, "The published model has no columns to compare with."), None
+    if not (found := drift_of_table(published, table)):
+        return Check("max_psi", False, "The published model holds no counts to compare with."), None
+    unwatched = {*job.gate.psi_ignore, *table.ignored, table.time, table.group}
+    watched = {name: psi for name, psi in found["fields"].items() if name not in unwatched}
+    if not watched:
+        return Check("max_psi", True, "No column is watched for drift."), None
+    drift = as_drift(found["rows"], watched, None)
+    name, psi = drift["largest"]["name"], drift["largest"]["psi"]
+    text = (
+        f"The largest PSI against the published model's training rows is {psi:.3g}, for {name!r}, "
+        f"which is {'not ' * (psi <= limit)}above {limit:g}."
+    )
+    return Check("max_psi", psi <= limit, text), drift

@@ -1,0 +1,1 @@
+"""Each feature's contribution to a score."""

@@ -1,0 +1,1 @@
+"""Grows one tree, on any number of workers."""

@@ -1,0 +1,142 @@
+"""Deals binned rows to workers: each gets a run of rows or of features, padded to a common size."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from numpy.typing import NDArray
+
+from shardfit.arrays import padded, roomy_zeros
+from shardfit.fields.binned import BinnedRows
+from shardfit.fields.sparse import Bins, SparseBins, as_arrays, from_arrays, stack_bins
+from shardfit.hashing import HASHED_ROWS, row_hashes
+from shardfit.parallel import peers
+from shardfit.parallel.threads import in_threads, runs_of
+from shardfit.parallel.workers import Workers, padded_size
+from shardfit.trees.growing.modes.mode import Holding
+from shardfit.trees.growing.plan import Plan
+from shardfit.trees.growing.shares import FeatureShares
+from shardfit.trees.kernels import matrices
+from shardfit.trees.records import Matrix, Sparse
+
+
+class Labels(NamedTuple):
+    """Of one worker's rows of one set."""
+
+    target: Array  # (capacity,) float64
+    weight: Array | None  # (capacity,) float64
+    n_rows: Array  # () int32
+    n_global_rows: Array  # () int64
+
+    @property
+    def is_row(self) -> Array:
+        return jnp.arange(len(self.target), dtype=jnp.int32) < self.n_rows
+
+    def weigh(self, values: Array) -> Array:
+        """Applies the rows' weights, and zeroes the padding."""
+        return jnp.where(self.is_row, values, 0.0) if self.weight is None else values * self.weight
+
+
+class WorkerData(NamedTuple):
+    train: Labels
+    held: Holding
+    row_keys: Array  # (capacity,) uint32 hashes of the training rows' global numbers
+    valid: Labels | None  # a run of rows, in every mode
+    valid_bins: Matrix | None
+
+
+class Runs:
+    """Which rows of a set this process's workers hold: each its own run or, if `shared`, all.
+
+    `n_rows`, and the arrays that it takes, are of this process's rows.
+    """
+
+    def __init__(self, n_rows: int, workers: Workers, shared: bool = False) -> None:
+        self.ranks, self._shared = workers.ranks, shared or len(workers) == 1
+        counts = peers.gather(n_rows)
+        self._n_global_rows, first = sum(counts), sum(counts[: peers.rank()])
+        self._own = slice(first, first + n_rows)
+        self._runs = [slice(0, sum(counts)) if shared else run for run in workers.shares(n_rows)]
+        longest = max(run.stop - run.start for run in self._runs)
+        self.capacity = padded_size(max(peers.gather(longest)))
+
+    def cut(self, array: Any) -> list[Any]:
+        if self._shared and peers.count() > 1:
+            return [np.concatenate(peers.gather(array))]
+        return [array if self._shared else array[run] for run in self._runs]
+
+    def deal(self, array: Any) -> list[Any]:
+        return [padded(part, self.capacity) for part in self.cut(array)]
+
+    def join(self, parts: list[Any]) -> Any:
+        """The inverse of `deal`."""
+        whole = [part[: run.stop - run.start] for part, run in zip(parts, self._runs, strict=True)]
+        return whole[0][self._own] if self._shared else np.concatenate(whole)
+
+    def labels(self, rows: BinnedRows) -> list[Labels]:
+        counts: Any = [np.int32(run.stop - run.start) for run in self._runs]
+        weights = [None] * len(counts) if rows.weight is None else self.deal(rows.weight)
+        total: Any = np.int64(self._n_global_rows)
+        parts = zip(self.deal(rows.target), weights, counts, strict=True)
+        return [Labels(target, weight, count, total) for target, weight, count in parts]
+
+
+def deal(
+    sets: dict[str, BinnedRows], runs: dict[str, Runs], seed: int, plan: Plan, shares: FeatureShares
+) -> list[WorkerData]:
+    train, valid = sets["train"], sets.get("valid")
+    parts: list[Any] = [
+        runs["train"].labels(train),
+        _holdings(train.bins, runs["train"], plan, shares),
+        runs["train"].deal(row_keys(seed, train.numbers)),
+    ]
+    if valid is not None:
+        bins = _by_row(runs["valid"].cut(valid.bins), runs["valid"].capacity, plan.n_features)
+        parts += [runs["valid"].labels(valid), bins]
+    else:
+        parts += [[None] * len(parts[0])] * 2
+    return [WorkerData(*own) for own in zip(*parts, strict=True)]
+
+
+def row_keys(seed: int, numbers: NDArray[np.int64]) -> NDArray[np.uint32]:
+    keys = roomy_zeros(numbers.shape, np.uint32)
+
+    def hash_run(run: slice) -> None:
+        keys[run] = row_hashes(seed, "rounding", numbers[run])
+
+    in_threads(hash_run, runs_of(len(numbers), HASHED_ROWS))
+    return keys
+
+
+def _holdings(bins: Bins, runs: Runs, plan: Plan, shares: FeatureShares) -> list[Holding]:
+    if plan.mode == "feature":
+        parts = _whole_columns(bins, shares)
+        built = [shares.layout(rank) for rank in runs.ranks]
+    else:
+        parts = runs.cut(bins)
+        built = [shares.joined_layout()] * len(parts)
+    searched = [shares.layout(rank) for rank in runs.ranks] if plan.mode == "data" else built
+
+    def holding(at: int, by_row: Matrix) -> Holding:
+        needs_columns = plan.method == "rows" or not isinstance(by_row, Sparse)
+        by_column = matrices.by_column(by_row, built[at].offsets) if needs_columns else None
+        return Holding(by_row, by_column, built[at], searched[at])
+
+    by_rows = _by_row(parts, runs.capacity, len(built[0].features))
+    return [holding(at, matrix) for at, matrix in enumerate(by_rows)]
+
+
+def _whole_columns(bins: Bins, shares: FeatureShares) -> list[Bins]:
+    """Each worker's features of all rows. On a cluster, the processes swap what they have read."""
+    parts = [matrices.some_features(bins, shares.of(rank)) for rank in range(len(shares))]
+    if peers.count() == 1:
+        return parts
+    own, received = parts[peers.rank()], peers.exchange(list(map(as_arrays, parts)))
+    zero_bins = own.zero_bins if isinstance(own, SparseBins) else None
+    return [stack_bins([from_arrays(arrays, zero_bins) for arrays in received])]
+
+
+def _by_row(parts: list[Bins], n_rows: int, n_features: int) -> list[Matrix]:
+    n_cells = padded_size(max(peers.gather(max(map(matrices.n_stored, parts)))))
+    return [matrices.by_row(part, n_rows, n_features, n_cells) for part in parts]

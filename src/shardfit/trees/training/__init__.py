@@ -1,0 +1,1 @@
+"""Boosting and forests: their rounds, losses and plans."""

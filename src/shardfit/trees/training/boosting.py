@@ -1,0 +1,125 @@
+"""The program that each worker runs: some rounds of boosting, with no return to the host."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from shardfit.parallel.collectives import all_sum, metered, metered_range
+from shardfit.trees.growing.monotone import kept_in_order
+from shardfit.trees.growing.native_builder import tree_builder
+from shardfit.trees.growing.plan import Plan
+from shardfit.trees.growing.sharding import WorkerData
+from shardfit.trees.growing.tree_builder import GrownTree, Made, Recipe, TreeBuilder
+from shardfit.trees.kernels.native import NativeKernels
+from shardfit.trees.kernels.numerics import sealed
+from shardfit.trees.training.leaf_quantiles import leaf_quantiles
+from shardfit.trees.training.metrics import measure
+from shardfit.trees.training.objectives import Logistic, Objective, Quantile, Softmax
+from shardfit.trees.training.session import RoundResults
+
+Margins = dict[str, Array]  # (outputs, capacity) for each set
+
+
+class Request(NamedTuple):
+    """What can change with no new compilation."""
+
+    recipe: Recipe
+    objective: Objective
+    learning_rate: Array
+    first_round: Array | int = 0  # the session sets these two
+    n_rounds: Array | int = 0
+
+
+class _Carry(NamedTuple):
+    margins: Margins
+    pool: Array
+    trees: GrownTree  # with a leading axis of trees
+    metrics: Array  # (rounds, watched)
+
+
+@dataclass(frozen=True)
+class Booster:
+    plan: Plan
+    max_rounds: int  # in one call
+    watched: tuple[tuple[str, str], ...]  # the sets and metrics that are taken each round
+
+    def __call__(
+        self, margins: Margins, data: WorkerData, request: Request
+    ) -> tuple[Margins, RoundResults]:
+        n_trees = self.max_rounds * len(margins["train"]) // self.plan.criterion.n_outputs
+        metrics = jnp.zeros((self.max_rounds, len(self.watched)))
+        builder = tree_builder(self.plan, data, request.recipe)
+        start = _Carry(margins, builder.empty_pool(), GrownTree.room(self.plan, n_trees), metrics)
+        run_round = partial(self._run_round, builder, request)
+        with metered() as meter:
+            end = metered_range(request.n_rounds, run_round, start)
+        return end.margins, RoundResults(end.trees, end.metrics, jnp.int64(meter.sent))
+
+    def _run_round(
+        self, builder: TreeBuilder, request: Request, index: Array, carry: _Carry
+    ) -> _Carry:
+        data, objective = builder.data, request.objective
+        derivatives = self._derivatives(objective, carry.margins["train"], data.train.target)
+        n_trees = len(carry.margins["train"]) // self.plan.criterion.n_outputs
+
+        def add_tree(output: Array, carry: _Carry) -> _Carry:
+            gradients, hessians = (
+                part if n_trees == 1 else lax.dynamic_slice_in_dim(part, output, 1)
+                for part in derivatives
+            )
+            number = (request.first_round + index) * n_trees + output
+            made = builder.make(gradients, hessians, number, carry.pool)
+            steps = made.tree.values
+            if isinstance(objective, Quantile):
+                steps = _quantile_steps(builder, made, carry.margins["train"], objective)
+            tree = made.tree._replace(values=sealed(steps * request.learning_rate))
+            margins = self._added(builder, tree, output, carry.margins)
+            trees = carry.trees.holding(tree, index * n_trees + output)
+            return _Carry(margins, made.pool, trees, carry.metrics)
+
+        if n_trees == 1:  # with no loop between them, XLA fuses derivatives and rounding
+            carry = add_tree(jnp.int32(0), carry)
+        else:
+            carry = metered_range(n_trees, add_tree, carry)
+
+        sets = {"train": (data.train, builder.mode.sum_rows), "valid": (data.valid, all_sum)}
+        with metered():  # apart, since this is no part of a tree's cost
+            values = [
+                measure(metric, objective, carry.margins[name], *sets[name])  # type: ignore[arg-type]
+                for name, metric in self.watched
+            ]
+        return carry._replace(metrics=carry.metrics.at[index].set(jnp.array(values)))
+
+    def _derivatives(
+        self, objective: Objective, margins: Array, target: Array
+    ) -> tuple[Array, Array]:
+        kernels = self.plan.kernels
+        if isinstance(kernels, NativeKernels) and objective in (Logistic(), Softmax()):
+            return kernels.log_loss_derivatives(margins, target)
+        return objective.derivatives(margins, target)
+
+    def _added(
+        self, builder: TreeBuilder, tree: GrownTree, output: Array, margins: Margins
+    ) -> Margins:
+        trees, valid_bins = tree.ready(output), builder.data.valid_bins
+        added = {"train": builder.mode.add_tree(margins["train"], trees)}
+        if valid_bins is not None:
+            kernels, set_width = self.plan.kernels, self.plan.criterion.set_width
+            added["valid"] = kernels.add_trees(margins["valid"], valid_bins, trees, set_width)
+        return added
+
+
+def _quantile_steps(builder: TreeBuilder, made: Made, margins: Array, objective: Quantile) -> Array:
+    n_nodes = len(made.tree.nodes)
+    numbered = made.tree._replace(values=jnp.arange(n_nodes, dtype=jnp.float64)[:, None])
+    leaves = builder.mode.add_tree(jnp.zeros_like(margins), numbered.ready())[0].astype(jnp.int32)
+    residuals = builder.data.train.target - margins[0]
+    quantiles = leaf_quantiles(
+        residuals, made.weights, leaves, n_nodes, objective.quantile, builder.mode.sum_rows
+    )
+    if builder.plan.is_monotone:
+        quantiles = kept_in_order(quantiles, made.tree.nodes, builder.recipe.kinds)
+    return jnp.clip(quantiles, -builder.recipe.max_step, builder.recipe.max_step)[:, None]

@@ -1,0 +1,190 @@
+"""Losses and their derivatives. Margins are (outputs, rows), and a target is (rows,)."""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.tree_util import register_dataclass
+
+from shardfit.parallel import peers
+from shardfit.trees.kernels.numerics import divided, exp, log, ordered_sum, sealed
+from shardfit.trees.links import Link
+from shardfit.trees.training.totals import (
+    Floats,
+    Weights,
+    exact_sum,
+    weighted_mean,
+    weighted_quantile,
+)
+
+
+class Objective(ABC):
+    """A subclass is a pytree, so its numbers can change with no new compilation."""
+
+    metric: ClassVar[str]
+    link: ClassVar[Link] = "identity"
+    max_step: ClassVar[float] = math.inf  # unless the job says
+
+    @abstractmethod
+    def base_margins(self, target: Floats, weight: Weights, n_classes: int) -> list[float]:
+        """The best constant margins."""
+
+    @abstractmethod
+    def derivatives(self, margins: Array, target: Array) -> tuple[Array, Array]:
+        """Gradients and Hessians, each shaped as the margins."""
+
+    @abstractmethod
+    def losses(self, margins: Array, target: Array) -> Array: ...
+
+    def errors(self, margins: Array, target: Array) -> Array:
+        return (exp(margins[0]) if self.link == "exp" else margins[0]) - target
+
+
+@register_dataclass
+@dataclass(frozen=True)
+class Squared(Objective):
+    metric = "rmse"
+
+    def base_margins(self, target: Floats, weight: Weights, n_classes: int) -> list[float]:
+        return [weighted_mean(target, weight)]
+
+    def derivatives(self, margins: Array, target: Array) -> tuple[Array, Array]:
+        return margins - target, jnp.ones_like(margins)
+
+    def losses(self, margins: Array, target: Array) -> Array:
+        return jnp.square(margins[0] - target)
+
+
+@register_dataclass
+@dataclass(frozen=True)
+class Quantile(Objective):
+    """Its gradients only choose the splits. A leaf's value is this quantile of its residuals."""
+
+    quantile: Any
+    metric = "quantile"
+
+    def base_margins(self, target: Floats, weight: Weights, n_classes: int) -> list[float]:
+        return [weighted_quantile(target, weight, self.quantile)]
+
+    def derivatives(self, margins: Array, target: Array) -> tuple[Array, Array]:
+        slopes = jnp.where(margins > target, 1 - self.quantile, -self.quantile)
+        return jnp.where(margins == target, 0.0, slopes), jnp.ones_like(margins)
+
+    def losses(self, margins: Array, target: Array) -> Array:
+        return self.derivatives(margins, target)[0][0] * (margins[0] - target)
+
+
+@register_dataclass
+@dataclass(frozen=True)
+class Absolute(Quantile):
+    metric = "mae"
+
+    def derivatives(self, margins: Array, target: Array) -> tuple[Array, Array]:
+        return jnp.sign(margins - target), jnp.ones_like(margins)
+
+
+@register_dataclass
+@dataclass(frozen=True)
+class Huber(Objective):
+    delta: Any
+    metric = "huber"
+
+    def base_margins(self, target: Floats, weight: Weights, n_classes: int) -> list[float]:
+        return [weighted_quantile(target, weight, 0.5)]
+
+    def derivatives(self, margins: Array, target: Array) -> tuple[Array, Array]:
+        return jnp.clip(margins - target, -self.delta, self.delta), jnp.ones_like(margins)
+
+    def losses(self, margins: Array, target: Array) -> Array:
+        size = jnp.abs(margins[0] - target)
+        clipped = jnp.minimum(size, self.delta)
+        return clipped * (size - 0.5 * clipped)
+
+
+@register_dataclass
+@dataclass(frozen=True)
+class Poisson(Objective):
+    metric = "poisson"
+    link = "exp"
+    max_step = 3.0  # where counts far exceed the prediction, Newton's step overshoots wildly
+
+    def base_margins(self, target: Floats, weight: Weights, n_classes: int) -> list[float]:
+        return [_rounded_log(weighted_mean(target, weight))]
+
+    def derivatives(self, margins: Array, target: Array) -> tuple[Array, Array]:
+        mean = exp(margins)
+        return mean - target, mean
+
+    def losses(self, margins: Array, target: Array) -> Array:
+        """The deviance."""
+        log_ratio = log(jnp.maximum(target, 2.0**-100)) - margins[0]
+        return 2 * (sealed(target * log_ratio) + self.errors(margins, target))
+
+
+@register_dataclass
+@dataclass(frozen=True)
+class Logistic(Objective):
+    metric = "logloss"
+    link = "logistic"
+
+    def base_margins(self, target: Floats, weight: Weights, n_classes: int) -> list[float]:
+        negative, positive = _log_shares(target, weight, 2)
+        return [positive - negative]
+
+    def derivatives(self, margins: Array, target: Array) -> tuple[Array, Array]:
+        probability = sealed(1 / (1 + exp(-margins)))
+        return probability - target, probability * (1 - probability)
+
+    def losses(self, margins: Array, target: Array) -> Array:
+        wrongness = jnp.where(target > 0, -margins[0], margins[0])
+        return jnp.maximum(wrongness, 0) + log(1 + exp(-jnp.abs(wrongness)))
+
+
+@register_dataclass
+@dataclass(frozen=True)
+class Softmax(Objective):
+    """With `is_full`, the Hessians are the diagonal, then the triangle below it, row by row."""
+
+    is_full: bool = field(default=False, metadata={"static": True})
+    metric = "logloss"
+    link = "softmax"
+
+    def base_margins(self, target: Floats, weight: Weights, n_classes: int) -> list[float]:
+        return _log_shares(target, weight, n_classes)
+
+    def derivatives(self, margins: Array, target: Array) -> tuple[Array, Array]:
+        odds = exp(margins - margins.max(axis=0))
+        probability = sealed(divided(odds, ordered_sum(odds)))
+        n_classes = len(margins)
+        gradients = probability - (jnp.arange(n_classes)[:, None] == target)
+        diagonal = sealed(probability * (1 - probability))
+        if self.is_full:
+            rows, columns = np.tril_indices(n_classes, -1)
+            below = -sealed(probability[rows] * probability[columns])
+            return gradients, jnp.concatenate([diagonal, below])
+        # Friedman's factor: every class steps at once, but only K - 1 margins are free.
+        return gradients, sealed(diagonal * (n_classes / (n_classes - 1)))
+
+    def losses(self, margins: Array, target: Array) -> Array:
+        shifted = margins - margins.max(axis=0)
+        of_target = jnp.take_along_axis(shifted, target.astype(jnp.int32)[None], axis=0)[0]
+        return log(ordered_sum(exp(shifted))) - of_target
+
+
+def _log_shares(target: Floats, weight: Weights, n_classes: int) -> list[float]:
+    classes = (target == label for label in range(n_classes))
+    totals = [
+        peers.total(np.count_nonzero(own)) if weight is None else exact_sum(weight[own])
+        for own in classes
+    ]
+    return [_rounded_log(total / math.fsum(totals)) for total in totals]
+
+
+def _rounded_log(x: float) -> float:
+    # A rare class may have all its rows in the validation set. Rounding to float32 hides the
+    # last-bit differences between C libraries' logarithms.
+    return float(np.float32(math.log(max(x, 1e-12))))

@@ -1,0 +1,74 @@
+"""Scores a random forest on the rows that each tree left out."""
+
+import logging
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from shardfit.algorithms.interface import Problem
+from shardfit.evaluation.metrics import Scorecard
+from shardfit.parallel import peers
+from shardfit.parallel.workers import every_copy
+from shardfit.trees.forest import Forest
+from shardfit.trees.growing.sharding import row_keys
+from shardfit.trees.growing.tree_builder import Recipe
+from shardfit.trees.kernels.sampling import row_draws, row_noise
+from shardfit.trees.links import predictions
+from shardfit.trees.records import SET_SIZE, SET_START
+from shardfit.trees.training.averaging import OutOfBag
+from shardfit.trees.training.session import Session
+
+log = logging.getLogger(__name__)
+
+
+def start(session: Session, problem: Problem, grown: Forest, recipe: Recipe, width: int) -> None:
+    """From the trees of a checkpoint, if any, which so need hold nothing about rows."""
+    train, runs = problem.sets["train"], session.runs["train"]
+    sums, counts = np.zeros((len(train), width)), np.zeros(len(train), np.int32)
+    if len(grown.spans) and recipe.draw_limits is not None:
+        keys: Any = row_keys(problem.seed, train.numbers)
+        for number in range(len(grown.spans)):
+            noise = row_noise(keys, np.int32(number))  # type: ignore[arg-type]
+            is_out = np.asarray(row_draws(noise, recipe.draw_limits) == 0)
+            if peers.total(np.count_nonzero(~is_out)):  # or all rows stood in for the sample
+                sums[is_out, -len(grown.base) :] += _tree(grown, number).margins(train.bins)[is_out]
+                counts += is_out
+    dealt = zip(runs.deal(sums), runs.deal(counts), strict=True)
+    session.start([OutOfBag(own.T, own_counts) for own, own_counts in dealt])
+
+
+def metrics(problem: Problem, session: Session, centre: float, n_outputs: int) -> dict[str, float]:
+    """On a cluster, only the first process has them."""
+    train, runs, task = problem.sets["train"], session.runs["train"], problem.fields.target.task
+    sums = runs.join([part.T for part in every_copy(session.state.sums)])[:, -n_outputs:]
+    counts = runs.join(every_copy(session.state.counts))
+    rows = np.flatnonzero(counts)
+    n_drawn_by_all = peers.total(len(train) - len(rows))
+    parts = peers.collect(
+        (sums[rows] / counts[rows, None], train.target[rows], train.weights[rows])
+    )
+    if not any(len(part[0]) for part in parts):
+        return {}
+    if n_drawn_by_all:
+        log.info(
+            "Every tree drew %d of the rows, so they have no out-of-bag score.", n_drawn_by_all
+        )
+    means, target, weight = map(np.concatenate, zip(*parts, strict=True))
+    scorecard = Scorecard(task)
+    scorecard.add(predictions(centre + means, "identity", task), target, weight)
+    found = scorecard.result()
+    if task == "regression" and np.ptp(target):
+        gaps = target - np.average(target, weights=weight)
+        found["r2"] = 1 - found["rmse"] ** 2 / float(np.average(np.square(gaps), weights=weight))
+    return found
+
+
+def _tree(forest: Forest, number: int) -> Forest:
+    first, size, _ = forest.spans[number]
+    own = slice(first, first + size)
+    nodes = forest.nodes[own].copy()
+    sets = forest.sets[nodes[0, SET_START] :][: nodes[:, SET_SIZE].sum()]
+    nodes[:, SET_START] -= nodes[0, SET_START]
+    spans = np.array([[0, size, 0]], np.int32)
+    return replace(forest, spans=spans, nodes=nodes, sets=sets, values=forest.values[own])
