@@ -18,10 +18,10 @@ from some_gpu import gpu_environment
 
 def steps(options: Namespace) -> Figures:
     try:
-        for package in ("cronsim", "fsspec", "onnxruntime", "openpyxl", "pydantic", "ruamel.yaml"):
+        for package in ("cronsim", "fsspec", "onnxruntime", "pydantic", "ruamel.yaml"):
             import_module(package)
         from shardfit.job.loading import load_job
-        from shardfit.testing import _run_steps
+        from shardfit.steps.pipeline import Pipeline
     except ModuleNotFoundError as error:
         yield "failed", f"a job needs the package {error.name}"
         return
@@ -39,7 +39,7 @@ def steps(options: Namespace) -> Figures:
         Path(scratch, "job.yaml").write_text(json.dumps(job))
         for device in ("gpu", "cpu"):
             started, keys = time.perf_counter(), [f"compute.device={device}", f"output={device}"]
-            result = _run_steps(load_job(Path(scratch, "job.yaml"), keys))
+            result = Pipeline().run(load_job(Path(scratch, "job.yaml"), keys))
             digests.add(result["digest"])
             figures = {"rows": len(y), "seconds": round(time.perf_counter() - started, 1)}
             yield device, figures | {key: result[key] for key in ("outcome", "digest")}

@@ -19,10 +19,11 @@ from shardfit import load_job
 from shardfit.algorithms import training
 from shardfit.parallel.checkpoints import Checkpoints
 from shardfit.parallel.compute import Compute
-from shardfit.parallel.launching import FitContext
+from shardfit.parallel.launching import WorkerContext
 from shardfit.steps import bin as bin_step
 from shardfit.steps import prepare
 from shardfit.storage.cache import run_cached
+from shardfit.trees import forecast
 
 TABLES = {
     "2,000,000 x 28": lambda: tables.dense(2_000_000),
@@ -42,9 +43,9 @@ def binned_url(table: tables.Table, folder: Path) -> str:
 
 
 def measure(url: str) -> None:
-    means, before = FitContext(Compute(), Checkpoints(), None, print), peak_megabytes()
-    with mock.patch.object(training, "require_memory") as check:
-        training._fit(means, "gbt", [url], {"rounds": 5, "parallel": "data"}, 0)
+    worker, before = WorkerContext(Compute(), Checkpoints(), None, print), peak_megabytes()
+    with mock.patch.object(forecast, "require_memory") as check:
+        training._fit(worker, "gbt", [url, url], {"rounds": 5, "parallel": "data"}, 0)
     print(f"{check.call_args.args[1] / 1e9:.2f} GB | {(peak_megabytes() - before) / 1e3:.2f} GB")
 
 

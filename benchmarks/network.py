@@ -62,7 +62,7 @@ def bytes_sent() -> int:
 
 def own_problem(shape: str):
     """This process's rows, and some to test on."""
-    from shardfit.algorithms.interface import Problem
+    from shardfit.algorithms.problem import Problem
     from shardfit.data.conventions import Conventions
     from shardfit.data.target import Target
     from shardfit.fields.binned import BinnedRows

@@ -72,7 +72,7 @@ def save_parquet(path: Path, n_rows: int) -> None:
 
 def run_steps(path: Path) -> dict[str, Any]:
     """`prepare` and `train`, both in this process, so that its peak covers them."""
-    from shardfit.algorithms.interface import Source, Stored
+    from shardfit.algorithms.interface import FitContext, Source
     from shardfit.data.settings import TableSettings
     from shardfit.parallel.compute import Compute
     from shardfit.pca.algorithm import PrincipalComponents
@@ -80,9 +80,10 @@ def run_steps(path: Path) -> dict[str, Any]:
     from shardfit.storage.store import Draft, Folder
 
     started, params = time.perf_counter(), PCAParams(components=COMPONENTS)
-    algorithm, draft = PrincipalComponents(), Draft(Folder(str(path.parent)), "prepared")
-    algorithm.prepare(Source({"train": [str(path)]}, TableSettings(target="")), params, draft)
-    algorithm.fit(Stored(draft.folder, draft.folder, 0), params, Compute(), print)
+    algorithm, draft = PrincipalComponents("pca"), Draft(Folder(str(path.parent)), "prepared")
+    algorithm.input.prepare(Source({"train": [str(path)]}, TableSettings(target="")), params, draft)
+    context = FitContext(Compute())
+    algorithm.fit(algorithm.input.open(draft.folder, draft.folder, context), params, context)
     return {"seconds": time.perf_counter() - started, "peak_mb": peak_megabytes()}
 
 

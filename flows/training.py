@@ -10,9 +10,7 @@ from shardfit.flows.dating import scheduled_time
 from shardfit.flows.heartbeat import heartbeat
 from shardfit.job.loading import as_job
 from shardfit.job.schema import Job
-from shardfit.steps.deliver import check_delivery
-from shardfit.steps.publish import record_run
-from shardfit.storage.leases import leasing
+from shardfit.steps.pipeline import Pipeline
 
 
 # `as_job` validates, because its messages name the key and suggest the right one.
@@ -27,19 +25,17 @@ def train(job: Job | str, date: datetime.date | None = None) -> dict[str, Any]:
     Returns:
         What `shardfit run --json` prints.
     """
+    pipeline = Pipeline(
+        tasks.prepare,
+        tasks.bin_fields,
+        tasks.train,
+        tasks.evaluate,
+        tasks.export,
+        tasks.publish,
+        tasks.deliver,
+    )
     job = as_job(job, date or scheduled_time())
-    check_delivery(job)
-
-    with heartbeat(), leasing(job.cache_folder):
-        prepared = tasks.prepare(job)
-        binned = tasks.bin_fields(job, prepared)
-        trained = tasks.train(job, binned)
-        evaluated = tasks.evaluate(job, prepared, trained)
-        exported = tasks.export(job, prepared, trained)
-        published = tasks.publish(job, prepared, trained, evaluated, exported)
-        steps = [prepared, binned, trained, evaluated, exported, published]
-        if job.deliver.to and published.summary["verdict"]["published"]:
-            steps.append(tasks.deliver(job, published))
-        result = record_run(job, steps)
+    with heartbeat():
+        result = pipeline.run(job)
     get_run_logger().info("The report is %s", result["report"])
     return result

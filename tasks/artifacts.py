@@ -30,7 +30,7 @@ def show_table(job: Job, topic: str, title: str, rows: list[dict[str, Any]]) -> 
     _once(job, key, rows, lambda: create_table_artifact(rows, key=key, description=title))
 
 
-def show_pictures(job: Job, result: StepResult) -> None:
+def show_pictures(job: Job, result: StepResult[Any]) -> None:
     """The report's main charts of the step `train` or `evaluate`."""
 
     def show() -> None:

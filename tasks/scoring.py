@@ -1,6 +1,7 @@
 """The task of batch scoring."""
 
 import logging
+from typing import Any
 
 from shardfit.errors import InputError
 from shardfit.job.schema import Job
@@ -19,7 +20,7 @@ _COLUMNS_SHOWN = 50
 
 
 @step_task("score")
-def score(job: Job) -> StepResult:
+def score(job: Job) -> StepResult[dict[str, Any]]:
     """Scores `scoring.data` with the model that is published now. It is never cached."""
     from shardfit.batch_scoring import score_files  # which a training run never needs
 

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 from functools import wraps
-from typing import Any, ParamSpec, cast
+from typing import Any, ParamSpec, TypeVar, cast
 
 import httpx
 from prefect import State, Task, get_run_logger
@@ -15,27 +15,26 @@ from prefect.exceptions import MissingContextError
 from prefect.states import Completed
 from prefect.utilities.annotations import quote
 
-from shardfit.errors import PassingError
+from shardfit.errors import DiskFullError, PassingError
 from shardfit.job.schema import Job
 from shardfit.storage.cache import StepResult
-from shardfit.storage.store import DiskFullError
 
 P = ParamSpec("P")
+R = TypeVar("R", bound=StepResult[Any])
 log = logging.getLogger(__name__)
 
 RETRY_DELAYS = [2.0, 8.0, 30.0]
 _LASTING = {errno.EACCES, errno.EEXIST, errno.ENOTDIR, errno.EISDIR, errno.EROFS, errno.EPERM}
 
 
-def step_task(name: str) -> Callable[[Callable[P, StepResult]], Callable[P, StepResult]]:
-    def decorate(function: Callable[P, StepResult]) -> Callable[P, StepResult]:
+def step_task(name: str) -> Callable[[Callable[P, R]], Callable[P, R]]:
+    def decorate(function: Callable[P, R]) -> Callable[P, R]:
         @wraps(function)
-        def timed(*args: P.args, **kwargs: P.kwargs) -> State[StepResult]:
+        def timed(*args: P.args, **kwargs: P.kwargs) -> State[R]:
             started = time.monotonic()
-            for value in (*args, *kwargs.values()):
-                if isinstance(value, Job):
-                    value.storage.use()
-            result = function(*args, **kwargs)
+            job = next(x for x in (*args, *kwargs.values()) if isinstance(x, Job))
+            with job.storage.in_use():
+                result = function(*args, **kwargs)
             result = replace(result, seconds=round(time.monotonic() - started, 3))
             if result.cached:
                 log.info("%s: cached.", name)
@@ -53,12 +52,12 @@ def step_task(name: str) -> Callable[[Callable[P, StepResult]], Callable[P, Step
             retry_delay_seconds=RETRY_DELAYS,
             retry_condition_fn=_may_pass,
         )
-        return cast(Callable[P, StepResult], task)
+        return cast(Callable[P, R], task)
 
     return decorate
 
 
-def _state_name(result: StepResult) -> str:
+def _state_name(result: StepResult[Any]) -> str:
     if result.summary.get("outcome") == "refused":
         return "Refused"
     return "Cached" if result.cached else "Completed"
@@ -73,6 +72,11 @@ class _StepTask(Task[Any, Any]):
         outcome = super().__call__(*given, **kwargs)
         is_wrapped = isinstance(outcome, State) and not kwargs.get("return_state")
         return outcome.result() if is_wrapped else outcome
+
+    def with_options(self, **options: Any) -> Any:
+        task = super().with_options(**options)
+        task.__class__ = _StepTask  # Prefect makes a plain Task
+        return task
 
 
 def _may_pass(task: Any, run: Any, state: State[Any]) -> bool:

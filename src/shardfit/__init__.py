@@ -1,37 +1,9 @@
 """From raw files to a published model in one job file."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from shardfit.errors import InputError
-    from shardfit.job.loading import load_job
-    from shardfit.model import Model, load
-    from shardfit.nets.estimators import NetClassifier, NetRegressor
-    from shardfit.pca.estimator import PCA
-    from shardfit.topics.estimator import LDA
-    from shardfit.trees.estimators import (
-        GBTClassifier,
-        GBTRegressor,
-        RandomForestClassifier,
-        RandomForestRegressor,
-    )
+from typing import Any
 
 __version__ = "0.1.0"
-__all__ = [
-    "LDA",
-    "PCA",
-    "GBTClassifier",
-    "GBTRegressor",
-    "InputError",
-    "Model",
-    "NetClassifier",
-    "NetRegressor",
-    "RandomForestClassifier",
-    "RandomForestRegressor",
-    "load",
-    "load_job",
-]
 
 # Imported on first use, so that the command line starts without JAX or Prefect.
 _HOMES = {
@@ -48,6 +20,7 @@ _HOMES = {
     "load": "shardfit.model",
     "load_job": "shardfit.job.loading",
 }
+__all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:

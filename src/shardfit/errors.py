@@ -16,6 +16,17 @@ class PassingError(ShardfitError):
     """A fault that may be gone on the next try, such as a lost worker."""
 
 
+class DiskFullError(ShardfitError, OSError):
+    """Trying again cannot help until someone has made room."""
+
+    @classmethod
+    def at(cls, what: str) -> "DiskFullError":
+        return cls(
+            f"The disk is full, so {what} was not written. Make room, perhaps with "
+            "`shardfit clean`, and run again."
+        )
+
+
 def suggestion(word: str, known: Iterable[str]) -> str:
     """A sentence to append to a message, naming the known word nearest to a misspelt one."""
     by_folded = {name.casefold(): name for name in known}

@@ -6,18 +6,13 @@ pytest_plugins = ["shardfit.testing"]
 import json
 import os
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pytest
 
 from shardfit.job.loading import When, load_job
-from shardfit.job.schema import Job
-from shardfit.steps import bin as bin_step
-from shardfit.steps import evaluate, export, no_target, prepare, publish, train
-from shardfit.steps.gate_checks import check_gate, check_gate_on_table
-from shardfit.storage.cache import run_cached
+from shardfit.steps.pipeline import Pipeline
 from shardfit.storage.store import absolute
 
 Sample = Any  # a pandas data frame, or a path
@@ -47,7 +42,7 @@ def run_job(tmp_path_factory: pytest.TempPathFactory) -> Callable[..., dict[str,
             if sample is not None:
                 keys[f"data.{name}"] = _as_file(sample, folder / f"{name}.parquet")
         harmless = [f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in keys.items()]
-        return _run_steps(load_job(job_file, [*harmless, *overrides], date))
+        return Pipeline().run(load_job(job_file, [*harmless, *overrides, "deliver.to=[]"], date))
 
     return run
 
@@ -57,23 +52,3 @@ def _as_file(sample: Sample, path: Path) -> str:
         return absolute(sample)
     sample.to_parquet(path, index=False)
     return str(path)
-
-
-def _run_steps(job: Job) -> dict[str, Any]:
-    run = partial(run_cached, cache=job.cache_folder, job_name=job.name)
-    if job.no_target:
-        check_gate(job, None)
-        prepared = run(no_target.plan_prepare(job))
-        binned = run(no_target.plan_bin(job, prepared))
-        trained = run(no_target.plan_train(job, binned, lambda *_: None))
-        evaluated = run(no_target.plan_evaluate(job, prepared, trained))
-        exported = run(no_target.plan_export(job, prepared, trained))
-    else:
-        prepared = run(prepare.plan(job))
-        check_gate_on_table(job, prepared)
-        binned = run(bin_step.plan(job, prepared))
-        trained = run(train.plan(job, binned))
-        evaluated = run(evaluate.plan(prepared, trained))
-        exported = run(export.plan(job, prepared, trained))
-    published = publish.publish(job, prepared, trained, evaluated, exported)
-    return publish.record_run(job, [prepared, binned, trained, evaluated, exported, published])

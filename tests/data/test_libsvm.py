@@ -26,10 +26,10 @@ from shardfit.data.shards import PreparedTable
 from shardfit.data.vectors import as_matrix
 from shardfit.errors import ShardfitError
 from shardfit.export import parity
-from shardfit.export.refusals import check_fields
 from shardfit.fields.binned import read_binned
 from shardfit.job.loading import load_job
 from shardfit.model import read_parts
+from shardfit.steps.checks import check_exports_of
 from shardfit.storage.store import Folder
 from shardfit.trees.export.onnx_export import export
 
@@ -227,7 +227,7 @@ def test_an_index_too_large_for_a_dense_row_cannot_be_exported(tmp_path):
     job = libsvm_job(tmp_path, "1 2000000000:1\n0 1:1\n")
     fields, _ = read_binned(run_steps(job).folder)
     with pytest.raises(InputError, match="Leave 'onnx' out of `export`"):
-        check_fields(load_job(job), fields)
+        check_exports_of(load_job(job), fields)
 
 
 @pytest.mark.usefixtures("quick_fits")

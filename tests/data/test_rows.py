@@ -12,7 +12,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from shardfit import InputError
-from shardfit.algorithms.interface import Problem, algorithm
+from shardfit.algorithms.interface import FitContext
+from shardfit.algorithms.problem import Problem
+from shardfit.algorithms.registry import algorithm
 from shardfit.data.filtering import RowFilter
 from shardfit.data.labelled import Rows
 from shardfit.data.shards import PreparedTable
@@ -188,7 +190,9 @@ def test_down_sampling_keeps_probabilities_calibrated(tmp_path):
     assert meta.features[0].statistics["psi"]["valid"] < 0.002
 
     trees = algorithm("gbt")
-    fit = trees.fit(Problem(meta, {"train": train}, 0), trees.params(rounds=60), Compute(), None)
+    fit = trees.fit(
+        Problem(meta, {"train": train}, 0), trees.params(rounds=60), FitContext(Compute())
+    )
     predicted = fit.learned.predict(meta, [np.array([0.0, 1.0])])[:, 1]
     assert predicted == pytest.approx([0.02, 0.22], rel=0.12)
 

@@ -8,7 +8,9 @@ import pytest
 from helpers import field_meta, make_table, run_steps, write_job
 
 from shardfit import InputError
-from shardfit.algorithms.interface import Problem, algorithm
+from shardfit.algorithms.interface import FitContext
+from shardfit.algorithms.problem import Problem
+from shardfit.algorithms.registry import algorithm
 from shardfit.fields.binned import read_binned
 from shardfit.model import write_parts
 from shardfit.parallel.compute import Compute
@@ -186,7 +188,7 @@ def test_a_model_that_is_continued_keeps_its_selection(tmp_path):
     binned = run_steps(write_job(tmp_path / "a", wide_table(), select={"min_iv": 0.03})).folder
     meta, sets = read_binned(binned)
     trees = algorithm("gbt")
-    fit = trees.fit(Problem(meta, sets, 0), trees.params(rounds=2), Compute(), None)
+    fit = trees.fit(Problem(meta, sets, 0), trees.params(rounds=2), FitContext(Compute()))
     write_parts(draft := Draft(Folder(str(tmp_path)), "model"), "gbt", meta, fit)
     model = {"start_from": draft.finish().url}
     later, _ = read_binned(run_steps(write_job(tmp_path / "b", wide_table(), model=model)).folder)

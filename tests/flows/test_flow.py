@@ -29,8 +29,9 @@ from sklearn import metrics
 import shardfit
 from shardfit.errors import ShardfitError
 from shardfit.job.loading import load_job
-from shardfit.steps import prepare, train
+from shardfit.steps import train
 from shardfit.storage.store import Folder
+from shardfit.supervised import preparing
 from shardfit.tasks import artifacts
 from shardfit.trees.export import onnx_export
 
@@ -91,6 +92,25 @@ def test_each_change_reruns_only_the_steps_that_it_affects(run, server, job):
     assert (data.stat().st_size, data.stat().st_mtime_ns) == (before.st_size, before.st_mtime_ns)
     assert recomputed(run(job)) == STEPS[:5]
     run_log(server, "prepare: running, because the content of data.train changed.")
+
+
+def test_a_task_gives_its_result_however_it_is_called(server, job):
+    from prefect import flow
+
+    from shardfit import tasks
+
+    @flow
+    def calls(job):
+        once = tasks.prepare.with_options(retries=0)
+        assert once.retries == 0
+        results = [once(job), once(job=job), once.with_options(name="again")(job)]
+        results += [once.submit(job).result(), *tasks.prepare.map([job]).result()]
+        results.append(tasks.bin_fields.submit(job, once.submit(job)).result())
+        return [(x.name, x.cached) for x in results], once(job, return_state=True).name
+
+    results, state = calls(load_job(job))
+    assert results == [("prepare", False), *[("prepare", True)] * 4, ("bin", False)]
+    assert state == "Cached"
 
 
 @thorough
@@ -256,14 +276,14 @@ def test_a_killed_trainer_is_retried(run, server, job):
 
 @pytest.mark.usefixtures("quick_fits")
 def test_input_that_changes_while_it_is_read_is_read_again(run, job, monkeypatch):
-    read_table = prepare.read_table
+    read_table = preparing.read_table
 
     def read_then_change(*arguments, **options):
         reading = read_table(*arguments, **options)
         make_table(n_rows=900).to_csv(job.parent / "train.csv", index=False)
         return reading
 
-    monkeypatch.setattr(prepare, "read_table", read_then_change)
+    monkeypatch.setattr(preparing, "read_table", read_then_change)
     assert sum(run(job)["rows"].values()) == 900
 
 

@@ -20,8 +20,6 @@ from shardfit.job.loading import load_job
 from shardfit.parallel.compute import Launch
 from shardfit.steps import bin as bin_step
 from shardfit.steps import prepare
-from shardfit.steps.placing import placed
-from shardfit.storage.cache import run_cached
 
 _USUAL_PLAYS = [("flow killed", "s3", 5), ("disk full", "local", 0)]
 _PLAYS = plays(int(os.environ.get("SHARDFIT_DRILLS", 0))) or _USUAL_PLAYS
@@ -118,8 +116,8 @@ def test_several_shards_are_prepared_and_binned_as_they_are_here(ray_cluster, s3
     write_parts(data, make_table(n_rows=800_000))
     job_file = write_job(tmp_path, data={"train": data})
     job = load_job(job_file, [f"compute.cluster={ray_cluster.address}", f"cache={s3.new_folder()}"])
-    prepared = run_cached(placed(job, prepare.plan(job)), job.cache_folder, job.name)
-    binned = run_cached(placed(job, bin_step.plan(job, prepared)), job.cache_folder, job.name)
+    prepared = prepare.run(job)
+    binned = bin_step.run(job, prepared)
     files = binned.folder.manifest()["files"]
     assert "train-00001.npz" in files
     assert files == run_steps(job_file).folder.manifest()["files"]
@@ -135,7 +133,7 @@ def test_a_bad_row_on_a_node_is_named(ray_cluster, s3, tmp_path):
     with pytest.raises(
         InputError, match=r"2\.csv, line 11002, column 'age': 'old' is not a number"
     ):
-        run_cached(placed(job, prepare.plan(job)), job.cache_folder, job.name)
+        prepare.run(job)
 
 
 @thorough

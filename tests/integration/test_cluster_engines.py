@@ -11,8 +11,7 @@ from helpers import thorough
 from shardfit.batch_scoring import score_files
 from shardfit.job.loading import load_job
 from shardfit.parallel.compute import Launch
-from shardfit.steps import no_target, train
-from shardfit.storage.cache import run_cached
+from shardfit.steps import train
 from shardfit.storage.store import Folder
 
 MODELS = {
@@ -25,8 +24,7 @@ MODELS = {
 def trained(job_file, *overrides, report=lambda *_: None):
     """The train step's summary. Only that step runs on the cluster."""
     job, binned = load_job(job_file, overrides), prepare_and_bin(job_file, *overrides)[1]
-    plan = no_target.plan_train if job.no_target else train.plan
-    return run_cached(plan(job, binned, report), job.cache_folder, job.name).summary
+    return train.run(job, binned, report).summary
 
 
 @thorough

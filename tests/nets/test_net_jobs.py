@@ -59,7 +59,7 @@ def run_here(monkeypatch):
     def run(job_file, *overrides):
         job, prepared = load_job(job_file, overrides), run_steps(job_file, until="prepare")
         trained = run_cached(train.plan(job, run_steps(job_file)), job.cache_folder, job.name)
-        plans = evaluate.plan(prepared, trained), export_step.plan(job, prepared, trained)
+        plans = evaluate.plan(job, prepared, trained), export_step.plan(job, prepared, trained)
         return trained, *(run_cached(plan, job.cache_folder, job.name) for plan in plans)
 
     return run
@@ -116,10 +116,10 @@ def test_the_flow_publishes_nets_and_logs_each_bag_and_epoch(run, server, tmp_pa
 def test_a_cached_bin_step_leads_to_the_prepared_table_of_this_run(tmp_path):
     job = net_job(tmp_path)
     first = run_steps(job)
-    shutil.rmtree(first.summary["prepared"])
+    shutil.rmtree(first.upstream["prepare"].url)
     again = run_steps(job)
     assert again.cached
-    assert Path(again.summary["prepared"], "table.json").exists()
+    assert again.upstream["prepare"].has("table.json")
 
 
 def test_trees_get_binned_rows_from_a_cache_that_nets_have_used(tmp_path):

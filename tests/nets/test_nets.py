@@ -12,7 +12,7 @@ from sklearn.metrics import log_loss
 
 from shardfit import InputError, NetClassifier, NetRegressor
 from shardfit.algorithms.bagging import bag_seed
-from shardfit.algorithms.interface import StreamedProblem
+from shardfit.algorithms.problem import StreamedProblem
 from shardfit.algorithms.streams import Stream, ValueRows, read_streams, write_streams
 from shardfit.fields.transforms import transformed
 from shardfit.nets import blocks, programs

@@ -11,7 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from shardfit.algorithms.interface import Problem, algorithm
+from shardfit.algorithms.interface import FitContext
+from shardfit.algorithms.problem import Problem
+from shardfit.algorithms.registry import algorithm
 from shardfit.fields.binned import read_binned
 from shardfit.parallel import checkpoints
 from shardfit.parallel.checkpoints import Checkpoints
@@ -33,8 +35,8 @@ def fit(name, problem, params, workers=1, until=None):
         if until and number > until:
             raise CutOff
 
-    chosen = algorithm(name)
-    return chosen.fit(problem, chosen.params(**params), Compute(workers=workers), report), reported
+    chosen, context = algorithm(name), FitContext(Compute(workers=workers), report=report)
+    return chosen.fit(problem, chosen.params(**params), context), reported
 
 
 @pytest.mark.parametrize(

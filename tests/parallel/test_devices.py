@@ -47,15 +47,10 @@ def test_the_device_is_in_the_cache_key_only_as_the_number_of_voters(tmp_path, m
 
 EVERY_STEP = """
 import sys
-from shardfit.storage.cache import run_cached
 from shardfit.job.loading import load_job
-from shardfit.steps import bin, evaluate, export, prepare, train
+from shardfit.steps.pipeline import Pipeline
 
-job = load_job(sys.argv[1], [])
-run = lambda step: run_cached(step, job.cache_folder, job.name)
-prepared = run(prepare.plan(job))
-trained = run(train.plan(job, run(bin.plan(job, prepared))))
-run(evaluate.plan(prepared, trained)), run(export.plan(job, prepared, trained))
+Pipeline().run(load_job(sys.argv[1]))
 """
 
 

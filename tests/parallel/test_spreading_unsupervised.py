@@ -11,10 +11,11 @@ from spreading import pretend_to_be_on_a_cluster
 from topic_cases import themed_texts
 
 from shardfit import InputError
-from shardfit.algorithms.interface import Stored
+from shardfit.algorithms.interface import FitContext
 from shardfit.job.loading import load_job
 from shardfit.parallel.compute import Compute
 from shardfit.parameters import checked
+from shardfit.storage.cache import StepResult
 from shardfit.storage.store import Draft
 
 
@@ -23,10 +24,12 @@ def stored(job_file, cache):
     job, found = load_job(job_file), {}
     with small_shards():
         prepared, binned = prepare_and_bin(job_file, f"cache={cache}")
-    chosen, folders = job.no_target, Stored(prepared.folder, binned.folder, 0)
-    params = checked(chosen.params, job.model)
-    learned = chosen.fit(folders, params, Compute(workers=1), lambda *_: None).learned
-    findings = chosen.evaluate(learned, folders, draft := Draft(job.folder, "evaluated"))
+    chosen, context = job.algorithm, FitContext(Compute(workers=1))
+    data = chosen.input.open(prepared.folder, binned.folder, context)
+    learned = chosen.fit(data, checked(chosen.params, job.model), context).learned
+    (model := job.folder / "model").write(chosen.file_name, learned.to_bytes())
+    trained, draft = StepResult("train", "", model, {}, False), Draft(job.folder, "evaluated")
+    findings = chosen.evaluate(trained, prepared.folder, draft)
     steps = {"prepare": prepared.folder, "bin": binned.folder, "evaluate": draft.finish()}
     for step, folder in steps.items():
         names = sorted(folder.manifest()["files"])

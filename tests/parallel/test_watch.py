@@ -11,7 +11,9 @@ from shardfit.algorithms import training
 from shardfit.errors import InputError, ShardfitError
 from shardfit.parallel import memory, watch
 from shardfit.parallel.actor import require_same_software, software
+from shardfit.parallel.checkpoints import NO_CHECKPOINTS
 from shardfit.parallel.compute import Compute
+from shardfit.parallel.launching import WorkerContext
 from shardfit.parallel.sizing import Node, ask_for
 from shardfit.parallel.watch import LostWorkers, Watch
 
@@ -126,5 +128,6 @@ def test_trees_are_refused_before_their_rows_are_read(tmp_path, monkeypatch):
     monkeypatch.setattr(memory, "machine_memory", lambda: 20_000)
     for shard in tmp_path.rglob("*.npz"):
         shard.unlink()
+    worker = WorkerContext(Compute(), NO_CHECKPOINTS, None, print)
     with pytest.raises(InputError, match="It needs about 6 workers"):
-        training._require_room(binned.folder, {"parallel": "auto"}, Compute())
+        training._fit(worker, "gbt", [binned.folder.url] * 2, {}, 0)

@@ -160,9 +160,9 @@ def test_the_verdict_and_each_workers_time_are_shown(binary):
 
 
 def test_evaluate_stores_the_same_on_a_cluster(binary, tmp_path, monkeypatch):
-    _, (prepared, _, trained, evaluated), _ = binary
+    job, (prepared, _, trained, evaluated), _ = binary
     pieces = pretend_to_be_on_a_cluster(monkeypatch)
-    there = write_folder(Folder(str(tmp_path)), "key", evaluate.plan(prepared, trained).run)
+    there = write_folder(Folder(str(tmp_path)), "key", evaluate.plan(job, prepared, trained).run)
     assert len(pieces) == 3
     assert there.manifest()["files"] == evaluated.folder.manifest()["files"]
 

@@ -22,11 +22,12 @@ from shardfit import InputError
 from shardfit.cli import main
 from shardfit.data.files import find_files, fingerprint
 from shardfit.data.formats.columnar import Parquet
+from shardfit.errors import DiskFullError
 from shardfit.job.loading import load_job
 from shardfit.parallel.checkpoints import Checkpoints
 from shardfit.storage import access, read_ahead
 from shardfit.storage import s3 as patient
-from shardfit.storage.store import DamagedError, DiskFullError, Draft, Folder, filesystem, replacing
+from shardfit.storage.store import DamagedError, Draft, Folder, filesystem, replacing
 
 
 @pytest.fixture
@@ -84,6 +85,38 @@ def test_a_job_on_s3_gives_the_model_that_it_gives_on_a_disk(algorithm, lake, ru
     result = run(job_on(lake, algorithm, tmp_path / "a"))
     local = run(write_job_of(algorithm, tmp_path / "b"))
     assert (result["digest"], result["metrics"]) == (local["digest"], local["metrics"])
+
+
+@pytest.mark.usefixtures("quick_fits")
+def test_two_jobs_in_one_flow_each_keep_their_own_storage(s3, lake, server, tmp_path, monkeypatch):
+    from prefect import flow
+
+    from shardfit import tasks
+    from shardfit.supervised import preparing
+
+    ours = load_job(job_on(lake, "gbt", tmp_path / "a", storage={"endpoint": s3.endpoint}))
+    other = load_job(
+        write_job_of("gbt", tmp_path / "b", storage={"endpoint": "http://127.0.0.1:1"})
+    )
+    monkeypatch.setenv("AWS_ENDPOINT_URL", "http://127.0.0.1:1")
+    read_table, has_begun, is_overtaken = preparing.read_table, threading.Event(), threading.Event()
+
+    def read_after_the_other(urls, *arguments, **options):
+        if urls["train"][0].startswith("s3:"):
+            has_begun.set()
+            assert is_overtaken.wait(60)
+        return read_table(urls, *arguments, **options)
+
+    @flow
+    def both():
+        waiting = tasks.prepare.with_options(retries=0).submit(ours)
+        assert has_begun.wait(60)
+        local = tasks.prepare(other)
+        is_overtaken.set()
+        return waiting.result().summary["rows"], local.summary["rows"]
+
+    monkeypatch.setattr(preparing, "read_table", read_after_the_other)
+    assert [sum(rows.values()) for rows in both()] == [300, 300]
 
 
 def test_a_job_takes_its_keys_from_a_block_and_leaves_them_nowhere(

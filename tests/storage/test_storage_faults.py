@@ -14,12 +14,14 @@ from helpers import recomputed, thorough
 from jobs_of_each_kind import MODELS, write_job_of
 
 import shardfit
+from shardfit.errors import DiskFullError
 from shardfit.foreign import delivering
 from shardfit.job.loading import load_job
-from shardfit.steps.deliver import check_delivery, deliver
+from shardfit.steps import deliver
+from shardfit.steps.deliver import check_delivery
 from shardfit.storage.cache import Step, StepResult, run_cached
 from shardfit.storage.pointer import point_to
-from shardfit.storage.store import MANIFEST, DiskFullError, Draft, Folder
+from shardfit.storage.store import MANIFEST, Draft, Folder
 
 
 def step(summary=None):
@@ -161,13 +163,13 @@ def test_a_delivery_that_another_overtakes_ends_with_the_published_model(tmp_pat
     def write_record(*arguments):
         turn = next(writes)
         if turn == overtaken_at:
-            deliver(job, publish(b"second %d" % turn))
+            deliver.run(job, publish(b"second %d" % turn))
         usual(*arguments)
         check_delivery(job)  # as a third run would, which must not take the files for a user's
 
     monkeypatch.setattr(delivering, "_write_record", write_record)
     for overtaken_at in range(3):
         writes = count()
-        deliver(job, publish(b"first %d" % overtaken_at))
+        deliver.run(job, publish(b"first %d" % overtaken_at))
         copy = Folder(str(tmp_path / "copy"))
         assert (copy.damage(), copy.read("model.json")) == (None, b"second %d" % overtaken_at)

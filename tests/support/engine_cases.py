@@ -11,17 +11,13 @@ from helpers import free_port, make_table, run_steps
 from pca_cases import make_rows
 from topic_cases import themed_texts
 
-from shardfit.algorithms import training, training_no_target
-from shardfit.algorithms.interface import any_algorithm
-from shardfit.job.loading import load_job
+from shardfit.algorithms import registry, training
 from shardfit.parallel import peers
 from shardfit.parallel.checkpoints import Checkpoints
 from shardfit.parallel.child import Child, request_for
 from shardfit.parallel.compute import Compute
-from shardfit.parallel.launching import FitContext
+from shardfit.parallel.launching import WorkerContext
 from shardfit.parallel.watch import Watch
-from shardfit.steps import no_target
-from shardfit.storage.cache import run_cached
 from shardfit.storage.store import Folder
 
 SEED = 7
@@ -62,11 +58,7 @@ def small_shards():
 
 
 def prepare_and_bin(job_file, *overrides):
-    job = load_job(job_file, overrides)
-    if not job.no_target:
-        return [run_steps(job_file, *overrides, until=step) for step in ("prepare", "bin")]
-    prepared = run_cached(no_target.plan_prepare(job), job.cache_folder, job.name)
-    return [prepared, run_cached(no_target.plan_bin(job, prepared), job.cache_folder, job.name)]
+    return [run_steps(job_file, *overrides, until=step) for step in ("prepare", "bin")]
 
 
 class CutShort(Exception):
@@ -86,18 +78,17 @@ def fit(algorithm, urls, keys, compute, checkpoints=None, stop_at=None):
         files_read.add(name)
         return read(folder, name)
 
-    chosen, saving = any_algorithm(algorithm), Checkpoints(checkpoints and Folder(checkpoints), 0)
-    means = FitContext(Compute(**compute), saving, report, print)
-    given = {"name": algorithm, "seed": SEED, "params": asdict(chosen.params(**keys))}
+    chosen, saving = (
+        registry.algorithm(algorithm),
+        Checkpoints(checkpoints and Folder(checkpoints), 0),
+    )
+    worker = WorkerContext(Compute(**compute), saving, report, print)
     with (
         patch.object(Folder, "read", noting_read),
         patch("shardfit.nets.blocks.BLOCK_CELLS", 30_000),
         suppress(CutShort),
     ):
-        if algorithm == "nn":
-            files = training._fit(means, sources=urls[::-1], **given)
-        else:
-            files = training_no_target._fit(means, urls=urls, **given)
+        files = training._fit(worker, algorithm, urls, asdict(chosen.params(**keys)), SEED)
         learned = chosen.load(files["learned"])
         return {
             "digest": learned.digest,

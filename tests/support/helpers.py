@@ -132,13 +132,13 @@ def copy_of_package(folder, with_kernels=True):
     for part in ("flows", "tasks"):
         if not (folder / "shardfit" / part).exists():
             shutil.copytree(Path(__file__).parents[2] / part, folder / "shardfit" / part)
-    # An editable install's import hook would win over the search path.
-    setup = (
-        "import sys; "
-        "sys.meta_path[:] = [f for f in sys.meta_path if 'ScikitBuild' not in type(f).__name__]; "
-        f"sys.path.insert(0, {str(folder)!r})\n"
+    # An editable install's import hook would win over the search path, in child processes too.
+    (folder / "sitecustomize.py").write_text(
+        "import sys\n"
+        "sys.meta_path[:] = [f for f in sys.meta_path if 'ScikitBuild' not in type(f).__name__]\n"
     )
-    return lambda code, *arguments: [sys.executable, "-B", "-c", setup + code, *map(str, arguments)]
+    start = ["env", f"PYTHONPATH={folder}", "PYTHONDONTWRITEBYTECODE=1", sys.executable, "-c"]
+    return lambda code, *arguments: [*start, f"import sys\n{code}", *map(str, arguments)]
 
 
 def free_port():

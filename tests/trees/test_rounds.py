@@ -10,7 +10,7 @@ from sklearn import metrics
 
 from shardfit import GBTClassifier, GBTRegressor, InputError, RandomForestClassifier
 from shardfit.algorithms.bagging import BaggingParams, bags_of
-from shardfit.algorithms.interface import Problem
+from shardfit.algorithms.problem import Problem
 from shardfit.evaluation.metrics import Scorecard
 from shardfit.fields.binned import BinnedRows
 from shardfit.parallel.compute import Compute

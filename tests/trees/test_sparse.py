@@ -37,7 +37,7 @@ def problem_of(X, y=None, fit=(), **arguments):
         raise Binned(problem)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(estimator, "fit_anywhere", stop)
+        patch.setattr(estimator.TableEstimator, "_train", stop)
         with pytest.raises(Binned) as caught:
             GBTRegressor(**arguments).fit(X, np.ones(X.shape[0]) if y is None else y, **dict(fit))
     return caught.value.args[0]

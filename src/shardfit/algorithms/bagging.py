@@ -8,7 +8,7 @@ from itertools import accumulate
 import numpy as np
 from numpy.typing import NDArray
 
-from shardfit.algorithms.interface import Problem
+from shardfit.algorithms.problem import Problem
 from shardfit.errors import InputError
 from shardfit.fields.binned import BinnedRows
 from shardfit.hashing import row_hashes

@@ -1,76 +1,87 @@
-"""All that the pipeline knows of an algorithm. A new one is a folder, and a line in MODULES."""
+"""All that the steps know of an algorithm: the input that it takes, and what it does with it."""
 
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from importlib import import_module
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, runtime_checkable
+from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
 
-import numpy as np
-from numpy.typing import NDArray
+import pyarrow as pa
 
+from shardfit.algorithms.summaries import (
+    BinSummary,
+    EvaluateSummary,
+    Parity,
+    PrepareSummary,
+    TrainSummary,
+)
+from shardfit.data.conventions import Precedent
+from shardfit.data.dialect import Dialect
+from shardfit.data.rejects import Rejects
+from shardfit.data.settings import TableSettings
 from shardfit.data.target import Target
-from shardfit.data.values import Column
-from shardfit.errors import InputError
-from shardfit.fields.binned import BinnedRows
+from shardfit.evaluation.drift import OutputTally
 from shardfit.fields.meta import FieldMeta, Inputs
+from shardfit.fields.periods import Unit
+from shardfit.fields.rules import FieldRules
 from shardfit.parallel.checkpoints import NO_CHECKPOINTS, Checkpoints
 from shardfit.parallel.compute import Compute, Forecast
+from shardfit.parallel.progress import Report
+from shardfit.storage.cache import StepResult
+from shardfit.storage.store import Draft, Folder
 
-if TYPE_CHECKING:
-    import pyarrow as pa
+Data = TypeVar("Data")
+Params = TypeVar("Params")
+Code = Mapping[str, Sequence[str]]  # by step, more for its cache key; see `steps/code.py`
+KeepInterim = Callable[[str, Any], None]  # saves a model under a name, while training goes on
 
-    from shardfit.algorithms.streams import Stream
-    from shardfit.data.dialect import Dialect
-    from shardfit.data.rejects import Rejects
-    from shardfit.data.settings import TableSettings
-    from shardfit.storage.store import Draft, Folder
 
-# Each module has ALGORITHMS. They go by name, so that one's code is not in another's cache keys.
-MODULES = {
-    "gbt": "shardfit.trees.algorithm",
-    "rf": "shardfit.trees.algorithm",
-    "nn": "shardfit.nets.algorithm",
-    "lda": "shardfit.topics.algorithm",
-    "pca": "shardfit.pca.algorithm",
-}
+class Source(NamedTuple):
+    """What `data:` says."""
 
-# Called after each round or epoch with its number, the most there can be, and its metrics.
-Report = Callable[[int, int, dict[str, float]], None]
-# Called with a name and a model, for each that is to be saved while training goes on.
-KeepInterim = Callable[[str, "Learned"], None]
+    urls: dict[str, list[str]]  # for "train", and perhaps "valid" and "test"
+    settings: TableSettings
+    precedent: Precedent | None = None  # how the model in `start_from` read its table
+
+
+class Binning(NamedTuple):
+    """What the step `bin` is given besides the rows."""
+
+    params: Any  # the input's `bin_params`
+    rules: FieldRules
+    period: Unit
+    earlier: FieldMeta | None  # of the model in `start_from`, whose bins the new one must share
+    seed: int
+    compute: Compute
 
 
 @dataclass(frozen=True)
-class Problem:
-    """On a cluster, the sets hold this process's run of the rows, which may be empty."""
+class Preview:
+    """What the first rows show. All but the first two are of a table with a target."""
 
-    fields: FieldMeta
-    sets: dict[str, BinnedRows]  # "train", and perhaps "valid"
-    seed: int
-    start_from: "Learned | None" = None  # a model of the same algorithm and fields, to add to
+    notes: list[str]
+    warnings: list[str]
+    columns: Sequence[str] = ()
+    inputs: Inputs | None = None  # None if the rows are sparse
+    largest_index: int = 0  # of sparse rows
+    target: Target | None = None
+    knows_task: bool = False  # or later rows may change it
+    may_be_regression: bool = False
+
+
+class FitContext(NamedTuple):
+    """What a fit is given besides its data and parameters, in each of its processes."""
+
+    compute: Compute
+    seed: int = 0
+    report: Report | None = None
     checkpoints: Checkpoints = NO_CHECKPOINTS
-
-
-@dataclass(frozen=True)
-class StreamedProblem:
-    fields: FieldMeta
-    sets: "dict[str, Stream]"  # "train", and perhaps "valid"
-    seed: int
-    keep_interim: KeepInterim
-    checkpoints: Checkpoints = NO_CHECKPOINTS
-
-
-class TableSize(NamedTuple):
-    """Of the binned training rows."""
-
-    n_rows: int
-    bin_bytes: int
+    keep_interim: KeepInterim = lambda name, learned: None
+    start_from: Any = None  # the learned parameters to add to
 
 
 class Storable(Protocol):
-    """An algorithm's trained parameters."""
+    """An algorithm's learned parameters."""
 
     @property
     def digest(self) -> str: ...
@@ -78,59 +89,33 @@ class Storable(Protocol):
     def to_bytes(self) -> bytes: ...
 
 
-class Learned(Storable, Protocol):
-    """Trained parameters that predict a target."""
-
-    def predict(self, fields: FieldMeta, columns: Sequence[Column]) -> NDArray[np.float64]:
-        """(rows, classes) probabilities, or (rows, targets) values."""
-
-    def importances(self, n_features: int) -> dict[str, NDArray[np.float64]]:
-        """A value for each feature, by each measure. The first measure is the usual one."""
-
-
-@runtime_checkable
-class Bagged(Protocol):
-    """Trained parameters in which each bag can also predict alone."""
-
-    @property
-    def n_bags(self) -> int: ...
-
-    def predict_bags(self, fields: FieldMeta, columns: Sequence[Column]) -> NDArray[np.float64]:
-        """What `predict` would give for each bag, along axis 1."""
-
-
 @dataclass(frozen=True)
 class Fit:
-    learned: Learned
-    facts: dict[str, Any]  # about the run, as JSON: `parallel`, and perhaps `loss` and `oob`
+    learned: Any  # a Storable
+    facts: dict[str, Any]  # for the TrainSummary: `parallel`, and any of its optional keys
     history: list[dict[str, float]] = field(default_factory=list)  # each round's metrics
     stored: bytes | None = None  # `learned.to_bytes()`, if that is at hand
 
 
-@dataclass(frozen=True)
-class Algorithm:
-    params: type  # a dataclass of `parameter` fields: the keys of `model:`
-    file_name: str  # of the learned parameters, in a model folder
-    check: Callable[[Any, Inputs | None, Target | None], None]  # the params, by what is known
-    fit: Callable[[Any, Any, Compute, Report | None], Fit]  # the problem, then the params
-    load: Callable[[bytes], Learned]
-    exporters: Mapping[str, str]  # for each format, a module with export(learned, fields) -> bytes
-    is_streamed: bool = False  # whether it takes a StreamedProblem, and counts epochs
-    forecast: Callable[[Any, FieldMeta, TableSize], Forecast | None] | None = None  # of the params
+class ScoreOptions(NamedTuple):
+    dialect: Dialect
+    dialect_for: Callable[[Sequence[str], Dialect], Dialect]  # amends it for some files
+    bags: bool = False
+    explain: bool = False
 
 
 class Scoring(Protocol):
     """Turns raw rows into the columns that `score` gives: a row for each, in order."""
 
-    schema: "pa.Schema"
+    schema: pa.Schema
     unseen: Counter[str]  # what `warn` tells; those of several scorers add up
 
-    def score_frame(self, rows: Any) -> "pa.RecordBatch": ...
+    def score_frame(self, rows: Any) -> pa.RecordBatch: ...
 
     def open_files(self, urls: Sequence[str]) -> Any:
         """Whatever `score_files` and `describe` need."""
 
-    def score_files(self, files: Any, rejects: "Rejects") -> "Iterator[pa.RecordBatch]": ...
+    def score_files(self, files: Any, rejects: Rejects) -> Iterator[pa.RecordBatch]: ...
 
     def describe(self, files: Any) -> str:
         """Ends the sentence "The data was read as"."""
@@ -139,121 +124,113 @@ class Scoring(Protocol):
         """Logs what was amiss in all the rows that it has scored."""
 
 
-class Source(NamedTuple):
-    """What `data:` says."""
-
-    urls: dict[str, list[str]]  # for "train", and perhaps "valid" and "test"
-    settings: "TableSettings"
-
-
-class Stored(NamedTuple):
-    """What a job's earlier steps wrote."""
-
-    prepared: "Folder"
-    binned: "Folder"
-    seed: int
-    checkpoints: Checkpoints = NO_CHECKPOINTS
-
-
-@dataclass(frozen=True, kw_only=True)
-class Findings:
-    """What a step has to tell, as JSON. It is told again when the step comes from the cache."""
-
-    notes: list[str] = field(default_factory=list)  # whole sentences
-    warnings: list[str] = field(default_factory=list)
-    tables: dict[str, list[dict[str, Any]]] = field(default_factory=dict)  # for Prefect, by title
-    # These go into `--json`: the first two from `prepare`, and the last from `evaluate`.
-    rows: dict[str, int] = field(default_factory=dict)  # by set
-    left_out: dict[str, dict[str, int]] = field(default_factory=dict)  # by input, then reason
-    metrics: dict[str, dict[str, float]] = field(default_factory=dict)  # by set
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """A `Fit` with no target."""
-
-    learned: Any  # a Storable
-    facts: dict[str, Any]  # about the run, as JSON: `parallel`, and perhaps `notes` and `warnings`
-    history: list[dict[str, float]] = field(default_factory=list)
-    files: Mapping[str, bytes] = field(default_factory=dict)  # more for the model's folder
-
-
 @dataclass
 class NoParams:
     """For a step that depends on no key of `model:`."""
 
 
-class NoTarget(ABC):
-    """An algorithm with no target. It does each step's work, and `steps/no_target.py` the rest."""
+class InputKind(ABC, Generic[Data]):
+    """The way from a job's files to the data of a fit."""
 
-    params: type  # a dataclass of `parameter` fields: the keys of `model:`
-    prepare_params: type = NoParams  # a base of `params`: the keys that `prepare` is given
-    bin_params: type = NoParams  # likewise
-    data_keys: tuple[str, ...] = ()  # those of `data:` that it takes, besides paths and dialect
+    reads: str  # such as "table"; kinds that read the same share the result of `prepare`
+    has_target = False
+    data_keys: tuple[str, ...] = ()  # with no target, the keys of `data:` besides the dialect's
     valid_share = 0.0  # the default of `data.valid`
-    formats: tuple[str, ...] = ()  # all that it can export, and the default of `export`
-    file_name: str  # of the learned parameters, in a model folder
-    unit: str  # what its progress counts, such as "sweep"
+    prepare_params: type = NoParams  # a base of the algorithm's params: what `prepare` is given
+    bin_params: type = NoParams  # likewise
+    code: ClassVar[Code] = {}
 
     @abstractmethod
-    def check(self, source: Source, params: Any) -> Findings:
-        """Reads the head of the data, and raises InputError if the job cannot suit it."""
+    def check(self, source: Source, params: Any, binning: Binning) -> Preview:
+        """Reads the first rows, and raises InputError if the job cannot suit them."""
 
     def fingerprints(self, source: Source) -> dict[str, Any]:
-        """What else `prepare` depends on, besides the data's content and the keys of `data:`."""
+        """What else `prepare` depends on, besides the files' content and the keys of `data:`."""
         return {}
 
     @abstractmethod
-    def prepare(self, source: Source, params: Any, draft: "Draft") -> Findings:
-        """Writes the raw files in a form of its own, and any malformed rows as `rejects.csv`."""
+    def prepare(self, source: Source, params: Any, draft: Draft) -> PrepareSummary:
+        """Writes the rows as shards, and any malformed ones as `rejects.csv`."""
 
-    def bin(self, prepared: "Folder", params: Any, draft: "Draft") -> Findings:
-        """Writes what it must learn of the training rows before it fits, such as a vocabulary."""
-        return Findings()
+    def bin(self, prepared: Folder, binning: Binning, draft: Draft) -> BinSummary:
+        """Writes what it must learn of the training rows first, such as bins or a vocabulary."""
+        return {"notes": []}
 
-    def cpu_workers(self, binned: "Folder") -> int:
-        """The default of `compute.workers`, where there is no GPU."""
+    @abstractmethod
+    def open(self, prepared: Folder, binned: Folder, context: FitContext) -> Data:
+        """Runs in each process of a fit."""
+
+
+class Algorithm(ABC, Generic[Params, Data]):
+    """Its class's name heads its keys in Prefect's run form."""
+
+    input: InputKind[Data]
+    params: type[Params]  # a dataclass of `parameter` fields: the keys of `model:`
+    title: str  # such as "A random forest"
+    file_name: str  # of the learned parameters, in a model folder
+    unit = "round"  # what its progress counts
+    metrics: ClassVar[Mapping[str | None, Sequence[str]]]  # for the gate, by task; default first
+    higher_is_better: tuple[str, ...] = ()
+    held_out_metrics: tuple[str, ...] = ()  # with no target, those that training rows lack
+    formats: tuple[str, ...] = ()  # that it exports
+    layouts: tuple[str, ...] = ()  # that it delivers in, besides `model`
+    explains = takes_several_targets = takes_start_from = False
+    code: ClassVar[Code] = {}
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def check(self, params: Params, inputs: Inputs | None, target: Target | None) -> None:
+        """Raises InputError if the parameters cannot suit as much as is known of the data."""
+
+    def check_export(self, format: str, params: Params, task: str | None) -> None:
+        """Raises InputError if a model of these parameters cannot have one of its `formats`."""
+
+    def compute_keys(self, params: Params) -> tuple[str, ...]:
+        """The keys of `compute:` that can change the model. Float sums depend on them all."""
+        return "workers", "device", "kernels"
+
+    def cpu_workers(self, binned: Folder) -> int:
+        """The default of `compute.workers` with no GPU, where that is in `compute_keys`."""
         return 1
 
-    @abstractmethod
-    def fit(self, stored: Stored, params: Any, compute: Compute, report: Report) -> Outcome:
-        """Runs in a child process, or in each of a cluster's. Scoring has only what it learns."""
+    def forecast(self, params: Params, binned: Folder) -> Forecast | None:
+        """Lets `device: auto` keep a short fit on the CPU."""
+        return None
+
+    def require_memory(self, params: Params, binned: Folder, compute: Compute) -> None:
+        """Raises InputError, before the data is opened, if it plainly cannot fit."""
 
     @abstractmethod
-    def load(self, content: bytes) -> Storable: ...
+    def fit(self, data: Data, params: Params, context: FitContext) -> Fit:
+        """Runs in a child process, or in each of a cluster's."""
 
     @abstractmethod
-    def evaluate(self, learned: Any, stored: Stored, draft: "Draft") -> Findings:
-        """Finds the metrics. What it writes goes into the model's folder."""
+    def load(self, content: bytes, /) -> Any:
+        """The learned parameters, from what their `to_bytes` gave."""
 
-    def export(self, learned: Any, name: str, prepared: "Folder") -> tuple[bytes, dict[str, Any]]:
-        """One of `formats`, and its parity check's `rows_checked` and `largest_difference`."""
+    def read(self, model: Folder) -> Any:
+        return self.load(model.read(self.file_name))
+
+    @abstractmethod
+    def evaluate(
+        self, trained: StepResult[TrainSummary], prepared: Folder, draft: Draft
+    ) -> EvaluateSummary:
+        """Measures the model on each set. What it writes goes into the model's folder."""
+
+    def export(
+        self, format: str, learned: Any, fields: Any, prepared: Folder
+    ) -> tuple[bytes, Parity]:
+        """The model in one of its `formats`. It raises unless that scores as the model does."""
         raise NotImplementedError
 
     @abstractmethod
-    def scoring(self, learned: Any, dialect: "Dialect") -> Scoring: ...
+    def scorer(self, learned: Any, fields: Any, options: ScoreOptions) -> Scoring:
+        """`fields` is the FieldMeta or, with no target, None."""
+
+    def output_tally(self, learned: Any) -> OutputTally:
+        """With no target, what measures the drift of a batch of scores."""
+        return OutputTally()
 
 
-def algorithm(name: str) -> Algorithm:
-    """One that has a target."""
-    chosen = any_algorithm(name)
-    if isinstance(chosen, NoTarget):
-        raise InputError(f"This needs a model with a target, but the algorithm {name} has none.")
-    return chosen
-
-
-def without_target(name: str) -> NoTarget | None:
-    chosen = any_algorithm(name)
-    return chosen if isinstance(chosen, NoTarget) else None
-
-
-def any_algorithm(name: str) -> Algorithm | NoTarget:
-    if name not in MODULES:
-        raise InputError(f"This shardfit has no algorithm {name!r}. Is it from a newer one?")
-    return import_module(MODULES[name]).ALGORITHMS[name]
-
-
-def usual_shares(importances: dict[str, NDArray[np.float64]]) -> NDArray[np.float64]:
-    """Each feature's share of the first measure."""
-    usual = next(iter(importances.values()))
-    return usual / (usual.sum() or 1.0)
+AnyAlgorithm = Algorithm[Any, Any]

@@ -17,6 +17,8 @@ from shardfit.parallel import peers
 from shardfit.parallel.progress import note_progress
 from shardfit.storage.store import Draft, Folder, to_json
 
+FILE_NAME = "streams.json"
+
 
 @dataclass(frozen=True)
 class ValueRows:
@@ -76,7 +78,7 @@ def write_streams(draft: Draft, streams: Mapping[str, Stream]) -> None:
             names.append(f"{set_name}-{at:05}.npz")
             draft.write(names[-1], buffer.getvalue())
         index[set_name] = stream.n_rows, names
-    draft.write("streams.json", to_json(index))
+    draft.write(FILE_NAME, to_json(index))
 
 
 def read_streams(folder: Folder) -> dict[str, Stream]:
@@ -86,5 +88,5 @@ def read_streams(folder: Folder) -> dict[str, Stream]:
 
     return {
         set_name: Stream(n_rows, partial(read, names))
-        for set_name, (n_rows, names) in folder.read_json("streams.json").items()
+        for set_name, (n_rows, names) in folder.read_json(FILE_NAME).items()
     }

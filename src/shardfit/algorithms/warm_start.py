@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from shardfit.algorithms.interface import Learned
+from shardfit.algorithms.problem import Learned
 from shardfit.data.columns import ColumnType
 from shardfit.data.target import Target
 from shardfit.errors import InputError, listing
@@ -22,9 +22,6 @@ class Earlier:
         if algorithm != wanted:
             raise InputError(f"start_from is a model of the algorithm {algorithm}, not {wanted}.")
         return cls(fields, learned)
-
-    def features_for(self, types: Mapping[str, ColumnType], target: Target) -> list[Field]:
-        return inherited_features(self.fields, types, target)
 
 
 def inherited_features(

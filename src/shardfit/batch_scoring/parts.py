@@ -10,17 +10,17 @@ from typing import Any, TypedDict
 import pyarrow as pa
 
 from shardfit.algorithms.interface import Scoring
+from shardfit.algorithms.registry import algorithm
 from shardfit.batch_scoring.keeping import kept_columns, kept_schema
 from shardfit.batch_scoring.writing import writing
 from shardfit.data.dialect import Dialect
 from shardfit.data.reader import TableFile, read_batches
 from shardfit.data.rejects import Rejects
 from shardfit.evaluation.baseline import Baseline
-from shardfit.evaluation.drift import DriftTally, Tally
+from shardfit.evaluation.drift import DriftTally, OutputTally, Tally
 from shardfit.model import Model, locate, scorer_of
 from shardfit.model.scorers import Scorer
 from shardfit.model.table_scorer import TableScorer
-from shardfit.report.output_drift import OUTPUT_TALLIES, OutputTally
 from shardfit.storage.store import replacing
 
 
@@ -90,7 +90,7 @@ def tally_for(part: Part) -> Tally:
     model, baseline = _open(part["model"], part["batch"])
     if baseline:
         return DriftTally(model._fields, baseline)
-    return OUTPUT_TALLIES[model._algorithm](model._learned)
+    return algorithm(model._algorithm).output_tally(model._learned)
 
 
 def part_name(number: int, suffix: str) -> str:

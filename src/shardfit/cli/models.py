@@ -13,7 +13,7 @@ from shardfit.job.loading import load_undated
 from shardfit.job.schema import Job
 from shardfit.publishing import versions
 from shardfit.publishing.lineage import read_lineage
-from shardfit.steps.deliver import check_delivery, deliver
+from shardfit.steps import deliver
 from shardfit.storage.cache import StepResult
 from shardfit.storage.pointer import FILE_NAME
 from shardfit.storage.store import DamagedError, Folder, absolute
@@ -46,7 +46,7 @@ def models(
 
 def _move_pointer(folder: Folder, job: Job | None, promote: str | None, reason: str) -> None:
     if job:
-        check_delivery(job)
+        deliver.check_delivery(job)
     if promote is None:
         live = versions.roll_back(folder, reason)
     else:
@@ -56,7 +56,7 @@ def _move_pointer(folder: Folder, job: Job | None, promote: str | None, reason: 
         # Its own data, since a layout may list the columns that the model was trained with.
         own = job.model_copy(update={"data": Job.model_validate(live.read_json("job.json")).data})
         with library_log_on_stderr():
-            deliver(own, StepResult("publish", live.name, live, {}, cached=False))
+            deliver.run(own, StepResult[Any]("publish", live.name, live, {}, cached=False))
     elif not job and _stored(live, "job.json").get("deliver", {}).get("to"):
         print("warning: to update deliver.to as well, name the job's file.", file=sys.stderr)
 

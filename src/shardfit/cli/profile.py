@@ -26,7 +26,7 @@ def profile(
     if out is not None and not out.lower().endswith((".html", ".htm")):
         raise InputError(f"--out must name an .html file, not {out}.")
     job = load_job(job_file, overrides, date)
-    if job.no_target:
+    if not job.algorithm.input.has_target:
         raise InputError(f"profile needs a target, and {job.model.algorithm} has none.")
     with library_log_on_stderr(), leasing(job.cache_folder):
         prepared = run_cached(prepare_step.plan(job), job.cache_folder, job.name)

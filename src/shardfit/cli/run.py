@@ -68,10 +68,9 @@ def _collector_paused() -> Iterator[None]:
 
 
 def _check_before_waiting(job: "Job") -> None:
-    from shardfit.cli.check import read_head
-    from shardfit.steps import no_target
+    from shardfit.cli.check import check_head
 
-    (no_target.check if job.no_target else read_head)(job)
+    check_head(job)
     print(
         "Starting a temporary Prefect server, which takes some 15 s. To skip this wait, keep "
         "`shardfit ui` running in another terminal, or set PREFECT_API_URL.",

@@ -2,10 +2,11 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from typing import TypeVar
 
 from shardfit.parallel.compute import usable_cores
+from shardfit.parallel.threads import thread_pool
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -20,7 +21,7 @@ def map_ahead(task: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
         yield task(item)
         break
     waiting: deque[Future[R]] = deque()
-    with ThreadPoolExecutor(threads) as pool:
+    with thread_pool(threads) as pool:
         for item in items:
             waiting.append(pool.submit(task, item))
             if len(waiting) > threads:
@@ -33,7 +34,7 @@ class Background:
     """Runs one task at a time in another thread. A task's error is raised by the next call."""
 
     def __init__(self) -> None:
-        self._pool = ThreadPoolExecutor(1)
+        self._pool = thread_pool(1)
         self._running: Future[object] | None = None
 
     def __enter__(self) -> "Background":

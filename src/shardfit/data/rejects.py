@@ -11,6 +11,8 @@ from shardfit.errors import InputError
 
 T = TypeVar("T")
 
+REJECTS = "rejects.csv"  # in the folder that `prepare` writes
+
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 
 

@@ -1,6 +1,7 @@
 """What scikit-learn estimators share: checking y, binning X, and choosing where to train."""
 
 import os
+import tempfile
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
@@ -11,9 +12,11 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_consistent_length
 from sklearn.utils.validation import check_array, check_is_fitted
 
-from shardfit.algorithms.interface import Fit, Problem, StreamedProblem, algorithm, usual_shares
-from shardfit.algorithms.training import fit_anywhere
-from shardfit.algorithms.warm_start import Earlier
+from shardfit.algorithms.interface import Fit, FitContext
+from shardfit.algorithms.problem import Problem, StreamedProblem, usual_shares
+from shardfit.algorithms.registry import algorithm
+from shardfit.algorithms.training import fit_on_workers
+from shardfit.algorithms.warm_start import Earlier, inherited_features
 from shardfit.data.columns import ColumnType
 from shardfit.data.labelled import LARGEST
 from shardfit.data.target import Target
@@ -29,8 +32,11 @@ from shardfit.fields.params import BinningParams
 from shardfit.fields.sparse import stack_bins
 from shardfit.fields.vector_fitting import fit_vector
 from shardfit.model import Model, load
-from shardfit.parallel.compute import Compute
+from shardfit.parallel.compute import Compute, Forecast
+from shardfit.parallel.devices import fits_here, where_it_pays
+from shardfit.parallel.launching import Placement
 from shardfit.parameters import checked
+from shardfit.storage.store import Draft, Folder
 
 
 class GivenRows(NamedTuple):
@@ -66,7 +72,7 @@ class TableEstimator(Compute, BaseEstimator):
             raise InputError("y has only one class with any weight, and a model needs two.")
 
         if earlier:
-            features = earlier.features_for(types, target)
+            features = inherited_features(earlier.fields, types, target)
             _require_same_matrix(earlier.fields, list(types), columns)
         else:
             features = _fit_features(types, columns, numbers, seed, params, compute)
@@ -79,12 +85,26 @@ class TableEstimator(Compute, BaseEstimator):
 
         fields = FieldMeta(features, target, missing=[], conventions=conventions)
         problem = self._problem(fields, sets, seed, compute, earlier)
-        fit = fit_anywhere(self._algorithm, problem, params, compute)
+        fit = self._train(problem, params, compute)
         self._learned, self._fields = fit.learned, problem.fields
         self.digest_, self.parallel_ = fit.learned.digest, fit.facts["parallel"]
         self.importances_ = fit.learned.importances(len(fields.inputs.names))
         self.feature_importances_ = usual_shares(self.importances_)
         return fit
+
+    def _train(self, problem: Problem | StreamedProblem, params: Any, compute: Compute) -> Fit:
+        """Here, unless that takes more devices than JAX started this process with."""
+        chosen: Any = algorithm(self._algorithm)
+        compute, seed = where_it_pays(compute, self._forecast(problem, params)), problem.seed
+        if fits_here(compute):
+            return chosen.fit(problem, params, FitContext(compute, seed))
+        with tempfile.TemporaryDirectory(prefix="shardfit-") as scratch:
+            chosen.input.save(problem, draft := Draft(Folder(scratch), "binned"))
+            folders, keep = (draft.folder, draft.folder), getattr(problem, "keep_interim", None)
+            return fit_on_workers(chosen, *folders, params, Placement(compute), seed, None, keep)
+
+    def _forecast(self, problem: Any, params: Any) -> Forecast | None:
+        return None
 
     def _checked_params(self, has_eval_set: bool) -> Any:
         return checked(algorithm(self._algorithm).params, self)

@@ -45,6 +45,31 @@ class Tally(ABC):
         """None if there were no rows, or the model holds nothing to compare them with."""
 
 
+class OutputTally(Tally):
+    """With no target, drift is told from a model's outputs. This base measures none."""
+
+    def __init__(self) -> None:
+        self._sums = []
+
+    def add(self, scores: pa.RecordBatch) -> None:
+        pass
+
+    def result(self) -> Drift | None:
+        return None
+
+    @staticmethod
+    def _sound_rows(columns: list[pa.Array]) -> Floats:
+        """(rows, numbers), without the malformed rows. A column may hold an array for each."""
+        blocks = [
+            np.reshape(x.flatten(), (len(x), x.type.list_size))
+            if pa.types.is_fixed_size_list(x.type)
+            else np.asarray(x)
+            for x in columns
+        ]
+        rows = np.column_stack(blocks)
+        return rows[~np.isnan(rows[:, -1])]
+
+
 class DriftTally(Tally):
     """Counts rows by the baseline's bins, a batch at a time."""
 

@@ -6,7 +6,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from shardfit.algorithms.interface import Learned, usual_shares
+from shardfit.algorithms.problem import Learned, usual_shares
+from shardfit.algorithms.summaries import Parity
 from shardfit.data.labelled import Rows
 from shardfit.data.values import Column, as_column
 from shardfit.errors import ShardfitError
@@ -20,7 +21,7 @@ TOLERANCE = 1e-5
 
 def check_parity(
     format_name: str, exported: bytes, learned: Learned, fields: FieldMeta, rows: Rows
-) -> dict[str, Any]:
+) -> Parity:
     runtime = RUNTIMES[format_name](exported, fields)
     tolerances = TOLERANCE * _scales(fields)
 

@@ -20,10 +20,5 @@ class Deliver(Section):
         "mean_gain", description="The measure in `feature_importance`, in the layout `angel`."
     )
 
-    def check_algorithm(self, name: str) -> None:
-        suited = {"angel": ("gbt", "rf"), "dtrain": ("nn",), "model_set": ("nn",)}
-        if name not in suited.get(self.layout, (name,)):
-            raise ValueError(f"deliver.layout is {self.layout}, which does not suit {name}")
-
     def anchored(self, base: str | os.PathLike[str]) -> Self:
         return self.model_copy(update={"to": [absolute(folder, base) for folder in self.to]})

@@ -1,23 +1,20 @@
 """The keys of `gate:`."""
 
-from typing import Annotated, Literal
+from itertools import chain
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
+from shardfit.algorithms.interface import AnyAlgorithm
+from shardfit.algorithms.registry import every_algorithm
+from shardfit.errors import InputError, listing
 from shardfit.job.data_section import Data
 from shardfit.job.sections import Section, Texts, not_boolean
 
-Metric = Literal[
-    "auc",
-    "accuracy",
-    "logloss",
-    "rmse",
-    "mae",
-    "coherence",
-    "perplexity",
-    "explained_share",
-    "reconstruction_rmse",
-]
+if TYPE_CHECKING:
+    Metric = str
+else:
+    Metric = Literal[*(x for own in every_algorithm() for x in chain(*own.metrics.values()))]
 _Limit = Annotated[float | None, BeforeValidator(not_boolean)]
 
 
@@ -50,7 +47,18 @@ class Gate(Section):
     def has_rules(self) -> bool:
         return self.has_limits or self.max_loss is not None or self.max_psi is not None
 
-    def check_job(self, data: Data, algorithm: str, has_target: bool) -> None:
+    def metric_of(self, chosen: AnyAlgorithm, task: str | None) -> str:
+        """The task is None where there is no target."""
+        known = chosen.metrics[task]
+        if (metric := self.metric or known[0]) not in known:
+            kind = task or chosen.name
+            raise InputError(f"gate.metric is {metric}, but {kind} has {listing(known)}.")
+        if self.at_least is not None and metric not in chosen.higher_is_better:
+            raise InputError(f"gate.at_least: a lower {metric} is better. Use gate.at_most.")
+        return metric
+
+    def check_job(self, data: Data, chosen: AnyAlgorithm) -> None:
+        has_target = chosen.input.has_target
         if self.strict and self.max_loss is None:
             raise ValueError("gate.strict needs gate.max_loss")
         if self.psi_ignore and self.max_psi is None:
@@ -61,8 +69,10 @@ class Gate(Section):
             raise ValueError("gate.at_least is above gate.at_most, so no model could pass")
         for key in ("max_loss", "max_psi"):
             if not has_target and getattr(self, key) is not None:
-                raise ValueError(f"gate.{key} needs a target, and {algorithm} has none")
-        needs_rows = self.has_limits and (has_target or self.metric == "perplexity")
+                raise ValueError(f"gate.{key} needs a target, and {chosen.name} has none")
+        needs_rows = self.has_limits and (
+            has_target or self.metric_of(chosen, None) in chosen.held_out_metrics
+        )
         if needs_rows and not (data.test or data.valid):
             raise ValueError("the gate needs held-out rows. Set data.valid or data.test")
         if self.max_loss is not None and not (data.test or data.has_lasting_split):

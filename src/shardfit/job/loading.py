@@ -7,11 +7,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import fields
 from datetime import UTC, date, datetime
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 
+from shardfit.algorithms.registry import FOREIGN_JOB_LOADER
 from shardfit.data.dialect import Dialect
 from shardfit.data.files import find_files
 from shardfit.data.formats.libsvm import LABEL
@@ -60,9 +62,7 @@ def converted_keys(path: str, overrides: Sequence[str]) -> dict[str, Any]:
 def _load(path: Path, overrides: Sequence[str], needs_data: bool) -> Job:
     raw = _own_keys(path)
     if raw is None:
-        from shardfit.foreign.translating import translate  # most jobs never need it
-
-        path, raw, overrides = translate(path, overrides, needs_data)
+        path, raw, overrides = resolve_name(FOREIGN_JOB_LOADER)(path, overrides, needs_data)
     raw.setdefault("name", job_name(path.stem))
     for override in overrides:
         _override(raw, override)
@@ -161,12 +161,13 @@ def _undated(job: Job, source: str) -> Job:
 
 def _with_target(job: Job, source: str) -> Job:
     """Only the data can tell whether the job may leave its target out."""
-    if job.data.target is not None or job.no_target:
+    if job.data.target is not None or not job.algorithm.input.has_target:
         return job
     required = f"{source}: data.target is required, unless the data is libsvm."
     try:
-        urls = find_files(job.data.train, "data.train", skip=job.own_folders)
-        is_libsvm = any(TableFile(url, job.data.dialect()).is_libsvm for url in urls)
+        with job.storage.in_use():
+            urls = find_files(job.data.train, "data.train", skip=job.own_folders)
+            is_libsvm = any(TableFile(url, job.data.dialect()).is_libsvm for url in urls)
     except InputError as error:
         raise InputError(f"{required} {error}") from None
     if not is_libsvm:
@@ -218,6 +219,7 @@ def _explain(problem: Any, keys: Any) -> str:
         case "model_type":
             return f"{key} must have keys under it."
     message = problem["msg"].removeprefix("Value error, ").replace("Input should", "must")
+    message = message.removesuffix(".")
     if isinstance(problem["input"], dict) and problem["type"] == "value_error":
         return f"{key}: {message}." if key else f"{message}."
     return f"{key} {message}, but it is {json.dumps(problem['input'], default=str):.80}."
@@ -225,7 +227,9 @@ def _explain(problem: Any, keys: Any) -> str:
 
 def _algorithm_of(keys: dict[str, Any]) -> str:
     named = keys["model"].get("algorithm") if isinstance(keys.get("model"), dict) else None
-    return named if isinstance(named, str) and named in MODEL_SECTIONS else "gbt"
+    return (
+        named if isinstance(named, str) and named in MODEL_SECTIONS else next(iter(MODEL_SECTIONS))
+    )
 
 
 def _nearest_key(key: str, algorithm: str) -> str:

@@ -1,43 +1,56 @@
-"""The keys of `model:`, for each algorithm."""
+"""The keys of `model:`, `compute:` and `export:`, made from what the algorithms declare."""
 
 import operator
 from functools import reduce
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from pydantic import (
-    Field,
-    create_model,
-)
+from pydantic import BeforeValidator, Field, create_model
 
-from shardfit.algorithms.interface import any_algorithm
+from shardfit.algorithms.interface import AnyAlgorithm
+from shardfit.algorithms.registry import ALGORITHMS, every_algorithm
 from shardfit.data.settings import Task
-from shardfit.job.sections import Location, Section, keys_of
+from shardfit.job.sections import Location, Section, as_list, keys_of
+from shardfit.parallel.compute import Compute, Launch
+
+if TYPE_CHECKING:
+    _Name = str
+    _Format = str
+else:
+    _Name = Literal[*ALGORITHMS]
+    _Format = Literal[*(name for own in every_algorithm() for name in own.formats)]
+
+_MEANINGS = ", ".join(f"`{own.name}` is {own.title.lower()}" for own in every_algorithm()) + "."
+_START_FROM = Field(None, description="A model's folder, or a job's, to add the rounds to.")
 
 
 class ModelSection(Section):
-    algorithm: Literal["gbt", "rf", "nn", "lda", "pca"] = Field(
-        description="`gbt` is gradient-boosted trees, `rf` a random forest, `nn` neural nets, "
-        "`lda` a topic model, and `pca` principal components."
-    )
+    algorithm: _Name = Field(description=_MEANINGS)
     task: Task | None = Field(None, description="By default, read off the target.")
 
 
-def _model_section(title: str, name: str, **keys: Any) -> Any:
-    tag: Any = Literal[name], Field(description=ModelSection.model_fields["algorithm"].description)
-    params = keys_of(any_algorithm(name).params)
-    return create_model(title, __base__=ModelSection, algorithm=tag, **params, **keys)
+def _model_section(chosen: AnyAlgorithm) -> Any:
+    keys: dict[str, Any] = {"algorithm": (Literal[chosen.name], Field(description=_MEANINGS))}
+    keys |= keys_of(chosen.params)
+    keys |= {"start_from": (Location | None, _START_FROM)} if chosen.takes_start_from else {}
+    return create_model(type(chosen).__name__, __base__=ModelSection, **keys)
 
 
-_START_FROM = Field(None, description="A model's folder, or a job's, to add the rounds to.")
-MODEL_SECTIONS = {
-    "gbt": _model_section("BoostedTrees", "gbt", start_from=(Location | None, _START_FROM)),
-    "rf": _model_section("RandomForest", "rf"),
-    "nn": _model_section("NeuralNets", "nn"),
-    "lda": _model_section("TopicModel", "lda"),
-    "pca": _model_section("PrincipalComponents", "pca"),
-}
+MODEL_SECTIONS = {own.name: _model_section(own) for own in every_algorithm()}
 
 if TYPE_CHECKING:
     AnyModel = ModelSection
+    ComputeSection = Section
 else:
     AnyModel = reduce(operator.or_, MODEL_SECTIONS.values())
+    ComputeSection = create_model(
+        "Compute", __base__=Section, **keys_of(Compute), **keys_of(Launch)
+    )
+
+Exports = Annotated[
+    list[_Format],
+    BeforeValidator(as_list),
+    Field(
+        description="The formats to export: `onnx`, `pmml` (trees and nets) or `xgboost` (trees). "
+        "`[]` for none, as `lda` has."
+    ),
+]

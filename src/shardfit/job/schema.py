@@ -7,27 +7,26 @@ import unicodedata
 from dataclasses import replace
 from typing import Annotated, Any, Self
 
-from pydantic import (
-    BeforeValidator,
-    Field,
-    PrivateAttr,
-    field_validator,
-    model_validator,
-)
+from pydantic import BeforeValidator, Field, PrivateAttr, field_validator, model_validator
 
-from shardfit.algorithms.interface import NoTarget, without_target
-from shardfit.data.dialect import CORPUS_KEYS
+from shardfit.algorithms.interface import AnyAlgorithm
+from shardfit.algorithms.registry import algorithm
+from shardfit.data.files import find_files
 from shardfit.data.settings import TableSettings
 from shardfit.fields.rules import FieldRules
-from shardfit.job.compute_section import ComputeSection
+from shardfit.job.algorithm_keys import refuse_unused_keys, take_defaults
 from shardfit.job.data_section import Data
 from shardfit.job.dates import has_date, with_date
 from shardfit.job.deliver_section import Deliver
-from shardfit.job.export_section import Exports
 from shardfit.job.fields_section import FieldsSection, SelectSection
 from shardfit.job.gate_section import Gate
-from shardfit.job.model_section import MODEL_SECTIONS, AnyModel, ModelSection
-from shardfit.job.no_target import refuse_idle_keys, take_own_defaults
+from shardfit.job.model_section import (
+    MODEL_SECTIONS,
+    AnyModel,
+    ComputeSection,
+    Exports,
+    ModelSection,
+)
 from shardfit.job.schedule_section import Schedule, Scoring
 from shardfit.job.sections import Location, Section, Text, not_boolean
 from shardfit.job.storage_section import Storage
@@ -87,12 +86,10 @@ class Job(Section):
         return name
 
     @model_validator(mode="after")
-    def _suits_no_target(self) -> Self:
-        if chosen := self.no_target:
-            take_own_defaults(self, chosen)
-            refuse_idle_keys(self, chosen)
-        elif given := [key for key in CORPUS_KEYS if getattr(self.data, key)]:
-            raise ValueError(f"data.{given[0]} is only for the algorithm lda")
+    def _suits_algorithm(self) -> Self:
+        take_defaults(self)
+        refuse_unused_keys(self)
+        self.gate.check_job(self.data, self.algorithm)
         return self
 
     @model_validator(mode="after")
@@ -101,28 +98,6 @@ class Job(Section):
             raise ValueError(
                 f"data.positive and data.negative need a binary task, not {self.model.task}"
             )
-        return self
-
-    @model_validator(mode="after")
-    def _several_targets_need_nets(self) -> Self:
-        if len(self.data.targets) > 1 and self.model.algorithm != "nn":
-            raise ValueError("data.target lists several columns, which only the algorithm nn takes")
-        return self
-
-    @model_validator(mode="after")
-    def _layout_suits_algorithm(self) -> Self:
-        self.deliver.check_algorithm(self.model.algorithm)
-        return self
-
-    @model_validator(mode="after")
-    def _gate_suits_job(self) -> Self:
-        self.gate.check_job(self.data, self.model.algorithm, has_target=not self.no_target)
-        return self
-
-    @model_validator(mode="after")
-    def _only_trees_explain(self) -> Self:
-        if self.scoring.explain and self.model.algorithm not in ("gbt", "rf"):
-            raise ValueError("scoring.explain is only for the algorithms gbt and rf")
         return self
 
     def anchored(self, base: str | os.PathLike[str]) -> "Job":
@@ -161,9 +136,8 @@ class Job(Section):
         return self._date
 
     @property
-    def no_target(self) -> NoTarget | None:
-        """The algorithm, if it has no target."""
-        return without_target(self.model.algorithm)
+    def algorithm(self) -> AnyAlgorithm:
+        return algorithm(self.model.algorithm)
 
     @property
     def start_from(self) -> str | None:
@@ -181,6 +155,14 @@ class Job(Section):
     def own_folders(self) -> list[str]:
         """Where runs write, so that nothing there is taken for data."""
         return [self.output, self.folder.url, self.cache_folder.url, *self.deliver.to]
+
+    def input_files(self) -> dict[str, list[str]]:
+        """For "train", and perhaps "valid" and "test"."""
+        found = {}
+        for name, location in self.data.locations.items():
+            urls = find_files(location, f"data.{name}", skip=self.own_folders)
+            found[name] = [url for url in urls if url != self.data.header] or urls
+        return found
 
     def field_rules(self) -> FieldRules:
         return self.fields.rules(self.select)

@@ -1,6 +1,7 @@
 """The keys of `storage:`."""
 
 import re
+from contextlib import AbstractContextManager
 from typing import Any
 
 from pydantic import Field, model_validator
@@ -39,8 +40,12 @@ class Storage(Section):
         return keys
 
     def use(self) -> None:
-        """Makes this the S3 of this process."""
+        """Makes this the default S3 of this process."""
         access.use(self._variables)
+
+    def in_use(self) -> AbstractContextManager[None]:
+        """Inside the block it is this S3, whatever jobs other threads run."""
+        return access.using(self._variables)
 
     def _variables(self) -> access.Variables:
         variables = {}

@@ -4,19 +4,21 @@ import logging
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from importlib import import_module
+from pkgutil import resolve_name
 from typing import Any
 
 import pyarrow as pa
 
-from shardfit.algorithms.interface import Bagged, Fit, Learned, Scoring, algorithm, without_target
+from shardfit.algorithms.interface import AnyAlgorithm, Fit, ScoreOptions, Scoring
+from shardfit.algorithms.problem import Bagged
+from shardfit.algorithms.registry import FOREIGN_MODEL_LOADER, algorithm
 from shardfit.data.dialect import CORPUS_KEYS, Dialect
 from shardfit.data.files import find_files
 from shardfit.data.rejects import Rejects
 from shardfit.errors import InputError
 from shardfit.fields import meta
 from shardfit.fields.meta import FieldMeta
-from shardfit.model.scorers import BagScorer, Scorer, Transformer
+from shardfit.model.scorers import Transformer
 from shardfit.storage import pointer
 from shardfit.storage.store import Draft, Folder, absolute, check_format, to_json
 
@@ -60,8 +62,8 @@ class Model:
         """Takes what `score` takes, and returns the features as their transforms give them."""
         if self._fields is None:
             raise InputError(f"A {self._algorithm} model has no field transforms. Use `score`.")
-        transformer = Transformer(self._fields, self._learned, _dialect(dialect), self._dialect_for)
-        return self._apply(transformer, rows)
+        options = ScoreOptions(_dialect(dialect), self._dialect_for)
+        return self._apply(Transformer(self._fields, self._learned, options), rows)
 
     def _dialect_for(self, urls: Sequence[str], given: Dialect) -> Dialect:
         """Another tool's model may know more of how its files are written."""
@@ -81,20 +83,16 @@ class Model:
 
 
 def scorer_of(model: Model, dialect: Dialect, bags: bool = False, explain: bool = False) -> Scoring:
-    if explain and model._algorithm not in ("gbt", "rf"):
+    chosen = algorithm(model._algorithm)
+    if explain and not chosen.explains:
         raise InputError(f"Only trees explain their scores, and this is {model._algorithm}.")
     if bags and not isinstance(model._learned, Bagged):
         raise InputError(f"Only nets keep their bags apart, and this is {model._algorithm}.")
-    chosen = without_target(model._algorithm)
     for key in CORPUS_KEYS:
-        if getattr(dialect, key, None) and not (chosen and key in chosen.data_keys):
+        if getattr(dialect, key, None) and key not in chosen.input.data_keys:
             raise InputError(f"{key} is only for topic models, and this is {model._algorithm}.")
-    if chosen:
-        return chosen.scoring(model._learned, dialect)
-    kind: type[Scorer] = BagScorer if bags else Scorer
-    if explain:  # by name, so that it stays out of the steps' cache keys
-        kind = import_module("shardfit.trees.explain.scoring").Explainer
-    return kind(model._fields, model._learned, dialect, model._dialect_for)
+    options = ScoreOptions(dialect, model._dialect_for, bags, explain)
+    return chosen.scorer(model._learned, model._fields, options)
 
 
 def _dialect(keys: dict[str, Any]) -> Dialect:
@@ -114,33 +112,26 @@ def load(folder: str | os.PathLike[str]) -> Model:
 def locate(url: str) -> tuple[Model, Folder | None]:
     """The model, and its own folder unless it is another tool's."""
     if not any(map(Folder(url).has, ("model.json", pointer.FILE_NAME))):
-        # By name, so that it stays out of the cache keys of the steps that import this module.
-        return import_module("shardfit.foreign.net_files").load_foreign(url), None
+        return resolve_name(FOREIGN_MODEL_LOADER)(url), None
     found = pointer.model_folder(url)
-    name = _algorithm_of(found)
-    if chosen := without_target(name):
-        return Model(name, None, chosen.load(found.read(chosen.file_name))), found
     return Model(*read_parts(found)), found
 
 
-def read_parts(folder: Folder) -> tuple[str, FieldMeta, Learned]:
-    chosen = algorithm(name := _algorithm_of(folder))
-    fields = FieldMeta.from_json(folder.read(meta.FILE_NAME))
-    return name, fields, chosen.load(folder.read(chosen.file_name))
-
-
-def write_parts(draft: Draft, name: str, fields: FieldMeta, fit: Fit, **facts: Any) -> None:
-    draft.write(meta.FILE_NAME, fields.to_json())
-    draft.write(algorithm(name).file_name, fit.stored or fit.learned.to_bytes())
-    write_header(draft, name, fit.learned.digest, **facts)
-
-
-def write_header(draft: Draft, name: str, digest: str, **facts: Any) -> None:
-    header = {"format": FORMAT, "algorithm": name, "digest": digest, **facts}
-    draft.write("model.json", to_json(header))
-
-
-def _algorithm_of(folder: Folder) -> str:
+def read_parts(folder: Folder) -> tuple[str, Any, Any]:
+    """The algorithm's name, the field meta if it has any, and the learned parameters."""
     header = folder.read_json("model.json")
     check_format(header, FORMAT, folder.path("model.json"))
-    return header["algorithm"]
+    chosen = algorithm(header["algorithm"])
+    return chosen.name, read_fields(chosen, folder), chosen.read(folder)
+
+
+def read_fields(chosen: AnyAlgorithm, folder: Folder) -> FieldMeta | None:
+    return FieldMeta.from_json(folder.read(meta.FILE_NAME)) if chosen.input.has_target else None
+
+
+def write_parts(draft: Draft, name: str, fields: FieldMeta | None, fit: Fit, **facts: Any) -> None:
+    if fields:
+        draft.write(meta.FILE_NAME, fields.to_json())
+    draft.write(algorithm(name).file_name, fit.stored or fit.learned.to_bytes())
+    header = {"format": FORMAT, "algorithm": name, "digest": fit.learned.digest, **facts}
+    draft.write("model.json", to_json(header))

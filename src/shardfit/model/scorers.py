@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from shardfit.algorithms.interface import Bagged, Learned
+from shardfit.algorithms.interface import ScoreOptions
+from shardfit.algorithms.problem import Bagged, Learned
 from shardfit.data.conventions import Conventions
-from shardfit.data.dialect import Dialect
 from shardfit.data.reader import Batch, TableFile
 from shardfit.data.rejects import Rejects
 from shardfit.data.trained_columns import TrainedColumns
@@ -20,7 +20,6 @@ from shardfit.fields.transforms import transformed, transformed_names
 from shardfit.fields.unseen import count_unseen, warn_of_unseen
 from shardfit.model.table_scorer import TableScorer
 
-DialectFor = Callable[[Sequence[str], Dialect], Dialect]  # for these files, given this one
 # Is shown the features, the predictions, and perhaps a 0 for each malformed row and 1 for the rest.
 Watcher = Callable[[list[Column], NDArray[np.float64], NDArray[np.float64] | None], None]
 
@@ -28,14 +27,12 @@ Watcher = Callable[[list[Column], NDArray[np.float64], NDArray[np.float64] | Non
 class Scorer(TableScorer):
     """Scores batches into the columns that users get."""
 
-    def __init__(
-        self, fields: FieldMeta, learned: Learned, dialect: Dialect, dialect_for: DialectFor
-    ) -> None:
+    def __init__(self, fields: FieldMeta, learned: Learned, options: ScoreOptions) -> None:
         types = {field.name: field.type or "number" for field in fields.features}
         conventions = fields.conventions or Conventions()
         trained = TrainedColumns(types, fields.missing, conventions, bool(fields.vector))
-        super().__init__(trained, dialect)
-        self._fields, self._learned, self._dialect_for = fields, learned, dialect_for
+        super().__init__(trained, options.dialect)
+        self._fields, self._learned, self._dialect_for = fields, learned, options.dialect_for
         self.watcher: Watcher | None = None
         self.schema = self._columns(np.empty((0, self._fields.target.n_scores))).schema
 
@@ -78,10 +75,8 @@ class Scorer(TableScorer):
 class BagScorer(Scorer):
     """Adds the scores that each bag would give alone."""
 
-    def __init__(
-        self, fields: FieldMeta, learned: Learned, dialect: Dialect, dialect_for: DialectFor
-    ) -> None:
-        super().__init__(fields, learned, dialect, dialect_for)
+    def __init__(self, fields: FieldMeta, learned: Learned, options: ScoreOptions) -> None:
+        super().__init__(fields, learned, options)
         self._bags = cast(Bagged, learned)
         self._names = [name for name in self.schema.names if name != "label"]
         for bag, name in product(range(self._bags.n_bags), self._names):
@@ -99,10 +94,8 @@ class BagScorer(Scorer):
 class Transformer(Scorer):
     """Gives the features as their transforms do, in place of scores."""
 
-    def __init__(
-        self, fields: FieldMeta, learned: Learned, dialect: Dialect, dialect_for: DialectFor
-    ) -> None:
-        super().__init__(fields, learned, dialect, dialect_for)
+    def __init__(self, fields: FieldMeta, learned: Learned, options: ScoreOptions) -> None:
+        super().__init__(fields, learned, options)
         names = transformed_names(self._fields.features)
         self.schema = pa.schema([(name, pa.float32()) for name in names])
 

@@ -1,28 +1,35 @@
-"""Neural nets, as the pipeline sees them. JAX and Optax are imported only to train."""
+"""Neural nets, as the steps see them. JAX and Optax are imported only to train."""
 
-from shardfit.algorithms.interface import Algorithm, Fit, Report, StreamedProblem
+from typing import ClassVar
+
+from shardfit.algorithms.interface import Code, Fit, FitContext
+from shardfit.algorithms.problem import StreamedProblem
 from shardfit.nets.checks import check_net
 from shardfit.nets.ensemble import Ensemble
 from shardfit.nets.params import NetParams
-from shardfit.parallel.compute import Compute
+from shardfit.supervised.algorithm import SupervisedAlgorithm
+from shardfit.supervised.inputs import StreamedTable
 
 
-def _fit(
-    problem: StreamedProblem, params: NetParams, compute: Compute, report: Report | None
-) -> Fit:
-    from shardfit.nets.trainer import train_nets
+class NeuralNets(SupervisedAlgorithm[NetParams, StreamedProblem]):
+    input = StreamedTable()
+    title, params = "A neural net", NetParams
+    file_name, unit = "nets.npz", "epoch"
+    formats, exporters = ("onnx", "pmml"), "shardfit.nets.{}_export"
+    layouts = "dtrain", "model_set"
+    takes_several_targets = True
+    code: ClassVar[Code] = {
+        **SupervisedAlgorithm.code,
+        "train": ["shardfit.supervised", "optax"],
+        "export": list(map(exporters.format, formats)),
+    }
+    check = staticmethod(check_net)
+    load = staticmethod(Ensemble.from_bytes)
 
-    return train_nets(problem, params, compute, report)
+    def compute_keys(self, params: NetParams) -> tuple[str, ...]:
+        return ("workers",)  # which round their gradients apart
 
+    def fit(self, data: StreamedProblem, params: NetParams, context: FitContext) -> Fit:
+        from shardfit.nets.trainer import train_nets
 
-ALGORITHMS = {
-    "nn": Algorithm(
-        NetParams,
-        "nets.npz",
-        check_net,
-        _fit,
-        Ensemble.from_bytes,
-        {name: f"shardfit.nets.{name}_export" for name in ("onnx", "pmml")},
-        is_streamed=True,
-    )
-}
+        return train_nets(data, params, context.compute, context.report)

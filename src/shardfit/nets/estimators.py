@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from scipy.sparse import issparse
 from sklearn.utils.validation import check_array, check_is_fitted
 
-from shardfit.algorithms.interface import Learned, StreamedProblem
+from shardfit.algorithms.problem import Learned, StreamedProblem
 from shardfit.algorithms.streams import Stream, ValueRows
 from shardfit.algorithms.warm_start import Earlier
 from shardfit.data.target import Target

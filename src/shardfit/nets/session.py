@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from shardfit.algorithms.interface import StreamedProblem
+from shardfit.algorithms.problem import StreamedProblem
 from shardfit.fields.transforms import transformed_names
 from shardfit.hashing import row_hashes
 from shardfit.nets.blocks import Block, Blocks

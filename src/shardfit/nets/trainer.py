@@ -8,7 +8,8 @@ from itertools import pairwise
 
 import jax
 
-from shardfit.algorithms.interface import Fit, Report, StreamedProblem
+from shardfit.algorithms.interface import Fit
+from shardfit.algorithms.problem import StreamedProblem
 from shardfit.fields.transforms import transformed_names
 from shardfit.nets.bag import Bag
 from shardfit.nets.checks import check_net
@@ -18,6 +19,7 @@ from shardfit.nets.params import NetParams
 from shardfit.nets.session import Session
 from shardfit.parallel.compute import Compute, usable_cores
 from shardfit.parallel.memory import require_memory
+from shardfit.parallel.progress import Report
 from shardfit.parallel.threads import in_threads
 from shardfit.parallel.workers import Workers, engine_settings
 

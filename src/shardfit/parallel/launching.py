@@ -11,12 +11,12 @@ from importlib import import_module
 from typing import Any, NamedTuple
 
 from shardfit import native
-from shardfit.algorithms.interface import Report
 from shardfit.parallel import cluster, peers
 from shardfit.parallel.checkpoints import Checkpoints
 from shardfit.parallel.child import request_for, run_in_child
 from shardfit.parallel.compute import Compute, Forecast, Launch
 from shardfit.parallel.devices import child_settings, where_it_pays
+from shardfit.parallel.progress import Report
 from shardfit.parallel.watch import Emit
 from shardfit.storage import access
 from shardfit.storage.store import Draft, Folder
@@ -40,8 +40,8 @@ class Placement:
         return self.cache and self.cache / "checkpoints" / self.key
 
 
-class FitContext(NamedTuple):
-    """What a fit is given, in each of its processes."""
+class WorkerContext(NamedTuple):
+    """What a launched function is given, in each of its processes."""
 
     compute: Compute
     checkpoints: Checkpoints
@@ -134,7 +134,7 @@ def _work(
         cluster.require_visible(Folder(scratch).path(MARKER))
         peers.join(**place)
     started = time.monotonic()
-    context = FitContext(
+    context = WorkerContext(
         where_it_pays(Compute(**compute), Forecast(*forecast) if forecast else None),
         Checkpoints(Folder(checkpoints) if checkpoints else None, checkpoint_every),
         partial(emit, "report") if reports else None,

@@ -1,6 +1,10 @@
 """Lets a long loop show that it is getting on, since the watch takes no news for a hang."""
 
 import threading
+from collections.abc import Callable
+
+# Called after each round or epoch with its number, the most there can be, and its metrics.
+Report = Callable[[int, int, dict[str, float]], None]
 
 _advanced = threading.Event()
 

@@ -3,6 +3,7 @@
 import ctypes
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from typing import Any, TypeVar
 
 import numpy as np
@@ -14,11 +15,17 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 
+def thread_pool(threads: int | None) -> ThreadPoolExecutor:
+    """Its threads have the caller's context variables, which say whose storage is in use."""
+    inherited = copy_context().items()
+    return ThreadPoolExecutor(threads, initializer=lambda: [x.set(to) for x, to in inherited])
+
+
 def in_threads(task: Callable[[T], R], items: Sequence[T], threads: int | None = None) -> list[R]:
     """Each item's result, in order. By default there is a thread for each core."""
     if len(items) < 2 or (threads := threads or usable_cores()) == 1:
         return [task(item) for item in items]
-    with ThreadPoolExecutor(threads) as pool:
+    with thread_pool(threads) as pool:
         return list(pool.map(task, items))
 
 

@@ -1,77 +1,96 @@
-"""PCA, as the pipeline sees it. Each part is imported only once needed."""
+"""PCA, as the steps see it. Every job imports this, so each part is imported only when used."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any, ClassVar
 
 from shardfit.algorithms.interface import (
-    Findings,
-    NoTarget,
-    Outcome,
-    Report,
+    Algorithm,
+    Binning,
+    Code,
+    Fit,
+    FitContext,
+    InputKind,
+    Preview,
+    ScoreOptions,
     Scoring,
     Source,
-    Stored,
 )
-from shardfit.data.dialect import Dialect
-from shardfit.parallel.compute import Compute
+from shardfit.algorithms.summaries import EvaluateSummary, Parity, PrepareSummary, TrainSummary
+from shardfit.evaluation.drift import OutputTally
 from shardfit.pca.params import InputParams, PCAParams
+from shardfit.storage.cache import StepResult
 from shardfit.storage.store import Draft, Folder
 
-if TYPE_CHECKING:
-    from shardfit.pca.projection import Projection
 
+class Numbers(InputKind[Any]):
+    """Its data is a `PreparedMatrix`."""
 
-class PrincipalComponents(NoTarget):
-    params, prepare_params = PCAParams, InputParams
+    reads = "matrix"
     data_keys = "ignore", "numeric", "missing", "filter", "test_filter", "max_malformed"
-    formats = ("onnx",)
-    file_name, unit = "components.npz", "pass"
+    prepare_params = InputParams
+    code: ClassVar[Code] = {"prepare": ["shardfit.pca"]}
 
-    def check(self, source: Source, params: PCAParams) -> Findings:
+    def check(self, source: Source, params: PCAParams, binning: Binning) -> Preview:
         from shardfit.pca.preparing import check
 
         return check(source, params)
 
-    def prepare(self, source: Source, params: InputParams, draft: Draft) -> Findings:
+    def prepare(self, source: Source, params: InputParams, draft: Draft) -> PrepareSummary:
         from shardfit.pca.preparing import prepare
 
         return prepare(source, params, draft)
 
-    def fit(self, stored: Stored, params: PCAParams, compute: Compute, report: Report) -> Outcome:
-        from shardfit.pca.projection import Projection
+    def open(self, prepared: Folder, binned: Folder, context: FitContext) -> Any:
         from shardfit.pca.shards import PreparedMatrix
+
+        return PreparedMatrix.open(prepared)
+
+
+class PrincipalComponents(Algorithm[PCAParams, Any]):
+    input = Numbers()
+    title, params = "Principal components", PCAParams
+    file_name, unit = "components.npz", "pass"
+    metrics: ClassVar[Mapping[str | None, Sequence[str]]] = {
+        None: ("explained_share", "reconstruction_rmse")
+    }
+    higher_is_better, formats = ("explained_share",), ("onnx",)
+    code: ClassVar[Code] = {"export": ["shardfit.pca.onnx_export"]}
+
+    def fit(self, data: Any, params: PCAParams, context: FitContext) -> Fit:
+        from shardfit.pca.projection import Projection
         from shardfit.pca.trainer import fit_pca
 
-        prepared = PreparedMatrix.open(stored.prepared)
-        matrix = prepared.matrix("train")
-        outcome = fit_pca(matrix, params, compute, stored.seed, report, stored.checkpoints)
-        columns = prepared.inputs, prepared.indices, params.output_column
-        return replace(outcome, learned=Projection(outcome.learned, *columns))
+        how = context.compute, context.seed, context.report, context.checkpoints
+        fit = fit_pca(data.matrix("train"), params, *how)
+        columns = data.inputs, data.indices, params.output_column
+        return replace(fit, learned=Projection(fit.learned, *columns))
 
-    def load(self, content: bytes) -> "Projection":
+    def load(self, content: bytes) -> Any:
         from shardfit.pca.projection import Projection
 
         return Projection.from_bytes(content)
 
-    def evaluate(self, learned: "Projection", stored: Stored, draft: Draft) -> Findings:
+    def evaluate(
+        self, trained: StepResult[TrainSummary], prepared: Folder, draft: Draft
+    ) -> EvaluateSummary:
         from shardfit.pca.evaluating import evaluate
-        from shardfit.pca.shards import PreparedMatrix
 
-        return evaluate(learned, PreparedMatrix.open(stored.prepared), draft)
+        return evaluate(self.read(trained.folder), prepared, draft)
 
     def export(
-        self, learned: "Projection", name: str, prepared: Folder
-    ) -> tuple[bytes, dict[str, Any]]:
+        self, format: str, learned: Any, fields: None, prepared: Folder
+    ) -> tuple[bytes, Parity]:
         from shardfit.pca.onnx_export import checked_export
-        from shardfit.pca.shards import PreparedMatrix
 
-        table = PreparedMatrix.open(prepared)
-        return checked_export(learned, table.read(next(iter(table.shards["train"]))))
+        return checked_export(learned, prepared)
 
-    def scoring(self, learned: "Projection", dialect: Dialect) -> Scoring:
+    def scorer(self, learned: Any, fields: None, options: ScoreOptions) -> Scoring:
         from shardfit.pca.scoring import Projector
 
-        return Projector(learned, dialect)
+        return Projector(learned, options.dialect)
 
+    def output_tally(self, learned: Any) -> OutputTally:
+        from shardfit.pca.scoring import ComponentTally
 
-ALGORITHMS = {"pca": PrincipalComponents()}
+        return ComponentTally(learned)

@@ -47,15 +47,15 @@ class PCA(PCAParams, Compute, TransformerMixin, BaseEstimator):
             compute = replace(compute, workers=jax.local_device_count("cpu"))
         rows = self._numbers(X, reset=True)
         try:
-            outcome = fit_pca(Matrix.of(rows), params, compute, seed_of(self.random_state))
+            fit = fit_pca(Matrix.of(rows), params, compute, seed_of(self.random_state))
         except NotFinite:
             assert_all_finite(rows, input_name="X")  # only now, as it takes a pass of its own
             raise
-        for warning in outcome.facts["warnings"]:
+        for warning in fit.facts["warnings"]:
             warnings.warn(warning, ConvergenceWarning, stacklevel=2)
 
-        self._basis = basis = outcome.learned
-        self.solver_, self.parallel_ = outcome.facts["solver"], outcome.facts["parallel"]
+        self._basis = basis = fit.learned
+        self.solver_, self.parallel_ = fit.facts["solver"], fit.facts["parallel"]
         self.components_, self.mean_, self.scale_ = basis.components, basis.mean, basis.scale
         self.explained_variance_, self.explained_variance_ratio_ = basis.variances, basis.shares
         self.singular_values_ = np.sqrt(basis.variances * (basis.n_rows - 1))

@@ -8,19 +8,19 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from scipy.sparse import issparse
 
-from shardfit.algorithms.interface import Findings
+from shardfit.algorithms.summaries import EvaluateSummary
 from shardfit.parallel.spread import spread
 from shardfit.pca.basis import Basis, output_names, projected
 from shardfit.pca.matrix import Matrix
 from shardfit.pca.projection import Projection
 from shardfit.pca.shards import PreparedMatrix
-from shardfit.storage.store import Draft, to_json
+from shardfit.storage.store import Draft, Folder, to_json
 
 _ROWS_SHOWN = 50
 
 
-def evaluate(projection: Projection, prepared: PreparedMatrix, draft: Draft) -> Findings:
-    basis, metrics = projection.basis, {}
+def evaluate(projection: Projection, folder: Folder, draft: Draft) -> EvaluateSummary:
+    prepared, basis, metrics = PreparedMatrix.open(folder), projection.basis, {}
     for name in prepared.shards:
         matrix = prepared.matrix(name)
         if name == "train":  # whose sums the fit has made
@@ -44,7 +44,9 @@ def evaluate(projection: Projection, prepared: PreparedMatrix, draft: Draft) -> 
     draft.write("variance.json", to_json(variance))
     draft.write("loadings.parquet", _loadings(projection, names))
     notes = [f"The model keeps {len(names):,} component(s)."]
-    return Findings(notes=notes, metrics=metrics, tables={"Variance": table[:_ROWS_SHOWN]})
+    return EvaluateSummary(
+        notes=notes, warnings=[], metrics=metrics, tables={"Variance": table[:_ROWS_SHOWN]}
+    )
 
 
 def _sums_of_squares(basis: Basis, matrix: Matrix, rows: slice) -> tuple[float, float]:

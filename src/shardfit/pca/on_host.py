@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from typing import Any, TypeVar
 
 import numpy as np
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from scipy.linalg.blas import dsyr
 from scipy.sparse import issparse
 
-from shardfit.parallel.threads import runs_of
+from shardfit.parallel.threads import runs_of, thread_pool
 from shardfit.pca.blas import add_gram
 from shardfit.pca.matrix import Block, dense
 from shardfit.pca.moments import Moments
@@ -113,7 +113,7 @@ def _in_order(task: Callable[[Block], R], blocks: Iterable[Block], threads: int)
             return task(block)
 
     waiting: deque[Future[R]] = deque()
-    with ThreadPoolExecutor(threads) as pool:
+    with thread_pool(threads) as pool:
         for block in blocks:
             waiting.append(pool.submit(quietly, block))
             if len(waiting) > threads + 1:

@@ -9,13 +9,16 @@ from onnx import TensorProto, checker, helper, numpy_helper
 from scipy.sparse import csr_array
 
 import shardfit
+from shardfit.algorithms.summaries import Parity
 from shardfit.errors import InputError, ShardfitError
+from shardfit.export.limits import require_dense_room
 from shardfit.export.onnx_graph import IR_VERSION, OPSETS
 from shardfit.export.parity import TOLERANCE
-from shardfit.export.refusals import require_dense_room
 from shardfit.parallel.threads import runs_of
 from shardfit.pca.matrix import Block, dense
 from shardfit.pca.projection import Projection
+from shardfit.pca.shards import PreparedMatrix
+from shardfit.storage.store import Folder
 
 log = logging.getLogger(__name__)
 
@@ -24,8 +27,10 @@ _ROWS_CHECKED = 2000
 _CELLS_AT_ONCE, _CELLS_CHECKED = 1 << 22, 1 << 28
 
 
-def checked_export(projection: Projection, rows: Block) -> tuple[bytes, dict[str, Any]]:
+def checked_export(projection: Projection, prepared: Folder) -> tuple[bytes, Parity]:
     """It takes float32, unless just to round these rows to that would spoil their outputs."""
+    matrix = PreparedMatrix.open(prepared)
+    rows = matrix.read(next(iter(matrix.shards["train"])))
     rows = rows[: min(_ROWS_CHECKED, max(_CELLS_CHECKED // _width(projection), 1))]
     expected = projection.transform(rows)
     tolerance = TOLERANCE * (float(np.abs(expected).max()) or 1.0)

@@ -5,7 +5,9 @@ from collections import Counter
 
 import numpy as np
 
-from shardfit.algorithms.interface import Findings, Source
+from shardfit.algorithms.interface import Preview, Source
+from shardfit.algorithms.summaries import PrepareSummary
+from shardfit.data.rejects import REJECTS
 from shardfit.errors import InputError
 from shardfit.parallel.spread import is_on_cluster
 from shardfit.pca.params import InputParams, PCAParams, check_params
@@ -14,16 +16,16 @@ from shardfit.pca.shards import PreparedMatrix, ShardWriter
 from shardfit.storage.store import Draft
 
 
-def check(source: Source, params: PCAParams) -> Findings:
+def check(source: Source, params: PCAParams) -> Preview:
     reader, rows = Reader(source, params.input_columns), Counter[str]()
     for set_name, block in reader.blocks(head_only=True):
         rows[set_name] += block.shape[0]
     is_complete = "train" in reader.left_out
     check_params(params, rows["train"] if is_complete else None, reader.inputs.width)
-    return Findings(notes=reader.notes, warnings=reader.warnings)
+    return Preview(reader.notes, reader.warnings)
 
 
-def prepare(source: Source, params: InputParams, draft: Draft) -> Findings:
+def prepare(source: Source, params: InputParams, draft: Draft) -> PrepareSummary:
     reader, writers = Reader(source, params.input_columns), dict[str, ShardWriter]()
     indices = np.empty(0, np.int64) if reader.inputs.kind == "libsvm" else None
     staging = draft.folder / "staged" if is_on_cluster() else None
@@ -34,7 +36,7 @@ def prepare(source: Source, params: InputParams, draft: Draft) -> Findings:
                 indices = np.union1d(indices, block.indices)
         if rejects.tell():
             rejects.seek(0)
-            draft.write("rejects.csv", rejects.read())
+            draft.write(REJECTS, rejects.read())
     for writer in writers.values():
         writer.close()
     if staging:
@@ -51,4 +53,6 @@ def prepare(source: Source, params: InputParams, draft: Draft) -> Findings:
     shards = {name: writers[name].shards for name in order if name in writers}
     PreparedMatrix(draft.folder, reader.inputs, shards, indices).save(draft)
     rows = {name: sum(own.values()) for name, own in shards.items()}
-    return Findings(notes=reader.notes, warnings=warnings, rows=rows, left_out=reader.left_out)
+    return PrepareSummary(
+        notes=reader.notes, warnings=warnings, rows=rows, left_out=reader.left_out
+    )

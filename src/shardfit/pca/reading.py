@@ -104,7 +104,7 @@ class Reader:
 
 
 def _first_file(source: Source, named: list[str] | None) -> TableFile:
-    urls, settings = source
+    urls, settings = source.urls, source.settings
     files = (TableFile(url, settings, Expected(named or ())) for url in urls["train"])
     if (first := next((file for file in files if file.names), None)) is None:
         raise InputError(f"data.train: {urls['train'][0]} is empty.")

@@ -8,12 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import eigh
 
-from shardfit.algorithms.interface import Outcome, Report
+from shardfit.algorithms.interface import Fit
 from shardfit.errors import InputError
 from shardfit.parallel import peers
 from shardfit.parallel.checkpoints import NO_CHECKPOINTS, Checkpoints
 from shardfit.parallel.compute import Compute
 from shardfit.parallel.memory import require_memory
+from shardfit.parallel.progress import Report
 from shardfit.parallel.sharing import from_first
 from shardfit.parallel.workers import Workers, engine_settings
 from shardfit.pca import randomised
@@ -47,7 +48,7 @@ def fit_pca(
     seed: int,
     report: Report | None = None,
     checkpoints: Checkpoints = NO_CHECKPOINTS,
-) -> Outcome:
+) -> Fit:
     """On a cluster, only the first process solves: another machine might find other signs."""
     check_params(params, matrix.n_rows, matrix.width)
     solver, history = choose_solver(matrix, params), list[dict[str, float]]()
@@ -103,7 +104,7 @@ def fit_pca(
         "solver": solver,
         "warnings": _warnings(history, total),
     }
-    return Outcome(basis, facts, history)
+    return Fit(basis, facts, history)
 
 
 def choose_solver(matrix: Matrix, params: PCAParams) -> str:

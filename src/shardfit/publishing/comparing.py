@@ -1,30 +1,30 @@
 """Scores a new model and the published one on the held-out rows that neither trained on."""
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Collection, Iterator
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from shardfit.algorithms.interface import Learned, without_target
+from shardfit.algorithms.problem import Learned
+from shardfit.algorithms.summaries import PrepareSummary
 from shardfit.data.labelled import Rows
 from shardfit.data.shards import PreparedTable
 from shardfit.data.target import Target
 from shardfit.data.values import as_column
 from shardfit.errors import InputError
 from shardfit.evaluation.difference import Floats, difference, row_values
+from shardfit.fields.meta import FILE_NAME as FIELDS
 from shardfit.fields.meta import FieldMeta
+from shardfit.job.schema import Job
 from shardfit.model import read_parts
 from shardfit.publishing.lineage import trainings_of
-from shardfit.publishing.metrics import HIGHER_IS_BETTER
-from shardfit.steps import prepare
-from shardfit.storage.cache import StepResult, run_cached
+from shardfit.storage.cache import StepResult
 from shardfit.storage.store import Folder
 
-if TYPE_CHECKING:
-    from shardfit.job.schema import Job
+PrepareWith = Callable[[Collection[str]], Folder]  # prepares the table with some ignored columns
 
 
 class Incomparable(Exception):
@@ -32,13 +32,18 @@ class Incomparable(Exception):
 
 
 def compare(
-    job: "Job", prepared: StepResult, metric: str, new: Folder, published: Folder
+    job: Job,
+    prepared: StepResult[PrepareSummary],
+    prepare_with: PrepareWith,
+    metric: str,
+    new: Folder,
+    published: Folder,
 ) -> dict[str, Any]:
     """With several targets, it is the comparison on which the new model does worst."""
-    if without_target(published.read_json("model.json")["algorithm"]):
+    if not published.has(FIELDS):
         raise Incomparable("the published one has no target")
     models = [read_parts(folder)[1:] for folder in (new, published)]
-    table = _table_for(job, prepared, models[1][0])
+    table = _table_for(prepared.folder, prepare_with, models[1][0])
     targets = table.target.each
 
     parts, weights, groups = [], [], []
@@ -58,22 +63,19 @@ def compare(
             raise Incomparable("the rows that neither trained on have only one class")
         name = f"{metric}_{own.name}" if table.target.others else metric
         found[name] = difference(metric, ours, theirs, truth, np.concatenate(weights), numbers)
-    pick = min if metric in HIGHER_IS_BETTER else max
+    pick = min if metric in job.algorithm.higher_is_better else max
     worst = pick(found, key=lambda name: found[name].difference)
     return {"metric": worst, "rows": len(numbers), **found[worst]._asdict()}
 
 
-def _table_for(job: "Job", prepared: StepResult, fields: FieldMeta) -> PreparedTable:
+def _table_for(prepared: Folder, prepare_with: PrepareWith, fields: FieldMeta) -> PreparedTable:
     """The prepared table, with any column of the published model's that the job now ignores."""
-    table = PreparedTable.open(prepared.folder)
+    table = PreparedTable.open(prepared)
     if wanted := {*fields.feature_names} & {*table.ignored}:
-        ignored = [name for name in job.data.ignore if name not in wanted]
-        wider = job.model_copy(update={"data": job.data.model_copy(update={"ignore": ignored})})
         try:
-            prepared = run_cached(prepare.plan(wider), job.cache_folder, f"{job.name} (gate)")
+            table = PreparedTable.open(prepare_with(wanted))
         except InputError as error:
             raise Incomparable(f"the published one's columns cannot be read: {error}") from None
-        table = PreparedTable.open(prepared.folder)
     if _aim(fields.target) != _aim(table.target):
         raise Incomparable(f"the published one's task is {fields.target.describe()}")
     for field in fields.features:
@@ -91,7 +93,7 @@ def _aim(target: Target) -> list[Any]:
 
 
 def _unseen_rows(
-    job: "Job", prepared: StepResult, table: PreparedTable, *models: Folder
+    job: Job, prepared: StepResult[PrepareSummary], table: PreparedTable, *models: Folder
 ) -> Iterator[Rows]:
     trainings = []
     for model in models:

@@ -2,22 +2,21 @@
 
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from shardfit.algorithms.summaries import PrepareSummary
 from shardfit.data.dates import day_number
 from shardfit.data.labelled import Rows
 from shardfit.data.shards import PreparedTable
 from shardfit.data.splitting import by_group
+from shardfit.job.schema import Job
 from shardfit.storage.cache import StepResult
 from shardfit.storage.pointer import model_folder
 from shardfit.storage.store import Folder, check_format, to_json
-
-if TYPE_CHECKING:
-    from shardfit.job.schema import Job
 
 FILE_NAME = "lineage.json"
 FORMAT = 1
@@ -61,8 +60,8 @@ class Training:
         return is_out
 
 
-def lineage_of_run(job: "Job", prepared: StepResult) -> bytes:
-    last_time = None if job.no_target else _last_time(PreparedTable.open(prepared.folder))
+def lineage_of_run(job: Job, prepared: StepResult[PrepareSummary]) -> bytes:
+    last_time = _last_time(PreparedTable.open(prepared.folder)) if job.data.time else None
     own = Training.of(job.model_dump(), prepared.summary["inputs"]["train"], last_time)
     earlier = model_folder(job.start_from) if job.start_from else None
     inherited = trainings_of(earlier) if earlier else []

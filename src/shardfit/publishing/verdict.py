@@ -1,19 +1,18 @@
 """Holds a new model against each of the job's rules, and says why it may be published or not."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import Any
 
-from shardfit.algorithms.interface import without_target
+from shardfit.algorithms.summaries import PrepareSummary
 from shardfit.data.shards import PreparedTable
 from shardfit.evaluation.drift import Drift, as_drift, drift_of_table
-from shardfit.publishing.comparing import Incomparable, compare
-from shardfit.publishing.metrics import HIGHER_IS_BETTER, gate_metric
+from shardfit.fields import meta
+from shardfit.job.schema import Job
+from shardfit.publishing.comparing import Incomparable, PrepareWith, compare
 from shardfit.storage.cache import StepResult
 from shardfit.storage.store import Folder
-
-if TYPE_CHECKING:
-    from shardfit.job.schema import Job
 
 
 @dataclass(frozen=True)
@@ -32,15 +31,23 @@ class Verdict:
     drift: Drift | None = None
 
 
-def judge(job: "Job", prepared: StepResult, new: Folder, published: Folder | None) -> Verdict:
+def judge(
+    job: Job,
+    prepared: StepResult[PrepareSummary],
+    prepare_with: PrepareWith,
+    new: Folder,
+    published: Folder | None,
+) -> Verdict:
     gate = job.gate
     if not gate.has_rules:
         return Verdict(True, "The job has no gate.")
-    table = None if job.no_target else PreparedTable.open(prepared.folder)
-    metric = gate_metric(job, table.target.task if table else None)
+    table = PreparedTable.open(prepared.folder) if job.algorithm.input.has_target else None
+    metric = gate.metric_of(job.algorithm, table.target.task if table else None)
     checks, comparison, drift = list(_limits(job, metric, new, table)), None, None
     if gate.max_loss is not None:
-        check, comparison = _loss(job, prepared, metric, new, published)
+        check, comparison = _loss(
+            job, metric, published, partial(compare, job, prepared, prepare_with, metric, new)
+        )
         checks.append(check)
     if gate.max_psi is not None and table:
         check, drift = _drift(job, gate.max_psi, table, published)
@@ -50,7 +57,7 @@ def judge(job: "Job", prepared: StepResult, new: Folder, published: Folder | Non
     return Verdict(not failed, reason, checks, comparison, drift)
 
 
-def _limits(job: "Job", metric: str, new: Folder, table: PreparedTable | None) -> Iterator[Check]:
+def _limits(job: Job, metric: str, new: Folder, table: PreparedTable | None) -> Iterator[Check]:
     if not job.gate.has_limits:
         return
     sets = new.read_json("metrics.json")["metrics"]
@@ -74,17 +81,18 @@ def _limits(job: "Job", metric: str, new: Folder, table: PreparedTable | None) -
 
 
 def _loss(
-    job: "Job", prepared: StepResult, metric: str, new: Folder, published: Folder | None
+    job: Job, metric: str, published: Folder | None, against: Callable[[Folder], dict[str, Any]]
 ) -> tuple[Check, dict[str, Any] | None]:
     if published is None:
         return Check("max_loss", True, "There is no published model to compare with."), None
     try:
-        found = compare(job, prepared, metric, new, published)
+        found = against(published)
     except Incomparable as why:
         text = f"The models cannot be compared, as {str(why).removesuffix('.')}."
         return Check("max_loss", False, text), None
     judged = ("low", "high") if job.gate.strict else ("difference",)
-    loss = max(-found[key] if metric in HIGHER_IS_BETTER else found[key] for key in judged)
+    sign = -1 if metric in job.algorithm.higher_is_better else 1
+    loss = max(sign * found[key] for key in judged)
     passed = loss <= job.gate.max_loss
     text = (
         "On {rows:,} rows that neither model trained on, the {metric} is {new:.4g} against the "
@@ -96,12 +104,12 @@ def _loss(
 
 
 def _drift(
-    job: "Job", limit: float, table: PreparedTable, published: Folder | None
+    job: Job, limit: float, table: PreparedTable, published: Folder | None
 ) -> tuple[Check, Drift | None]:
     """Of the columns alone. The score would seem to drift on rows that the model trained on."""
     if published is None:
         return Check("max_psi", True, "There is no published model to measure drift against."), None
-    if without_target(published.read_json("model.json")["algorithm"]):
+    if not published.has(meta.FILE_NAME):
         return Check("max_psi", False, "The published model has no columns to compare with."), None
     if not (found := drift_of_table(published, table)):
         return Check("max_psi", False, "The published model holds no counts to compare with."), None

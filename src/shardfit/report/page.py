@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from shardfit.job.schema import Job
 from shardfit.report.blocks import Block, Section
 from shardfit.report.drawing import svg
 from shardfit.report.rendering import render
@@ -16,27 +17,16 @@ from shardfit.report.sections.training import importance_bars, learning_curves
 from shardfit.storage.cache import StepResult
 from shardfit.storage.store import Draft
 
-if TYPE_CHECKING:
-    from shardfit.job.schema import Job
-
 FILE_NAME = "report.html"
 
-_KINDS = {
-    "gbt": "Boosted trees",
-    "rf": "A random forest",
-    "nn": "A neural net",
-    "lda": "A topic model",
-    "pca": "Principal components",
-}
 
-
-def write_report(draft: Draft, job: "Job", steps: Sequence[StepResult]) -> str:
+def write_report(draft: Draft, job: Job, steps: Sequence[StepResult[Any]]) -> str:
     """Returns its location. It opens no model and no rows, so a cached rerun stays quick."""
     draft.write(FILE_NAME, _page(job, {step.name: step for step in steps}).encode())
     return draft.folder.path(FILE_NAME)
 
 
-def _page(job: "Job", steps: Mapping[str, StepResult]) -> str:
+def _page(job: Job, steps: Mapping[str, StepResult[Any]]) -> str:
     prepared, evaluated = steps["prepare"].summary, steps["evaluate"]
     decision = steps["publish"].summary if "publish" in steps else {}
     verdict, evaluation = decision.get("verdict") or {}, evaluation_of(evaluated)
@@ -71,8 +61,8 @@ def _page(job: "Job", steps: Mapping[str, StepResult]) -> str:
     )
 
 
-def _subject(job: "Job", prepared: dict[str, Any], evaluation: dict[str, Any]) -> str:
-    text = _KINDS[job.model.algorithm]
+def _subject(job: Job, prepared: dict[str, Any], evaluation: dict[str, Any]) -> str:
+    text = job.algorithm.title
     if targets := evaluation.get("targets"):
         text += f" for {targets[0]['name']!r}" if len(targets) == 1 else ""
         text += f": {prepared['task']}"
@@ -80,19 +70,19 @@ def _subject(job: "Job", prepared: dict[str, Any], evaluation: dict[str, Any]) -
     return f"{text}. Run on {datetime.now(UTC):%Y-%m-%d at %H:%M} UTC{dated}."
 
 
-def _notes(steps: Mapping[str, StepResult], evaluation: dict[str, Any]) -> list[str]:
+def _notes(steps: Mapping[str, StepResult[Any]], evaluation: dict[str, Any]) -> list[str]:
     if weight := evaluation.get("weight"):
         return [f"Metrics and curves weigh each row by {weight!r}."]
     return [note for step in ("train", "evaluate") for note in steps[step].summary.get("notes", ())]
 
 
-def _kept(steps: Mapping[str, StepResult]) -> int | None:
+def _kept(steps: Mapping[str, StepResult[Any]]) -> int | None:
     """The round or epoch that the model is of."""
     epochs = steps["train"].summary.get("kept_epochs")
     return epochs[0] if epochs else steps["evaluate"].summary.get("rounds")
 
 
-def _settings(job: "Job") -> dict[str, Any]:
+def _settings(job: Job) -> dict[str, Any]:
     """Those of the model that differ from the defaults."""
     keys = {"algorithm": job.model.algorithm} | job.model.model_dump(
         mode="json", exclude_defaults=True

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from shardfit.algorithms.summaries import PrepareSummary
 from shardfit.fields.coarse import NumberBins, spell_date
 from shardfit.fields.evidence import WOE_SIGN
 from shardfit.fields.meta import Field, FieldMeta
@@ -29,8 +30,7 @@ class ColumnView:
     drift_chart: Chart | None
 
 
-def profile_page(job_name: str, meta: FieldMeta, prepared: dict[str, Any]) -> bytes:
-    """`prepared` is the summary of the step `prepare`."""
+def profile_page(job_name: str, meta: FieldMeta, prepared: PrepareSummary) -> bytes:
     classes = meta.target.classes
     page = render(
         "profile.html",

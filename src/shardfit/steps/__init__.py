@@ -1,5 +1,4 @@
-"""The pipeline's steps, free of Prefect. Each module's `plan` says what its result depends on.
+"""The steps of a run, free of Prefect. Start at `pipeline.py`.
 
-A step's cache key covers every module that it imports, so they import the job's schema for
-annotations only.
+In each cached step, `plan` says what the result depends on, and `run` finds or computes it.
 """

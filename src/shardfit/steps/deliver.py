@@ -1,24 +1,23 @@
 """deliver: copies the published model into the user's folders, in the layout that they ask for."""
 
 import logging
-from typing import TYPE_CHECKING
+from typing import Any
 
 from shardfit.data.files import find_files
 from shardfit.data.reader import TableFile
 from shardfit.errors import InputError, PassingError
+from shardfit.job.schema import Job
+from shardfit.steps.publish import Published
 from shardfit.storage.cache import StepResult
 from shardfit.storage.pointer import published_folder
 from shardfit.storage.store import Folder
-
-if TYPE_CHECKING:
-    from shardfit.job.schema import Job
 
 log = logging.getLogger(__name__)
 
 _TRIES = 5
 
 
-def check_delivery(job: "Job") -> None:
+def check_delivery(job: Job) -> None:
     """So that a folder that cannot take the model stops the run before it starts."""
     for url in job.deliver.to:
         from shardfit.foreign.delivering import check_folder  # most jobs never need it
@@ -29,7 +28,7 @@ def check_delivery(job: "Job") -> None:
             raise InputError(f"deliver.to: {error}") from None
 
 
-def deliver(job: "Job", published: StepResult) -> StepResult:
+def run(job: Job, published: Published) -> StepResult[Any]:
     """Never cached, since it must look at the folders; but doing it twice changes nothing."""
     from shardfit.foreign import delivering, outputs
 
@@ -47,6 +46,6 @@ def deliver(job: "Job", published: StepResult) -> StepResult:
     raise PassingError(f"Something else keeps writing to {' or '.join(job.deliver.to)}.")
 
 
-def _columns(job: "Job") -> list[str]:
+def _columns(job: Job) -> list[str]:
     urls = find_files(job.data.train, "data.train", skip=job.own_folders)
     return next(filter(None, (TableFile(url, job.data.dialect()).names for url in urls)), [])

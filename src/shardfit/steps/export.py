@@ -1,39 +1,45 @@
 """export: the model in other formats, each proved against the model itself."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING
+import logging
 
-from shardfit.algorithms.interface import algorithm
-from shardfit.data.shards import PreparedTable
-from shardfit.export.parity import check_parity
-from shardfit.export.refusals import check_exports, check_fields
+from shardfit.algorithms.summaries import ExportedFile, ExportSummary
+from shardfit.job.schema import Job
 from shardfit.model import read_parts
-from shardfit.storage.cache import Step, StepResult, Summary
-from shardfit.storage.code_version import code_version
+from shardfit.steps.checks import check_exports_of
+from shardfit.steps.code import code_of
+from shardfit.steps.prepare import Prepared
+from shardfit.steps.running import run_step
+from shardfit.steps.train import Trained
+from shardfit.storage.cache import Step, StepResult
 from shardfit.storage.store import Draft
 
-if TYPE_CHECKING:
-    from shardfit.job.schema import Job
+log = logging.getLogger(__name__)
 
-# XGBoost tells its formats apart by the ending.
-_FILE_NAMES = {"onnx": "model.onnx", "pmml": "model.pmml", "xgboost": "model.xgboost.json"}
+Exported = StepResult[ExportSummary]
+
+_ENDINGS = {"xgboost": "xgboost.json"}  # by which it tells its formats apart
 
 
-def plan(job: "Job", prepared: StepResult, trained: StepResult) -> Step:
-    check_exports(job)
-    modules = {name: algorithm(job.model.algorithm).exporters[name] for name in sorted(job.export)}
+def run(job: Job, prepared: Prepared, trained: Trained) -> Exported:
+    result = run_step(job, plan(job, prepared, trained))
+    for name, check in result.summary["exports"].items():
+        difference, rows = check["largest_difference"], check["rows_checked"]
+        log.info("export: %s is within %.1e of the model on %d rows.", name, difference, rows)
+    return result
 
-    def export(draft: Draft) -> Summary:
+
+def plan(job: Job, prepared: Prepared, trained: Trained) -> Step[ExportSummary]:
+    chosen, formats = job.algorithm, sorted(set(job.export))
+
+    def export(draft: Draft) -> ExportSummary:
         _, fields, learned = read_parts(trained.folder)
-        check_fields(job, fields)
-        rows = next(PreparedTable.open(prepared.folder).read("train"))
-        exports = {}
-        for name, module in modules.items():
-            exported = import_module(module).export(learned, fields)
-            parity = check_parity(name, exported, learned, fields, rows)
-            draft.write(_FILE_NAMES[name], exported)
-            exports[name] = {"file": _FILE_NAMES[name]} | parity
+        check_exports_of(job, fields)
+        exports: dict[str, ExportedFile] = {}
+        for name in formats:
+            content, parity = chosen.export(name, learned, fields, prepared.folder)
+            draft.write(file := f"model.{_ENDINGS.get(name, name)}", content)
+            exports[name] = {"file": file, **parity}
         return {"exports": exports}
 
-    code = code_version(__name__, *modules.values())
-    return Step("export", export, code, {"export": list(modules)}, {"the model": trained.key})
+    code = code_of("export", chosen)
+    return Step("export", export, code, {"export": formats}, {"the model": trained.key})

@@ -1,67 +1,77 @@
 """publish: keeps a self-contained model folder and, if the gate agrees, points the job to it."""
 
+import logging
 import platform
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import asdict
 from datetime import UTC, datetime
 from importlib.metadata import version
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import shardfit
+from shardfit.algorithms.summaries import PublishSummary
 from shardfit.errors import ShardfitError
+from shardfit.job.schema import Job
 from shardfit.publishing import lineage
 from shardfit.publishing.verdict import Verdict, judge
 from shardfit.publishing.versions import Action, decide, version_of, withdrawal_of
 from shardfit.report.page import write_report
-from shardfit.storage.cache import StepResult, Summary, content_key, find_whole, write_folder
+from shardfit.steps import prepare
+from shardfit.steps.prepare import Prepared
+from shardfit.storage.cache import StepResult, content_key, find_whole, run_cached, write_folder
 from shardfit.storage.pointer import published_folder
 from shardfit.storage.store import Draft, Folder, to_json
 
-if TYPE_CHECKING:
-    from shardfit.job.schema import Job
+log = logging.getLogger(__name__)
+
+Published = StepResult[PublishSummary]
 
 _LIBRARIES = "jax", "jaxlib", "numpy", "onnx", "onnxruntime", "optax", "prefect", "pyarrow"
 _ORIGIN = "job.json", "inputs.json", "versions.json", lineage.FILE_NAME
 _UNCHANGED = "This model is already the published one."
 
 
-def publish(job: "Job", prepared: StepResult, *parts: StepResult) -> StepResult:
-    """Never cached, since it must look at the pointer; but doing it twice changes nothing.
-
-    Its summary has the `verdict`, and the `outcome`: published, unchanged or refused.
-    """
+def run(job: Job, prepared: Prepared, *parts: StepResult[Any]) -> Published:
+    """Never cached, since it must look at the pointer; but doing it twice changes nothing."""
     key = content_key([part.key for part in parts])
 
-    def result(model: Folder, outcome: str, verdict: Verdict) -> StepResult:
-        summary = {"outcome": outcome, "version": version_of(model), "verdict": asdict(verdict)}
+    def result(model: Folder, outcome: str, verdict: Verdict) -> Published:
+        level, name = logging.WARNING if outcome == "refused" else logging.INFO, version_of(model)
+        log.log(level, "publish: the version %s is %s. %s", name, outcome, verdict.reason)
+        summary = PublishSummary(outcome=outcome, version=name, verdict=asdict(verdict))
         return StepResult("publish", key, model, summary, cached=False)
+
+    def prepare_with(columns: Collection[str]) -> Folder:
+        ignored = [name for name in job.data.ignore if name not in columns]
+        wider = job.model_copy(update={"data": job.data.model_copy(update={"ignore": ignored})})
+        return run_cached(prepare.plan(wider), job.cache_folder, f"{job.name} (gate)").folder
 
     while True:
         live = _whole_live_model(job)
         if live and (live.name.startswith(key) or _holds(live, parts)):
             return result(live, "unchanged", Verdict(True, _UNCHANGED))
         model = _keep(job, key, prepared, parts)
-        verdict = _objection(job, model, live) or judge(job, prepared, model, live)
+        verdict = _objection(job, model, live) or judge(job, prepared, prepare_with, model, live)
         if _whole_live_model(job) == live:  # or else there is another model to beat by now
             outcome: Action = "published" if verdict.published else "refused"
             decide(job.folder, outcome, model, verdict.reason, asdict(verdict))
             return result(model, outcome, verdict)
 
 
-def _whole_live_model(job: "Job") -> Folder | None:
+def _whole_live_model(job: Job) -> Folder | None:
     live = published_folder(job.folder)
     return live if live and not live.damage() else None
 
 
-def _holds(model: Folder, parts: Sequence[StepResult]) -> bool:
+def _holds(model: Folder, parts: Sequence[StepResult[Any]]) -> bool:
     """Whether it has just the steps' files, as when a date in a filter moved past no row."""
     made = {name: x for part in parts for name, x in part.folder.manifest()["files"].items()}
     return made == {name: x for name, x in model.manifest()["files"].items() if name not in _ORIGIN}
 
 
-def _keep(job: "Job", key: str, prepared: StepResult, parts: Sequence[StepResult]) -> Folder:
-    def gather(draft: Draft) -> Summary:
+def _keep(job: Job, key: str, prepared: Prepared, parts: Sequence[StepResult[Any]]) -> Folder:
+    def gather(draft: Draft) -> dict[str, Any]:
         for part in parts:
             for name, expected in part.folder.manifest()["files"].items():
                 if draft.write(name, part.folder.read(name)) != expected:
@@ -77,7 +87,7 @@ def _keep(job: "Job", key: str, prepared: StepResult, parts: Sequence[StepResult
     return find_whole(models, key)[0] or write_folder(models, key, gather)
 
 
-def _objection(job: "Job", model: Folder, live: Folder | None) -> Verdict | None:
+def _objection(job: Job, model: Folder, live: Folder | None) -> Verdict | None:
     """What stops a model whatever the gate says."""
     if taken_down := withdrawal_of(job.folder, model, live):
         how = "rolled back" if taken_down.action == "restored" else "replaced by hand"
@@ -88,7 +98,7 @@ def _objection(job: "Job", model: Folder, live: Folder | None) -> Verdict | None
     return None
 
 
-def record_run(job: "Job", steps: list[StepResult]) -> dict[str, Any]:
+def record_run(job: Job, steps: list[StepResult[Any]]) -> dict[str, Any]:
     """Writes the run's own folder, and returns what `shardfit run --json` prints."""
     by_name = {step.name: step for step in steps}
     model, exports = by_name["publish"].folder, by_name["export"].summary["exports"]
@@ -115,6 +125,6 @@ def record_run(job: "Job", steps: list[StepResult]) -> dict[str, Any]:
     return result
 
 
-def _write_origin(draft: Draft, job: "Job", prepared: StepResult) -> None:
+def _write_origin(draft: Draft, job: Job, prepared: Prepared) -> None:
     draft.write("job.json", to_json(job.model_dump()))
     draft.write("inputs.json", to_json({"format": 1, "inputs": prepared.summary["inputs"]}))

@@ -1,93 +1,101 @@
 """train: binned or prepared shards to a model."""
 
 import logging
-from dataclasses import asdict, fields
-from typing import TYPE_CHECKING, Any
+from dataclasses import asdict, fields, replace
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from shardfit.algorithms.interface import MODULES, Fit, Learned, Report, algorithm, usual_shares
-from shardfit.algorithms.training import Sources, fit_on_workers
-from shardfit.export.refusals import check_fields
-from shardfit.fields import meta
+from shardfit.algorithms.interface import Fit, Storable
+from shardfit.algorithms.problem import Learned, usual_shares
+from shardfit.algorithms.summaries import TrainSummary
+from shardfit.algorithms.training import fit_on_workers
+from shardfit.errors import listing
 from shardfit.fields.meta import FieldMeta
-from shardfit.fields.params import BinningParams
-from shardfit.model import write_parts
-from shardfit.parallel.launching import Placement
+from shardfit.job.schema import Job
+from shardfit.model import read_fields, write_parts
+from shardfit.parallel.checkpoints import Checkpoints
+from shardfit.parallel.progress import Report
 from shardfit.parameters import checked
-from shardfit.steps.placing import placement_of, resumable, with_fixed_workers
-from shardfit.storage.cache import Step, StepResult, Summary
-from shardfit.storage.code_version import code_version
+from shardfit.steps.bin import Binned
+from shardfit.steps.checks import check_exports_of
+from shardfit.steps.code import code_of
+from shardfit.steps.running import log_notes, model_keys, placement_of, with_fixed_workers
+from shardfit.storage.cache import Step, StepResult, run_cached
 from shardfit.storage.store import Draft, to_json
 
-if TYPE_CHECKING:
-    from shardfit.job.schema import Job
-
 log = logging.getLogger(__name__)
+
+Trained = StepResult[TrainSummary]
 
 _IMPORTANCES_IN_SUMMARY = 50
 
 
-def plan(job: "Job", binned: StepResult, report: Report | None = None) -> Step:
-    name = job.model.algorithm
-    params: Any = checked(algorithm(name).params, job.model)
-    settings = {"algorithm": name} | asdict(params)
-    for spec in fields(BinningParams):  # they are in the key of the binned table
-        del settings[spec.name]
-    placement = placement_of(job)
-    settings = {"seed": job.seed} | {f"model.{key}": value for key, value in settings.items()}
-    # Voting trees depend on the workers, and so does the rounding of a net's gradients.
-    if settings.get("model.parallel") == "voting" or algorithm(name).is_streamed:
-        placement = with_fixed_workers(placement)
-        settings["compute.workers"] = placement.compute.workers
+def run(job: Job, binned: Binned, report: Report | None = None) -> Trained:
+    """`report` hears of each round. The fit places its own workers, here or on the cluster."""
+    result = run_cached(plan(job, binned, report), job.cache_folder, job.name)
+    for worker in result.summary.get("workers", ()):
+        log.info(
+            "train: worker %(rank)d on %(host)s computed for %(compute_seconds).1f s, "
+            "and waited for the others for %(wait_seconds).1f s.",
+            worker,
+        )
+    if epochs := result.summary.get("kept_epochs"):
+        log.info("train: the epoch kept for each bag is %s.", listing(epochs))
+    log_notes(result)
+    return result
 
-    def run(draft: Draft) -> Summary:
-        with resumable(placement, step) as resuming:
-            return train(draft, resuming)
 
-    def train(draft: Draft, placement: Placement) -> Summary:
-        field_meta = FieldMeta.from_json(binned.folder.read(meta.FILE_NAME))
-        check_fields(job, field_meta)
+def plan(job: Job, binned: Binned, report: Report | None = None) -> Step[TrainSummary]:
+    chosen, placement = job.algorithm, placement_of(job)
+    params = checked(chosen.params, job.model)
+    settings = {"seed": job.seed, "model.algorithm": chosen.name} | model_keys(params)
+    for spec in (*fields(chosen.input.prepare_params), *fields(chosen.input.bin_params)):
+        del settings[f"model.{spec.name}"]  # which is in an earlier step's key
+    if keys := chosen.compute_keys(params):
+        placement = with_fixed_workers(placement, chosen.cpu_workers(binned.folder))
+        settings |= {f"compute.{key}": getattr(placement.compute, key) for key in keys}
+    folders = binned.upstream["prepare"], binned.folder
+    report = report or (lambda *_: None)  # so that the history is the same with no one listening
 
-        def keep_interim(label: str, learned: Learned) -> None:
+    def train(draft: Draft) -> TrainSummary:
+        meta, resuming = read_fields(chosen, binned.folder), replace(placement, key=step.key)
+        check_exports_of(job, meta)
+
+        def keep_interim(label: str, learned: Storable) -> None:
             interim = Draft(job.folder / "interim" / draft.folder.name, label)
-            write_parts(interim, name, field_meta, Fit(learned, {}), parameters=asdict(params))
+            write_parts(interim, chosen.name, meta, Fit(learned, {}), parameters=asdict(params))
             log.info("train: saved the interim model %s.", interim.finish().url)
 
-        sources = Sources(binned.folder.url, binned.summary["prepared"])
-        fit = fit_on_workers(
-            name, sources, params, placement, job.seed, report or _ignore, keep_interim
-        )
-        write_parts(draft, name, field_meta, fit, parameters=asdict(params))
-        shares, measures = _importances(fit.learned, field_meta)
-        if not any(shares.values()):
-            log.warning("train: the model is a constant. For a small table, lower model.min_rows.")
-        training = {"importances": shares, "importance_by": measures, "history": fit.history}
-        draft.write("training.json", to_json({"format": 1, **training}))
-        ranked = list(shares.items())[:_IMPORTANCES_IN_SUMMARY]
-        importances = {"importances": ranked, "measure": next(iter(measures))}
-        return {"digest": fit.learned.digest, **importances, **fit.facts}
+        fit = fit_on_workers(chosen, *folders, params, resuming, job.seed, report, keep_interim)
+        write_parts(draft, chosen.name, meta, fit, parameters=asdict(params))
+        in_full, in_brief = _importances(fit.learned, meta) if meta else ({}, {})
+        draft.write("training.json", to_json({"format": 1, **in_full, "history": fit.history}))
+        Checkpoints(resuming.checkpoints).clear()
+        return cast(TrainSummary, {"digest": fit.learned.digest, **in_brief, **fit.facts})
 
-    code = code_version(__name__, MODULES[name])
-    step = Step("train", run, code, settings, {"the binned table": binned.key})
+    inputs = {"the binned table": binned.key}
+    step = Step("train", train, code_of("train", chosen), settings, inputs)
     return step
 
 
-def _ignore(number: int, total: int, metrics: dict[str, float]) -> None:
-    """A report all the same, so that the history is the same with no one listening."""
-
-
-def _importances(learned: Learned, field_meta: FieldMeta) -> tuple[dict[str, float], Summary]:
-    """The usual shares, and every measure; by name, and the most important first."""
-    names = field_meta.inputs.names
+def _importances(learned: Learned, meta: FieldMeta) -> tuple[dict[str, Any], dict[str, Any]]:
+    """For `training.json`, and for the summary. The most important feature comes first."""
+    names = meta.inputs.names
     measures = learned.importances(len(names))
     shares = usual_shares(measures)
+    if not shares.any():
+        log.warning("train: the model is a constant. For a small table, lower model.min_rows.")
     order = np.argsort(-shares, kind="stable")
-    if field_meta.vector:  # most of whose features no tree uses
+    if meta.vector:  # most of whose features no tree uses
         order = order[: np.count_nonzero(shares)]
 
     def by_name(values: NDArray[np.float64]) -> dict[str, float]:
         return {names[at]: float(values[at]) for at in order}
 
-    return by_name(shares), {measure: by_name(values) for measure, values in measures.items()}
+    ranked = by_name(shares)
+    by_measure = {measure: by_name(values) for measure, values in measures.items()}
+    top = list(ranked.items())[:_IMPORTANCES_IN_SUMMARY]
+    in_brief = {"importances": top, "measure": next(iter(measures))}
+    return {"importances": ranked, "importance_by": by_measure}, in_brief

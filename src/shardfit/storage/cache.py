@@ -3,21 +3,21 @@
 import hashlib
 import json
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from shardfit.storage.leases import leasing
 from shardfit.storage.store import Draft, Folder, explaining_full_disk, to_json
 
 log = logging.getLogger(__name__)
 
-Summary = dict[str, Any]
+Summary = TypeVar("Summary", bound=Mapping[str, Any])
 
 
 @dataclass(frozen=True)
-class Step:
+class Step(Generic[Summary]):
     """`run` writes files and returns a small summary. The rest is all that it depends on."""
 
     name: str
@@ -25,7 +25,9 @@ class Step:
     code: str
     settings: dict[str, Any]  # by job key
     inputs: dict[str, Any]  # fingerprints of files, and keys of earlier steps
-    context: Summary = field(default_factory=dict)  # facts of this run, which the key leaves out
+    # The key leaves these out, since a cached result may outlive them.
+    context: dict[str, Any] = field(default_factory=dict)  # more for the summary
+    upstream: dict[str, Folder] = field(default_factory=dict)  # by step, for later ones to read
 
     @property
     def recipe(self) -> dict[str, Any]:
@@ -37,7 +39,7 @@ class Step:
 
 
 @dataclass(frozen=True)
-class StepResult:
+class StepResult(Generic[Summary]):
     """The small reference that steps pass on."""
 
     name: str
@@ -46,13 +48,14 @@ class StepResult:
     summary: Summary
     cached: bool
     seconds: float = 0.0
+    upstream: dict[str, Folder] = field(default_factory=dict)
 
 
 def content_key(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:24]
 
 
-def run_cached(step: Step, cache: Folder, job_name: str) -> StepResult:
+def run_cached(step: Step[Summary], cache: Folder, job_name: str) -> StepResult[Summary]:
     with leasing(cache) as lease:
         lease.take(step.key)
         try:
@@ -62,7 +65,7 @@ def run_cached(step: Step, cache: Folder, job_name: str) -> StepResult:
             raise
 
 
-def _find_or_run(step: Step, shelf: Folder, last_file: str) -> StepResult:
+def _find_or_run(step: Step[Summary], shelf: Folder, last_file: str) -> StepResult[Summary]:
     last = _read_last_recipe(shelf, last_file)
     folder, damage = find_whole(shelf, step.key)
     cached = folder is not None
@@ -74,7 +77,7 @@ def _find_or_run(step: Step, shelf: Folder, last_file: str) -> StepResult:
         with suppress(OSError):  # it only explains the next rerun
             shelf.write(last_file, to_json(step.recipe))
     summary = folder.manifest()["summary"] | step.context
-    return StepResult(step.name, step.key, folder, summary, cached)
+    return StepResult(step.name, step.key, folder, summary, cached, upstream=step.upstream)
 
 
 def find_whole(parent: Folder, key: str) -> tuple[Folder | None, str | None]:
@@ -87,7 +90,7 @@ def find_whole(parent: Folder, key: str) -> tuple[Folder | None, str | None]:
 
 
 def write_folder(
-    parent: Folder, key: str, fill: Callable[[Draft], Summary], **facts: Any
+    parent: Folder, key: str, fill: Callable[[Draft], Mapping[str, Any]], **facts: Any
 ) -> Folder:
     draft = Draft(parent, key)
     try:
@@ -107,7 +110,7 @@ def _read_last_recipe(shelf: Folder, name: str) -> Any:
     return None
 
 
-def _what_changed(step: Step, last: Any) -> str:
+def _what_changed(step: Step[Any], last: Any) -> str:
     if last is None:
         return "it has not run for this job before"
     changes = [

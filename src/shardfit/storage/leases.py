@@ -8,7 +8,7 @@ import secrets
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 
 from shardfit.storage.store import Folder, filesystem, to_json
 
@@ -25,7 +25,7 @@ class Lease:
         self._keys: list[str] = []
         self._ended = threading.Event()
         self._writing = threading.Lock()
-        threading.Thread(target=self._keep_renewing, daemon=True).start()
+        threading.Thread(target=copy_context().run, args=[self._keep_renewing], daemon=True).start()
 
     def take(self, key: str) -> None:
         """Before looking for the key's result, so that it cannot vanish once it is found."""

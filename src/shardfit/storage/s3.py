@@ -15,10 +15,9 @@ from botocore import exceptions as boto
 from fsspec.asyn import sync_wrapper
 from s3fs import S3FileSystem
 
-from shardfit.errors import InputError, PassingError
+from shardfit.errors import DiskFullError, InputError, PassingError
 from shardfit.storage import access
 from shardfit.storage.read_ahead import ReadAhead
-from shardfit.storage.store import DiskFullError
 
 log = logging.getLogger(__name__)
 

@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import IO, Any
 from urllib.parse import urlsplit
 
-from shardfit.errors import InputError, ShardfitError
+from shardfit.errors import DiskFullError, InputError, ShardfitError
 
 MANIFEST = "manifest.json"
 MANIFEST_FORMAT = 1
@@ -34,17 +34,6 @@ _HDFS_DRIVER = (
 
 class DamagedError(ShardfitError):
     """A file is not the one that its folder's manifest describes."""
-
-
-class DiskFullError(ShardfitError, OSError):
-    """Trying again cannot help until someone has made room."""
-
-    @classmethod
-    def at(cls, what: str) -> "DiskFullError":
-        return cls(
-            f"The disk is full, so {what} was not written. Make room, perhaps with "
-            "`shardfit clean`, and run again."
-        )
 
 
 @contextmanager

@@ -10,8 +10,9 @@ from scipy.sparse import csr_array
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from shardfit.algorithms.interface import Outcome, Stored
-from shardfit.algorithms.training_no_target import fit_on_workers
+from shardfit.algorithms.interface import Fit
+from shardfit.algorithms.registry import algorithm
+from shardfit.algorithms.training import fit_on_workers
 from shardfit.errors import InputError
 from shardfit.estimators.seed import seed_of
 from shardfit.parallel.compute import Compute
@@ -49,8 +50,8 @@ class LDA(TopicParams, Compute, ClassNamePrefixFeaturesOutMixin, TransformerMixi
         vocabulary, _ = choose_vocabulary(WordTally.of(documents), params, names or None)
         corpus = Corpus(vocabulary.counts_in(documents), vocabulary)
 
-        outcome = _train_anywhere(corpus, params, compute, seed_of(self.random_state))
-        model: TopicModel = outcome.learned
+        fit = _train_anywhere(corpus, params, compute, seed_of(self.random_state))
+        model: TopicModel = fit.learned
         if documents.is_numbered:
             names = names or list(map(str, range(self.n_features_in_)))
         self.vocabulary_ = np.array(names or vocabulary.words, object)
@@ -58,9 +59,9 @@ class LDA(TopicParams, Compute, ClassNamePrefixFeaturesOutMixin, TransformerMixi
         cells = model.counts.tocoo()
         self.components_[cells.col, np.array(vocabulary.numbers)[cells.row]] = cells.data
         self.coherence_ = coherences(model, corpus.counts)
-        self.history_, self.log_likelihood_ = outcome.history, model.last_sweep["log_likelihood"]
+        self.history_, self.log_likelihood_ = fit.history, model.last_sweep["log_likelihood"]
         self.n_components_, self.n_iter_ = params.topics, params.sweeps
-        self.digest_, self.parallel_ = model.digest, outcome.facts["parallel"]
+        self.digest_, self.parallel_ = model.digest, fit.facts["parallel"]
         self._learned = model
         return self
 
@@ -116,7 +117,7 @@ class LDA(TopicParams, Compute, ClassNamePrefixFeaturesOutMixin, TransformerMixi
         return tags
 
 
-def _train_anywhere(corpus: Corpus, params: TopicParams, compute: Compute, seed: int) -> Outcome:
+def _train_anywhere(corpus: Corpus, params: TopicParams, compute: Compute, seed: int) -> Fit:
     """Trains here, unless that takes more devices than JAX started this process with."""
     if not compute.workers and not gpus(compute.device):
         compute = replace(compute, workers=cpu_workers(corpus.n_tokens))
@@ -125,5 +126,5 @@ def _train_anywhere(corpus: Corpus, params: TopicParams, compute: Compute, seed:
         return train_topics(corpus, params, compute, seed, lambda *_: None)
     with tempfile.TemporaryDirectory(prefix="shardfit-") as scratch:
         corpus.save(draft := Draft(Folder(scratch), "corpus"))
-        stored = Stored(draft.folder, draft.folder, seed)
-        return fit_on_workers("lda", stored, params, Placement(compute), lambda *_: None)
+        folders = draft.folder, draft.folder
+        return fit_on_workers(algorithm("lda"), *folders, params, Placement(compute), seed)

@@ -10,9 +10,9 @@ import pyarrow as pa
 import pyarrow.parquet
 from scipy.sparse import csr_array, vstack
 
-from shardfit.algorithms.interface import Findings, Stored
+from shardfit.algorithms.summaries import EvaluateSummary
 from shardfit.data.dialect import Dialect
-from shardfit.storage.store import Draft, to_json
+from shardfit.storage.store import Draft, Folder, to_json
 from shardfit.topics.documents import Documents
 from shardfit.topics.harp import harp_files
 from shardfit.topics.model import TopicModel
@@ -33,8 +33,9 @@ class _Seen(NamedTuple):
     meetings: Meetings  # in the training documents
 
 
-def evaluate(model: TopicModel, stored: Stored, draft: Draft) -> Findings:
-    prepared, findings = Prepared.open(stored.prepared), Findings()
+def evaluate(model: TopicModel, folder: Folder, draft: Draft) -> EvaluateSummary:
+    prepared = Prepared.open(folder)
+    summary = EvaluateSummary(metrics={}, notes=[], warnings=[], tables={})
     top_words, file = model.top_words(COHERENT_WORDS), io.BytesIO()
     meetings = Meetings(top_words, csr_array((0, len(model.vocabulary))))
     figures = {name: Counter[str]() for name in prepared.count_sets()}
@@ -53,7 +54,7 @@ def evaluate(model: TopicModel, stored: Stored, draft: Draft) -> Findings:
     coherence = meetings.coherences()
     topics = _describe_topics(model, coherence.tolist())
     draft.write("topics.json", to_json({"format": 1, "topics": topics}))
-    findings.tables["Topics"] = [
+    summary["tables"]["Topics"] = [
         topic | {"words": " ".join(word for word, _ in topic["words"][:COHERENT_WORDS])}
         for topic in sorted(topics, key=lambda topic: -topic["share"])[:_TOPICS_SHOWN]
     ]
@@ -69,14 +70,14 @@ def evaluate(model: TopicModel, stored: Stored, draft: Draft) -> Findings:
         elif (value := perplexity(model, vstack(held_out[name], format="csr"))) is not None:
             metrics["perplexity"] = value
         else:
-            findings.warnings.append(f"The {name} set has too few known words for a perplexity.")
+            summary["warnings"].append(f"The {name} set has too few known words for a perplexity.")
         coverage = Coverage(**figures[name])
-        findings.notes.append(f"In the {name} set, {coverage}.")
-        findings.metrics[name] = metrics | {
+        summary["notes"].append(f"In the {name} set, {coverage}.")
+        summary["metrics"][name] = metrics | {
             "empty_documents": coverage.empty_documents,
             "unknown_tokens": coverage.unknown_tokens,
         }
-    return findings
+    return summary
 
 
 def _look_at(model: TopicModel, top_words: Any, _: str, documents: Documents, sets: Sets) -> _Seen:

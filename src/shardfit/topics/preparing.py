@@ -2,16 +2,16 @@
 
 import io
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from itertools import islice
 from typing import IO, Any
 
 import numpy as np
 
-from shardfit.algorithms.interface import Findings, Source
+from shardfit.algorithms.interface import Preview, Source
+from shardfit.algorithms.summaries import BinSummary, PrepareSummary
 from shardfit.data.formats.text import TextFile
-from shardfit.data.rejects import Rejects
+from shardfit.data.rejects import REJECTS, Rejects
 from shardfit.errors import InputError
 from shardfit.parallel.spread import spread
 from shardfit.storage.store import Draft, Folder
@@ -28,14 +28,15 @@ _MOST_PARTS = 256  # of an input; each has shards of its own, so they are the sa
 _ReadInput = Callable[[str, CorpusFiles, Rejects], list[Shard]]
 
 
-def check(source: Source) -> Findings:
+def check(source: Source) -> Preview:
     def read_head(name: str, files: CorpusFiles, rejects: Rejects) -> list[Shard]:
         return [Shard.of(name, batch) for batch in islice(files.read(rejects), 1)]
 
-    return _read(source, read_head, None)[1]
+    summary = _read(source, read_head, None)[1]
+    return Preview(summary["notes"], summary["warnings"])
 
 
-def prepare(source: Source, draft: Draft) -> Findings:
+def prepare(source: Source, draft: Draft) -> PrepareSummary:
     def read_all(name: str, files: CorpusFiles, rejects: Rejects) -> list[Shard]:
         parts = enumerate(files.parts(_MOST_PARTS))
         pieces = ((f"{name}-{at:03}", part, rejects.part()) for at, part in parts)
@@ -47,17 +48,17 @@ def prepare(source: Source, draft: Draft) -> Findings:
         rejects.check_share()
         return shards
 
-    found, findings = _read(source, read_all, rejects_file := io.BytesIO())
+    found, summary = _read(source, read_all, rejects_file := io.BytesIO())
     prepared = Prepared(draft.folder, **found)
     if "train" not in (rows := prepared.count_sets()):
         raise InputError("data.valid: every document fell in the validation split. Lower it.")
     prepared.save(draft)
     if rejects_file.tell():
-        draft.write("rejects.csv", rejects_file.getvalue())
-    return replace(findings, rows=rows)
+        draft.write(REJECTS, rejects_file.getvalue())
+    return summary | {"rows": rows}
 
 
-def choose_words(folder: Folder, params: VocabularyParams, draft: Draft) -> Findings:
+def choose_words(folder: Folder, params: VocabularyParams, draft: Draft) -> BinSummary:
     prepared, url = Prepared.open(folder), draft.folder.url
 
     def tally(name: str, documents: Documents, sets: Sets) -> WordTally:
@@ -78,14 +79,15 @@ def choose_words(folder: Folder, params: VocabularyParams, draft: Draft) -> Find
     notes = [f"Training has {size.tokens:,} tokens of {size.words:,} words."]
     if left_out:
         notes.append(f"Words left out: {describe_reasons(left_out)}.")
-    return Findings(notes=notes)
+    return {"notes": notes}
 
 
 def _read(
     source: Source, read_input: _ReadInput, rejects_file: IO[bytes] | None
-) -> tuple[dict[str, Any], Findings]:
+) -> tuple[dict[str, Any], PrepareSummary]:
     """All of a `Prepared` but its folder."""
-    settings, shards, findings = source.settings, {}, Findings()
+    settings, shards = source.settings, {}
+    summary = PrepareSummary(rows={}, left_out={}, notes=[], warnings=[])
     reading = {key: getattr(settings, key) for key in ("format", "text", "id", "encoding")}
     for name, urls in source.urls.items():
         files, rejects = CorpusFiles(urls, settings), Rejects(settings.max_malformed, rejects_file)
@@ -94,13 +96,13 @@ def _read(
             raise InputError(f"data.{name} has no documents: {urls[0]} is empty.")
         if name == "train" and files.format == "table":
             reading["text"] = files.text
-        findings.notes.append(f"data.{name} is read as {files.describe()}.")
-        findings.left_out[name] = {"malformed": rejects.count} if rejects.count else {}
+        summary["notes"].append(f"data.{name} is read as {files.describe()}.")
+        summary["left_out"][name] = {"malformed": rejects.count} if rejects.count else {}
         if rejects.count:
-            findings.warnings.append(f"The first malformed row of data.{name} is {rejects.first}")
+            summary["warnings"].append(f"The first malformed row of data.{name} is {rejects.first}")
     spellings = _spellings(source, [x.words_needed for own in shards.values() for x in own])
     split = {"seed": settings.seed, "valid_share": settings.valid_share}
-    return {"shards": shards, "spellings": spellings, "reading": reading, **split}, findings
+    return {"shards": shards, "spellings": spellings, "reading": reading, **split}, summary
 
 
 def _read_part(

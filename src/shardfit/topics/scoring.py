@@ -14,6 +14,8 @@ from shardfit.data.dialect import Dialect
 from shardfit.data.frames import frame_batch
 from shardfit.data.rejects import Rejects
 from shardfit.errors import InputError
+from shardfit.evaluation.drift import Drift, OutputTally, as_drift
+from shardfit.fields.evidence import psi
 from shardfit.topics.documents import Documents
 from shardfit.topics.in_memory import are_texts, matrix_documents, text_documents
 from shardfit.topics.model import TopicModel
@@ -99,3 +101,24 @@ class TopicScorer:
         name = self._dialect.id or (self._trained.id if self._trained.id in present else None)
         batch = frame_batch(rows, list(dict.fromkeys([text, name or text])))
         return column_documents(batch, text, name, "", Rejects(allowed_share=0))
+
+
+class TopicTally(OutputTally):
+    """Compares how the tokens fall among the topics."""
+
+    def __init__(self, model: TopicModel) -> None:
+        self._model = model
+        self._sums = [np.zeros(1), np.zeros(model.n_topics)]
+
+    def add(self, scores: pa.RecordBatch) -> None:
+        rows = self._sound_rows(scores.columns[1:])
+        lengths, shares, alpha = rows[:, :1], rows[:, 1:], self._model.alpha
+        tokens = shares * (lengths + alpha * self._model.n_topics) - alpha  # less the prior
+        self._sums[0] += np.count_nonzero(lengths)
+        self._sums[1] += tokens.clip(0).sum(axis=0)
+
+    def result(self) -> Drift | None:
+        (n_documents,), tokens = self._sums
+        if not n_documents:
+            return None
+        return as_drift(int(n_documents), {}, psi(self._model.counts.sum(axis=0), tokens))

@@ -2,14 +2,14 @@
 
 import logging
 
-from shardfit.algorithms.interface import Outcome, Report
+from shardfit.algorithms.interface import Fit
 from shardfit.errors import InputError
 from shardfit.native import use_native
 from shardfit.parallel import peers
 from shardfit.parallel.checkpoints import NO_CHECKPOINTS, Checkpoints
 from shardfit.parallel.compute import Compute
 from shardfit.parallel.memory import require_memory
-from shardfit.parallel.progress import note_progress
+from shardfit.parallel.progress import Report, note_progress
 from shardfit.parallel.workers import Workers
 from shardfit.topics.corpus import Corpus, Size
 from shardfit.topics.model import TopicModel
@@ -31,7 +31,7 @@ def train_topics(
     seed: int,
     report: Report,
     checkpoints: Checkpoints = NO_CHECKPOINTS,
-) -> Outcome:
+) -> Fit:
     """Trains on this process's devices, and those of its peers."""
     workers = Workers.first(compute.workers, compute.device)
     n_tokens = peers.total(corpus.n_tokens)
@@ -65,7 +65,7 @@ def train_topics(
     counts, priors = session.word_counts(), (float(params.alpha), float(params.beta))
     model = TopicModel(counts, corpus.vocabulary, *priors, history[-1], corpus.reading)
     parallel = {"mode": "model", "workers": len(workers), "sampler": kind}
-    return Outcome(model, {"parallel": parallel}, history)
+    return Fit(model, {"parallel": parallel}, history)
 
 
 def choose_sampler(kernels: str, workers: Workers, n_tokens: int, n_topics: int) -> Sampler:

@@ -1,39 +1,70 @@
-"""Boosted trees and random forests, as the pipeline sees them. JAX is imported only once needed."""
+"""Boosted trees and random forests, as the steps see them. JAX is imported only once needed."""
 
-from shardfit.algorithms.interface import Algorithm, Fit, Learned, Problem, Report
-from shardfit.parallel.compute import Compute
-from shardfit.trees.checks import check_boosting, check_forest
-from shardfit.trees.forecast import forecast
+from typing import Any, ClassVar, TypeVar
+
+from shardfit.algorithms.interface import Code, Fit, FitContext, ScoreOptions, Scoring
+from shardfit.algorithms.problem import Learned, Problem
+from shardfit.fields.meta import FieldMeta
+from shardfit.parallel.compute import Compute, Forecast
+from shardfit.storage.store import Folder
+from shardfit.supervised.algorithm import SupervisedAlgorithm
+from shardfit.supervised.inputs import BinnedTable
+from shardfit.trees import forecast
+from shardfit.trees.checks import check_boosting, check_boosting_export, check_forest
 from shardfit.trees.params import BoostingParams, ForestParams
+from shardfit.trees.training.forest_curve import forest_history
+
+Params = TypeVar("Params", BoostingParams, ForestParams)
 
 
-def _boost(
-    problem: Problem, params: BoostingParams, compute: Compute, report: Report | None
-) -> Fit:
-    from shardfit.trees.training.trainer import boost
+class _Trees(SupervisedAlgorithm[Params, Problem]):
+    input = BinnedTable()
+    file_name = "trees.npz"
+    formats, exporters = ("onnx", "pmml", "xgboost"), "shardfit.trees.export.{}_export"
+    layouts = ("angel",)
+    explains = True
+    code: ClassVar[Code] = {**SupervisedAlgorithm.code, "export": ["shardfit.trees.export"]}
 
-    return boost(problem, params, compute, report)
+    def compute_keys(self, params: Params) -> tuple[str, ...]:
+        return ("workers",) if params.parallel == "voting" else ()
+
+    def forecast(self, params: Params, binned: Folder) -> Forecast | None:
+        return forecast.forecast(params, forecast.TableSize.of_folder(binned))
+
+    def require_memory(self, params: Params, binned: Folder, compute: Compute) -> None:
+        forecast.require_room(params, forecast.TableSize.of_folder(binned), compute)
+
+    def load(self, content: bytes) -> Learned:
+        from shardfit.trees.forest import Forest
+
+        return Forest.from_bytes(content)
+
+    def scorer(self, learned: Any, fields: FieldMeta, options: ScoreOptions) -> Scoring:
+        if not options.explain:
+            return super().scorer(learned, fields, options)
+        from shardfit.trees.explain.scoring import Explainer
+
+        return Explainer(fields, learned, options)
 
 
-def _grow(problem: Problem, params: ForestParams, compute: Compute, report: Report | None) -> Fit:
-    from shardfit.trees.training.random_forest import grow_forest
+class BoostedTrees(_Trees[BoostingParams]):
+    title, params = "Boosted trees", BoostingParams
+    takes_start_from = True
+    check = staticmethod(check_boosting)
+    check_export = staticmethod(check_boosting_export)
 
-    return grow_forest(problem, params, compute, report)
+    def fit(self, data: Problem, params: BoostingParams, context: FitContext) -> Fit:
+        from shardfit.trees.training.trainer import boost
+
+        return boost(data, params, context.compute, context.report)
 
 
-def _load(stored: bytes) -> Learned:
-    from shardfit.trees.forest import Forest
+class RandomForest(_Trees[ForestParams]):
+    title, params = "A random forest", ForestParams
+    check = staticmethod(check_forest)
+    learning_curve = staticmethod(forest_history)
 
-    return Forest.from_bytes(stored)
+    def fit(self, data: Problem, params: ForestParams, context: FitContext) -> Fit:
+        from shardfit.trees.training.random_forest import grow_forest
 
-
-_EXPORTERS = {name: f"shardfit.trees.export.{name}_export" for name in ("onnx", "pmml", "xgboost")}
-
-ALGORITHMS = {
-    "gbt": Algorithm(
-        BoostingParams, "trees.npz", check_boosting, _boost, _load, _EXPORTERS, forecast=forecast
-    ),
-    "rf": Algorithm(
-        ForestParams, "trees.npz", check_forest, _grow, _load, _EXPORTERS, forecast=forecast
-    ),
-}
+        return grow_forest(data, params, context.compute, context.report)

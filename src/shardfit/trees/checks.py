@@ -44,6 +44,23 @@ def check_boosting(params: BoostingParams, inputs: Inputs | None, target: Target
             raise InputError(f"The full Hessian takes at most {_MAX_FULL_CLASSES} classes.")
 
 
+def check_boosting_export(format: str, params: BoostingParams, task: str | None) -> None:
+    if format != "xgboost":
+        return
+    bags, loss = params.bags, params.loss
+    has_classes = task in ("binary", "multiclass")
+    if has_classes and loss == "squared":
+        raise InputError(
+            "export: XGBoost cannot clip a score to between 0 and 1, as model.loss 'squared' does "
+            "for classes. Use the loss 'log', or export 'onnx' or 'pmml'."
+        )
+    if bags > 1 and (has_classes or loss in ("log", "poisson")):
+        raise InputError(
+            f"export: XGBoost cannot average the scores of {bags} bags under the loss "
+            f"{loss or 'log'!r}. Set model.bags to 1, or export 'onnx' or 'pmml'."
+        )
+
+
 def check_forest(params: ForestParams, inputs: Inputs | None, target: Target | None) -> None:
     _check_monotone(params, inputs, target)
     if params.impurity == "entropy" and (params.increasing or params.decreasing):

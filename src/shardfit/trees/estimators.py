@@ -7,6 +7,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from shardfit.estimators.base import TableEstimator
 from shardfit.estimators.kinds import TableClassifier, TableRegressor
+from shardfit.fields.sparse import n_bytes
+from shardfit.parallel.compute import Forecast
+from shardfit.trees.forecast import TableSize, forecast
 from shardfit.trees.params import BoostingParams, ForestParams
 from shardfit.trees.training import (
     random_forest,  # noqa: F401  # JAX loads now, not in `fit`
@@ -14,8 +17,14 @@ from shardfit.trees.training import (
 )
 
 
+class _TreeEstimator(TableEstimator):
+    def _forecast(self, problem: Any, params: Any) -> Forecast | None:
+        rows = problem.sets["train"]
+        return forecast(params, TableSize(problem.fields, len(rows), n_bytes(rows.bins)))
+
+
 @dataclass(kw_only=True, eq=False, repr=False)
-class _Boosted(TableEstimator, BoostingParams):
+class _Boosted(_TreeEstimator, BoostingParams):
     _algorithm: ClassVar[str] = "gbt"
 
     def fit(
@@ -41,7 +50,7 @@ class _Boosted(TableEstimator, BoostingParams):
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class _Forest(TableEstimator, ForestParams):
+class _Forest(_TreeEstimator, ForestParams):
     _algorithm: ClassVar[str] = "rf"
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Any:

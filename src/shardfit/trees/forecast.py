@@ -1,13 +1,13 @@
-"""Roughly how long a fit of trees takes on a CPU, from what is known before its rows are read.
-
-It only chooses between devices that give the same trees, so a wrong guess costs time alone.
-"""
+"""Roughly what a fit of trees takes, in time and memory, from what is known before it starts."""
 
 import math
+from typing import NamedTuple
 
-from shardfit.algorithms.interface import TableSize
-from shardfit.fields.meta import FieldMeta
-from shardfit.parallel.compute import Forecast
+from shardfit.fields import meta
+from shardfit.fields.binned import list_shards
+from shardfit.parallel.compute import Compute, Forecast
+from shardfit.parallel.memory import require_memory
+from shardfit.storage.store import Folder
 from shardfit.trees.params import BoostingParams, ForestParams
 
 # Seconds on one core.
@@ -20,12 +20,39 @@ _COMPILING = 4.0  # with the self-check
 _COMPILING_PLAIN_SETS = 25.0  # where several outputs meet categories, which CUDA does not search
 
 
-def forecast(
-    params: BoostingParams | ForestParams, fields: FieldMeta, size: TableSize
-) -> Forecast | None:
+class TableSize(NamedTuple):
+    """Of the binned training rows."""
+
+    fields: meta.FieldMeta
+    n_rows: int
+    bin_bytes: int
+
+    @classmethod
+    def of_folder(cls, binned: Folder) -> "TableSize":
+        fields = meta.FieldMeta.from_json(binned.read(meta.FILE_NAME))
+        shards = list_shards(binned)["train"]
+        return cls(fields, sum(x.n_rows for x in shards), sum(x.bin_bytes for x in shards))
+
+    @property
+    def n_margins(self) -> int:
+        return len(self.fields.target.classes) if self.fields.target.task == "multiclass" else 1
+
+
+def require_room(params: BoostingParams | ForestParams, size: TableSize, compute: Compute) -> None:
+    """`docs/scaling.md` compares this with what fits were seen to take."""
+    bins = 2 * size.bin_bytes  # by row and by column
+    by_row = size.n_rows * (24 + 16 * size.n_margins)
+    if params.parallel == "feature":
+        require_memory(compute, bins, by_row, "In the feature mode, each holds every row's label.")
+    else:
+        require_memory(compute, bins + by_row)
+
+
+def forecast(params: BoostingParams | ForestParams, size: TableSize) -> Forecast | None:
+    """It only chooses between devices that give the same trees, so a wrong guess costs time."""
     if params.parallel == "voting":  # its trees depend on the workers, and so on the device
         return None
-    n_margins = len(fields.target.classes) if fields.target.task == "multiclass" else 1
+    fields, n_margins = size.fields, size.n_margins
     if isinstance(params, BoostingParams):
         n_trees, is_vector = params.rounds * params.bags, params.multiclass != "per_class"
     else:

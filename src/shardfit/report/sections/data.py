@@ -3,16 +3,16 @@
 from itertools import islice
 from typing import Any
 
+from shardfit.algorithms.summaries import BinSummary, PrepareSummary
 from shardfit.report.blocks import Block, Section, Table
 from shardfit.report.rendering import number, percent
-from shardfit.storage.cache import Summary
 
 _MOST_FILES = 5
 _MOST_CLASSES = 8
 _MOST_COLUMNS = 40
 
 
-def data_section(prepared: Summary, binned: Summary, columns: list[Table]) -> Section:
+def data_section(prepared: PrepareSummary, binned: BinSummary, columns: list[Table]) -> Section:
     blocks: list[Block] = [_rows(prepared), _left_out(prepared), _inputs(prepared), *columns]
     if dropped := binned.get("dropped"):
         note = _more(len(dropped), "shardfit profile shows them all.")
@@ -43,7 +43,7 @@ def columns_table(columns: list[dict[str, Any]], importances: dict[str, float]) 
     return Table("Features", [*headings, "importance"], rows, (0, 1), "most", note)
 
 
-def _rows(prepared: Summary) -> Table:
+def _rows(prepared: PrepareSummary) -> Table:
     by_class = prepared.get("class_rows") or {}
     classes = list(dict.fromkeys(name for counts in by_class.values() for name in counts))
     sets = prepared["rows"]
@@ -53,7 +53,7 @@ def _rows(prepared: Summary) -> Table:
     return Table("Rows used", ["", *sets], rows)
 
 
-def _left_out(prepared: Summary) -> Table:
+def _left_out(prepared: PrepareSummary) -> Table:
     rows = [
         [f"data.{name}", reason, f"{count:,}"]
         for name, counts in prepared["left_out"].items()
@@ -63,7 +63,7 @@ def _left_out(prepared: Summary) -> Table:
     return Table("Rows left out", headings, rows or [["None."]], (0, 1))
 
 
-def _inputs(prepared: Summary) -> Table:
+def _inputs(prepared: PrepareSummary) -> Table:
     rows = []
     for name, files in prepared["inputs"].items():
         shown = ", ".join(url.rpartition("/")[2] for url in islice(files, _MOST_FILES))

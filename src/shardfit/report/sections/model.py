@@ -14,17 +14,18 @@ _BY_TASK = {
     "multiclass": multiclass_blocks,
     "regression": regression_blocks,
 }
+_BY_FILE = {"topics.json": topics_section, "variance.json": components_section}
 
 
-def evaluation_of(evaluated: StepResult) -> dict[str, Any]:
+def evaluation_of(evaluated: StepResult[Any]) -> dict[str, Any]:
     """Empty where there is no target."""
     return read_evaluation(evaluated.folder) if evaluated.folder.has(FILE_NAME) else {}
 
 
-def quality_sections(evaluated: StepResult, evaluation: dict[str, Any]) -> list[Section]:
+def quality_sections(evaluated: StepResult[Any], evaluation: dict[str, Any]) -> list[Section]:
     if not evaluation:
-        has_topics = evaluated.folder.has("topics.json")
-        return [(topics_section if has_topics else components_section)(evaluated.folder)]
+        folder = evaluated.folder
+        return [section(folder) for file, section in _BY_FILE.items() if folder.has(file)]
     targets = evaluation["targets"]
     return [
         Section(

@@ -3,11 +3,12 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from shardfit.algorithms.summaries import PrepareSummary
 from shardfit.errors import listing
 from shardfit.evaluation.drift import LARGE, Drift, is_alarming
 from shardfit.report.blocks import Table
 from shardfit.report.rendering import number, percent
-from shardfit.storage.cache import StepResult, Summary
+from shardfit.storage.cache import StepResult
 
 _MOST_WARNINGS = 12
 _MOST_TILES = 6
@@ -16,7 +17,7 @@ _ASKED_FOR = "filtered out", "down-sampled"
 _COUNTS = "empty_documents", "unknown_tokens"
 
 
-def tiles(metrics: dict[str, dict[str, float]], prepared: Summary) -> dict[str, str]:
+def tiles(metrics: dict[str, dict[str, float]], prepared: PrepareSummary) -> dict[str, str]:
     """Each metric, of the last set that has it."""
     by_name = {
         name: (f"{set_name} {_spoken(name)}", number(value))
@@ -60,14 +61,14 @@ def comparison_tiles(found: dict[str, Any] | None) -> dict[str, str]:
     }
 
 
-def warnings(steps: Mapping[str, StepResult], of_gate: Drift | None) -> list[str]:
+def warnings(steps: Mapping[str, StepResult[Any]], of_gate: Drift | None) -> list[str]:
     found = list(dict.fromkeys(_warnings(steps, of_gate)))
     if (n_more := len(found) - _MOST_WARNINGS) > 0:
         found[_MOST_WARNINGS:] = [f"And {n_more:,} more, which the run's log has."]
     return found
 
 
-def _warnings(steps: Mapping[str, StepResult], of_gate: Drift | None) -> Iterator[str]:
+def _warnings(steps: Mapping[str, StepResult[Any]], of_gate: Drift | None) -> Iterator[str]:
     prepared, trained, evaluated = (steps[x].summary for x in ("prepare", "train", "evaluate"))
     if "importances" in trained:
         if not any(share for _, share in trained["importances"]):
@@ -91,7 +92,7 @@ def _warnings(steps: Mapping[str, StepResult], of_gate: Drift | None) -> Iterato
         yield from own
 
 
-def _lost_rows(prepared: Summary) -> Iterator[str]:
+def _lost_rows(prepared: PrepareSummary) -> Iterator[str]:
     counts = [x for own in prepared["left_out"].values() for x in own.items()]
     n_lost = sum(count for reason, count in counts if reason not in _ASKED_FOR)
     if (share := n_lost / (n_lost + sum(prepared["rows"].values()))) > _NOTABLE_LOSS:

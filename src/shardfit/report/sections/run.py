@@ -9,7 +9,7 @@ from shardfit.report.rendering import percent
 from shardfit.storage.cache import StepResult
 
 
-def run_section(steps: Mapping[str, StepResult], settings: dict[str, Any]) -> Section:
+def run_section(steps: Mapping[str, StepResult[Any]], settings: dict[str, Any]) -> Section:
     times = [[x.name, "cached" if x.cached else "ran", f"{x.seconds:,.1f}"] for x in steps.values()]
     blocks: list[Block] = [
         Table("Steps", ("step", "", "seconds"), times, (0, 1)),

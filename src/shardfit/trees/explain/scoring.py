@@ -7,11 +7,11 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from shardfit.algorithms.interface import Learned
-from shardfit.data.dialect import Dialect
+from shardfit.algorithms.interface import ScoreOptions
+from shardfit.algorithms.problem import Learned
 from shardfit.data.values import Column
 from shardfit.fields.meta import FieldMeta
-from shardfit.model.scorers import DialectFor, Scorer
+from shardfit.model.scorers import Scorer
 from shardfit.parallel.threads import runs_of
 from shardfit.trees.explain.contributions import contributions
 from shardfit.trees.forest import Forest
@@ -24,10 +24,8 @@ _ROUNDING = 1e-12  # of a row's largest contribution; one below it is no reason
 class Explainer(Scorer):
     """With several classes, it explains the likeliest."""
 
-    def __init__(
-        self, fields: FieldMeta, learned: Learned, dialect: Dialect, dialect_for: DialectFor
-    ) -> None:
-        super().__init__(fields, learned, dialect, dialect_for)
+    def __init__(self, fields: FieldMeta, learned: Learned, options: ScoreOptions) -> None:
+        super().__init__(fields, learned, options)
         self._forest, names = cast(Forest, learned), fields.inputs.names
         self._shown: NDArray[Any] = np.arange(len(names))
         if fields.vector:  # most of whose features no tree uses

@@ -14,7 +14,9 @@ _MOST_ROWS = 5000
 _N_POINTS = 12
 
 
-def forest_history(forest: Any, fields: FieldMeta, table: PreparedTable) -> list[dict[str, float]]:
+def forest_history(
+    forest: Any, fields: FieldMeta, table: PreparedTable, /
+) -> list[dict[str, float]]:
     """The metric of the first 1, 2, 4... trees, on rows spread over each set's first shard."""
     metric = {"binary": "auc", "multiclass": "accuracy", "regression": "rmse"}[fields.target.task]
     counts = np.unique(np.geomspace(1, forest.n_rounds, _N_POINTS).round()).astype(int).tolist()

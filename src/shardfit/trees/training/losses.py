@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from shardfit.algorithms.interface import Problem
+from shardfit.algorithms.problem import Problem
 from shardfit.errors import InputError
 from shardfit.trees.params import BoostingParams
 from shardfit.trees.training import objectives

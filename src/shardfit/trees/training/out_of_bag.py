@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from shardfit.algorithms.interface import Problem
+from shardfit.algorithms.problem import Problem
 from shardfit.evaluation.metrics import Scorecard
 from shardfit.parallel import peers
 from shardfit.parallel.workers import every_copy

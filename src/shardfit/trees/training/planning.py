@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from shardfit.algorithms.interface import Problem
+from shardfit.algorithms.problem import Problem
 from shardfit.errors import InputError
 from shardfit.fields.sparse import SparseBins
 from shardfit.parallel import peers

@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shardfit.algorithms.interface import Fit, Problem, Report
+from shardfit.algorithms.interface import Fit
+from shardfit.algorithms.problem import Problem
 from shardfit.fields.binned import BinnedRows
 from shardfit.parallel.compute import Compute
+from shardfit.parallel.progress import Report
 from shardfit.parallel.workers import engine_settings
 from shardfit.trees.checks import check_forest
 from shardfit.trees.forest import Forest

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jax import Array
 
-from shardfit.algorithms.interface import Problem
+from shardfit.algorithms.problem import Problem
 from shardfit.fields.binned import BinnedRows
 from shardfit.parallel import peers
 from shardfit.parallel.workers import Workers, first_copy

@@ -10,11 +10,13 @@ from typing import Any
 import numpy as np
 
 from shardfit.algorithms.bagging import bags_of
-from shardfit.algorithms.interface import Fit, Problem, Report
+from shardfit.algorithms.interface import Fit
+from shardfit.algorithms.problem import Problem
 from shardfit.arrays import aligned_zeros
 from shardfit.errors import InputError
 from shardfit.fields.sparse import Bins
 from shardfit.parallel.compute import Compute
+from shardfit.parallel.progress import Report
 from shardfit.parallel.workers import engine_settings
 from shardfit.trees.checks import check_boosting
 from shardfit.trees.forest import Forest, as_bags

@@ -1,4 +1,4 @@
-"""The first half of `bin`: the field meta of a prepared table."""
+"""Makes the field meta of a prepared table."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace

@@ -1,0 +1,62 @@
+"""What an algorithm with a target is given to fit, and what it gives back."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol, runtime_checkable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardfit.algorithms.interface import KeepInterim, Storable
+from shardfit.algorithms.streams import Stream
+from shardfit.data.values import Column
+from shardfit.fields.binned import BinnedRows
+from shardfit.fields.meta import FieldMeta
+from shardfit.parallel.checkpoints import NO_CHECKPOINTS, Checkpoints
+
+
+@dataclass(frozen=True)
+class Problem:
+    """On a cluster, the sets hold this process's run of the rows, which may be empty."""
+
+    fields: FieldMeta
+    sets: dict[str, BinnedRows]  # "train", and perhaps "valid"
+    seed: int
+    start_from: "Learned | None" = None  # a model of the same algorithm and fields, to add to
+    checkpoints: Checkpoints = NO_CHECKPOINTS
+
+
+@dataclass(frozen=True)
+class StreamedProblem:
+    fields: FieldMeta
+    sets: dict[str, Stream]  # "train", and perhaps "valid"
+    seed: int
+    keep_interim: KeepInterim
+    checkpoints: Checkpoints = NO_CHECKPOINTS
+
+
+class Learned(Storable, Protocol):
+    """Trained parameters that predict a target."""
+
+    def predict(self, fields: FieldMeta, columns: Sequence[Column]) -> NDArray[np.float64]:
+        """(rows, classes) probabilities, or (rows, targets) values."""
+
+    def importances(self, n_features: int) -> dict[str, NDArray[np.float64]]:
+        """A value for each feature, by each measure. The first measure is the usual one."""
+
+
+@runtime_checkable
+class Bagged(Protocol):
+    """Trained parameters in which each bag can also predict alone."""
+
+    @property
+    def n_bags(self) -> int: ...
+
+    def predict_bags(self, fields: FieldMeta, columns: Sequence[Column]) -> NDArray[np.float64]:
+        """What `predict` would give for each bag, along axis 1."""
+
+
+def usual_shares(importances: dict[str, NDArray[np.float64]]) -> NDArray[np.float64]:
+    """Each feature's share of the first measure."""
+    usual = next(iter(importances.values()))
+    return usual / (usual.sum() or 1.0)

@@ -1,0 +1,76 @@
+"""What each step says of its result. A summary is JSON, and is cached with the step's files."""
+
+from typing import Any, NotRequired, TypedDict
+
+Counts = dict[str, int]
+Metrics = dict[str, float]
+
+
+class PrepareSummary(TypedDict):
+    rows: Counts  # by set
+    left_out: dict[str, Counts]  # by input, then by reason
+    warnings: list[str]  # whole sentences, as notes are
+    notes: NotRequired[list[str]]
+    inputs: NotRequired[dict[str, dict[str, str]]]  # each file's fingerprint; the step adds it
+    # Of a table with a target:
+    task: NotRequired[str]
+    features: NotRequired[int]
+    class_rows: NotRequired[dict[str, Counts]]
+    absent_labels: NotRequired[list[str]]
+    dialects: NotRequired[dict[str, str]]
+    rejects: NotRequired[str | None]
+
+
+class BinSummary(TypedDict, total=False):
+    notes: list[str]
+    # Of a table with a target:
+    dropped: dict[str, str]  # the reason for each column
+    warnings: dict[str, dict[str, str]]  # by column, then by kind
+    no_categories: list[str]
+    indices: int | None  # how many features a sparse table has
+    lacks_periods: bool
+
+
+class TrainSummary(TypedDict):
+    digest: str
+    parallel: dict[str, Any]  # the mode, the workers and what they sent
+    warnings: NotRequired[list[str]]
+    workers: NotRequired[list[dict[str, Any]]]  # on a cluster, how each spent its time
+    importances: NotRequired[list[tuple[str, float]]]  # the largest shares of `measure`
+    measure: NotRequired[str]
+    loss: NotRequired[dict[str, Any]]
+    oob: NotRequired[Metrics]
+    kept_epochs: NotRequired[list[int]]
+    solver: NotRequired[str]
+
+
+class EvaluateSummary(TypedDict):
+    metrics: dict[str, Metrics]  # by set
+    notes: NotRequired[list[str]]
+    warnings: NotRequired[list[str]]
+    tables: NotRequired[dict[str, list[dict[str, Any]]]]  # for the run's page, by title
+    # Of a model with a target:
+    unseen: NotRequired[dict[str, Counts]]  # rows with a new category, by set, then by column
+    drift: NotRequired[dict[str, dict[str, Any]]]
+    rounds: NotRequired[int | None]
+
+
+class Parity(TypedDict):
+    """How closely an export scored as the model does."""
+
+    rows_checked: int
+    largest_difference: float
+
+
+class ExportedFile(Parity):
+    file: str
+
+
+class ExportSummary(TypedDict):
+    exports: dict[str, ExportedFile]  # by format
+
+
+class PublishSummary(TypedDict):
+    outcome: str  # published, unchanged or refused
+    version: str
+    verdict: dict[str, Any]

@@ -1,0 +1,42 @@
+"""Refuses a gate or an export that cannot suit the data, before any time goes on training."""
+
+from collections.abc import Collection
+
+from shardfit.errors import InputError, suggestion
+from shardfit.export.limits import require_dense_room
+from shardfit.fields.meta import FieldMeta
+from shardfit.job.schema import Job
+from shardfit.parameters import checked
+
+
+def check_exports(job: Job, task: str | None, largest_index: int = 0) -> None:
+    """The task is None while it is unknown. `largest_index` is that of sparse training rows."""
+    for name in job.export:
+        job.algorithm.check_export(name, checked(job.algorithm.params, job.model), task)
+        require_dense_room(largest_index, name)
+
+
+def check_exports_of(job: Job, fields: FieldMeta | None) -> None:
+    if fields:
+        check_exports(job, fields.target.task, fields.vector.indices[-1] if fields.vector else 0)
+
+
+def check_gate(job: Job, task: str | None, columns: Collection[str]) -> None:
+    if task:
+        job.gate.metric_of(job.algorithm, task)
+    for name in job.gate.psi_ignore:
+        if name not in columns:
+            raise InputError(f"gate.psi_ignore: there is no {name!r}.{suggestion(name, columns)}")
+    if job.gate.max_loss is not None and job.data.test:
+        _check_test_is_held_out(job)
+
+
+def _check_test_is_held_out(job: Job) -> None:
+    files = job.input_files()
+    if not (shared := sorted({*files["train"]} & {*files["test"]})):
+        return
+    problem = f"gate.max_loss needs held-out rows, but {shared[0]} is in data.train and data.test."
+    if not (job.data.filter and job.data.test_filter):
+        raise InputError(f"{problem} Part its rows with data.filter and data.test_filter.")
+    if job.date and not job.data.time:
+        raise InputError(f"{problem} As the job's dates move, set data.time.")

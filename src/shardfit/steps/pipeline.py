@@ -1,0 +1,46 @@
+"""The one sequence of steps, which the flow and the `run_job` fixture both run."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from shardfit.job.schema import Job
+from shardfit.steps import bin, deliver, evaluate, export, prepare, publish, train
+from shardfit.steps.bin import Binned
+from shardfit.steps.deliver import check_delivery
+from shardfit.steps.evaluate import Evaluated
+from shardfit.steps.export import Exported
+from shardfit.steps.prepare import Prepared
+from shardfit.steps.publish import Published, record_run
+from shardfit.steps.train import Trained
+from shardfit.storage.cache import StepResult
+from shardfit.storage.leases import leasing
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    """By default each step is a plain function. The flow gives a Prefect task for each."""
+
+    prepare: Callable[[Job], Prepared] = prepare.run
+    bin: Callable[[Job, Prepared], Binned] = bin.run
+    train: Callable[[Job, Binned], Trained] = train.run
+    evaluate: Callable[[Job, Prepared, Trained], Evaluated] = evaluate.run
+    export: Callable[[Job, Prepared, Trained], Exported] = export.run
+    publish: Callable[[Job, Prepared, Trained, Evaluated, Exported], Published] = publish.run
+    deliver: Callable[[Job, Published], StepResult[Any]] = deliver.run
+
+    def run(self, job: Job) -> dict[str, Any]:
+        """Returns what `shardfit run --json` prints."""
+        with job.storage.in_use(), leasing(job.cache_folder):
+            check_delivery(job)
+            prepared = self.prepare(job)
+            binned = self.bin(job, prepared)
+            trained = self.train(job, binned)
+            evaluated = self.evaluate(job, prepared, trained)
+            exported = self.export(job, prepared, trained)
+            published = self.publish(job, prepared, trained, evaluated, exported)
+            delivers = job.deliver.to and published.summary["verdict"]["published"]
+            delivered = [self.deliver(job, published)] if delivers else []
+            return record_run(
+                job, [prepared, binned, trained, evaluated, exported, published, *delivered]
+            )
