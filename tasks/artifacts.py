@@ -1,4 +1,4 @@
-"""What a run shows in Prefect: tables, charts, and the progress of training."""
+"""What a run shows in Prefect: tables, charts, the progress of training, and events to alert on."""
 
 import logging
 import re
@@ -13,6 +13,7 @@ from prefect.artifacts import (
     create_table_artifact,
     update_progress_artifact,
 )
+from prefect.events import emit_event
 from prefect.settings import PREFECT_API_URL
 
 from shardfit.job.schema import Job
@@ -73,3 +74,12 @@ class RoundReporter:
     def finish(self) -> None:
         if self._artifact is not None:
             update_progress_artifact(self._artifact, 100.0)
+
+
+def announce(job: Job, event: str, **payload: Any) -> None:
+    """Emits `shardfit.<event>`. Prefect adds the run and its deployment as related resources."""
+    resource = {
+        "prefect.resource.id": f"shardfit.job.{job.name}",
+        "prefect.resource.name": job.name,
+    }
+    emit_event(f"shardfit.{event}", resource, payload=payload)

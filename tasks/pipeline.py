@@ -17,8 +17,7 @@ from shardfit.steps.prepare import Prepared
 from shardfit.steps.publish import Published
 from shardfit.steps.train import Trained
 from shardfit.storage.cache import StepResult
-from shardfit.tasks.artifacts import RoundReporter, show_pictures, show_table
-from shardfit.tasks.events import announce
+from shardfit.tasks.artifacts import RoundReporter, announce, show_pictures, show_table
 from shardfit.tasks.step_task import step_task
 
 

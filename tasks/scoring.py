@@ -10,8 +10,7 @@ from shardfit.parameters import checked
 from shardfit.publishing.versions import version_of
 from shardfit.storage.cache import StepResult
 from shardfit.storage.pointer import published_folder
-from shardfit.tasks.artifacts import show_table
-from shardfit.tasks.events import announce
+from shardfit.tasks.artifacts import announce, show_table
 from shardfit.tasks.step_task import step_task
 
 log = logging.getLogger(__name__)

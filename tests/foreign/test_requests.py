@@ -24,8 +24,8 @@ from shardfit.foreign.columns import ShifuColumn
 from shardfit.foreign.delivering import deliver
 from shardfit.foreign.stored_bins import fine_bins
 from shardfit.job.loading import load_job
+from shardfit.trees.training.planning import share_of
 from shardfit.trees.training.random_forest import features_per_node
-from shardfit.trees.training.recipes import share_of
 
 
 def keys(section, *names):

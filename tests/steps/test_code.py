@@ -6,9 +6,8 @@ from importlib import metadata
 import pytest
 
 from shardfit.algorithms.registry import ALGORITHMS, algorithm
-from shardfit.steps.code import code_of, declared_code
-from shardfit.storage import code_version
-from shardfit.storage.code_version import source_files
+from shardfit.steps import code
+from shardfit.steps.code import code_of, declared_code, source_files
 
 NUMERICAL = {"jax", "numpy", "onnx", "onnxruntime", "openpyxl", "optax", "pyarrow", "scipy"}
 
@@ -95,11 +94,11 @@ def test_algorithms_that_read_a_table_share_its_steps():
 
 def test_a_new_version_of_a_library_reruns_only_the_step_that_declares_it(monkeypatch):
     def codes():
-        code_version.code_version.cache_clear()
+        code.code_version.cache_clear()
         return {step: code_of(step, algorithm("gbt")) for step in declared_code(algorithm("gbt"))}
 
     before = codes()
     with monkeypatch.context() as patch:
-        patch.setattr(code_version, "version", lambda x: metadata.version(x) + "1" * (x == "onnx"))
-        assert [step for step, code in codes().items() if code != before[step]] == ["export"]
+        patch.setattr(code, "version", lambda x: metadata.version(x) + "1" * (x == "onnx"))
+        assert [step for step, now in codes().items() if now != before[step]] == ["export"]
     assert codes() == before

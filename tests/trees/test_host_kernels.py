@@ -18,7 +18,7 @@ from shardfit.fields.native_fitting import dense_edges, sparse_edges
 from shardfit.fields.sparse import SparseBins
 from shardfit.fields.vector_fitting import fit_vector
 from shardfit.parallel.workers import padded_size
-from shardfit.trees.kernels import matrices, transposing
+from shardfit.trees.kernels import matrices
 
 pytestmark = pytest.mark.usefixtures("native")
 seeds = st.integers(0, 2**32)
@@ -31,8 +31,8 @@ def small_tasks():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(binning, "_TASK_CELLS", 1)
         patch.setattr(vector_binning, "_TASK_ENTRIES", 700)
-        patch.setattr(transposing, "_TASK_CELLS", 1000)
-        patch.setattr(transposing, "_MIN_TASK_ROWS", 300)
+        patch.setattr(matrices, "_TASK_CELLS", 1000)
+        patch.setattr(matrices, "_MIN_TASK_ROWS", 300)
         yield
 
 

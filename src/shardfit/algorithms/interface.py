@@ -33,6 +33,7 @@ from shardfit.storage.store import Draft, Folder
 Data = TypeVar("Data")
 Params = TypeVar("Params")
 Code = Mapping[str, Sequence[str]]  # by step, more for its cache key; see `steps/code.py`
+GateMetrics = Mapping[str | None, Sequence[str]]  # by task, if any; the first is the default
 KeepInterim = Callable[[str, Any], None]  # saves a model under a name, while training goes on
 
 
@@ -169,7 +170,7 @@ class Algorithm(ABC, Generic[Params, Data]):
     title: str  # such as "A random forest"
     file_name: str  # of the learned parameters, in a model folder
     unit = "round"  # what its progress counts
-    metrics: ClassVar[Mapping[str | None, Sequence[str]]]  # for the gate, by task; default first
+    metrics: ClassVar[GateMetrics]
     higher_is_better: tuple[str, ...] = ()
     held_out_metrics: tuple[str, ...] = ()  # with no target, those that training rows lack
     formats: tuple[str, ...] = ()  # that it exports

@@ -19,8 +19,7 @@ from shardfit.data.rejects import Rejects
 from shardfit.evaluation.baseline import Baseline
 from shardfit.evaluation.drift import DriftTally, OutputTally, Tally
 from shardfit.model import Model, locate, scorer_of
-from shardfit.model.scorers import Scorer
-from shardfit.model.table_scorer import TableScorer
+from shardfit.model.scorers import Scorer, TableScorer
 from shardfit.storage.store import replacing
 
 

@@ -18,14 +18,13 @@ from shardfit.batch_scoring.parts import (
     scorer_for,
     tally_for,
 )
-from shardfit.batch_scoring.parts_folder import REJECTS, PartsFolder
+from shardfit.batch_scoring.parts_folder import REJECTS, PartsFolder, staging_in
 from shardfit.batch_scoring.spreading import score_and_join, score_in_parts
-from shardfit.batch_scoring.staging import staging_in
 from shardfit.data.dialect import Dialect
 from shardfit.data.files import find_files
 from shardfit.errors import InputError, listing
 from shardfit.evaluation import drift
-from shardfit.model.table_scorer import TableScorer
+from shardfit.model.scorers import TableScorer
 from shardfit.parallel.compute import Launch
 from shardfit.parallel.spread import run_on_cluster
 from shardfit.storage.pointer import published_folder

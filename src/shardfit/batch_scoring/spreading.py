@@ -14,7 +14,7 @@ from shardfit.batch_scoring.parts import (
 )
 from shardfit.batch_scoring.writing import writing
 from shardfit.data.rejects import Rejects
-from shardfit.model.table_scorer import TableScorer
+from shardfit.model.scorers import TableScorer
 from shardfit.parallel.spread import spread
 from shardfit.storage.store import Folder, filesystem
 

@@ -22,8 +22,7 @@ from shardfit.data.labelled import LARGEST
 from shardfit.data.target import Target
 from shardfit.data.values import Column
 from shardfit.errors import InputError, listing
-from shardfit.estimators.inputs import PREFIX, read_first, read_later
-from shardfit.estimators.seed import seed_of
+from shardfit.estimators.inputs import PREFIX, read_first, read_later, seed_of
 from shardfit.fields.binned import BinnedRows
 from shardfit.fields.binning import assign_bins
 from shardfit.fields.fitting import fit_features, sample_of

@@ -1,4 +1,4 @@
-"""Reads an estimator's X, which is an array, a data frame or a SciPy matrix, as columns."""
+"""Reads an estimator's arguments: X, which is an array, a frame or a matrix; and the seed."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from numbers import Integral
@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 from scipy.sparse import csr_array, issparse
+from sklearn.utils import check_random_state
 from sklearn.utils.validation import validate_data
 
 from shardfit.data.batch import Batch
@@ -125,3 +126,10 @@ def _name(column: Any, names: list[str]) -> str:
     if not 0 <= int(column) < len(names):
         raise InputError(f"categorical lists {column}, but X has columns 0 to {len(names) - 1}.")
     return names[int(column)]
+
+
+def seed_of(random_state: Any) -> int:
+    """A number stays itself, so that an estimator and a job with that seed agree."""
+    if isinstance(random_state, Integral):
+        return int(random_state)
+    return int(check_random_state(random_state).randint(2**31))

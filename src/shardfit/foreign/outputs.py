@@ -14,7 +14,7 @@ from shardfit.nets.ensemble import Ensemble
 from shardfit.storage.store import MANIFEST, Folder, to_json
 
 if TYPE_CHECKING:
-    from shardfit.job.deliver_section import Deliver
+    from shardfit.job.schema import Deliver
 
 FORMAT = 1
 BAG = f"{OWN_FOLDER}/bag.json"  # what `.nn` files cannot hold, with the field meta

@@ -5,7 +5,7 @@ import os
 import re
 import unicodedata
 from dataclasses import replace
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PrivateAttr, field_validator, model_validator
 
@@ -17,7 +17,6 @@ from shardfit.fields.rules import FieldRules
 from shardfit.job.algorithm_keys import refuse_unused_keys, take_defaults
 from shardfit.job.data_section import Data
 from shardfit.job.dates import has_date, with_date
-from shardfit.job.deliver_section import Deliver
 from shardfit.job.fields_section import FieldsSection, SelectSection
 from shardfit.job.gate_section import Gate
 from shardfit.job.model_section import (
@@ -28,7 +27,7 @@ from shardfit.job.model_section import (
     ModelSection,
 )
 from shardfit.job.schedule_section import Schedule, Scoring
-from shardfit.job.sections import Location, Section, Text, not_boolean
+from shardfit.job.sections import Location, Section, Text, as_list, not_boolean
 from shardfit.job.storage_section import Storage
 from shardfit.storage.store import Folder, absolute
 
@@ -36,6 +35,21 @@ DATED_KEYS = {
     "data": ("train", "valid", "test", "filter", "test_filter", "valid_from"),
     "scoring": ("data", "out"),
 }
+
+
+class Deliver(Section):
+    to: Annotated[list[Location], BeforeValidator(as_list)] = Field(
+        [], description="Folders that get the published model's files, for other tools to find."
+    )
+    layout: Literal["model", "angel", "dtrain", "model_set"] = Field(
+        "model", description="[Which files](migrating.md#outputs). The last two are `.nn` files."
+    )
+    importance: Literal["mean_gain", "gain", "count"] = Field(
+        "mean_gain", description="The measure in `feature_importance`, in the layout `angel`."
+    )
+
+    def anchored(self, base: str | os.PathLike[str]) -> Self:
+        return self.model_copy(update={"to": [absolute(folder, base) for folder in self.to]})
 
 
 class Job(Section):

@@ -1,6 +1,8 @@
-"""Turns raw rows into the columns that users get from a model with a target."""
+"""Turns a table's raw rows into the columns that users get."""
 
-from collections.abc import Callable, Sequence
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from itertools import product
 from typing import Any, cast
 
@@ -11,17 +13,46 @@ from numpy.typing import NDArray
 from shardfit.algorithms.interface import ScoreOptions
 from shardfit.algorithms.problem import Bagged, Learned
 from shardfit.data.conventions import Conventions
-from shardfit.data.reader import Batch, TableFile
+from shardfit.data.dialect import Dialect
+from shardfit.data.reader import Batch, TableFile, describe_files, read_batches
 from shardfit.data.rejects import Rejects
 from shardfit.data.trained_columns import TrainedColumns
 from shardfit.data.values import Column
 from shardfit.fields.meta import FieldMeta
 from shardfit.fields.transforms import transformed, transformed_names
 from shardfit.fields.unseen import count_unseen, warn_of_unseen
-from shardfit.model.table_scorer import TableScorer
 
 # Is shown the features, the predictions, and perhaps a 0 for each malformed row and 1 for the rest.
 Watcher = Callable[[list[Column], NDArray[np.float64], NDArray[np.float64] | None], None]
+
+
+class TableScorer(ABC):
+    """Reads raw rows as the training rows were read."""
+
+    schema: pa.Schema
+
+    def __init__(self, trained: TrainedColumns, dialect: Dialect) -> None:
+        self.trained, self._dialect = trained, dialect
+        self.unseen: Counter[str] = Counter()  # categories and indices that the model lacks
+
+    def open_files(self, urls: Sequence[str]) -> list[TableFile]:
+        return self.trained.open_files(urls, self._dialect)
+
+    def score_files(self, files: Sequence[TableFile], rejects: Rejects) -> Iterator[pa.RecordBatch]:
+        for batch in read_batches(files, self.trained.names):
+            yield self.score_batch(batch, rejects)
+        rejects.check_share()
+
+    def describe(self, files: Sequence[TableFile]) -> str:
+        return describe_files(files)
+
+    @abstractmethod
+    def score_batch(self, batch: Batch, rejects: Rejects) -> pa.RecordBatch:
+        """A malformed row keeps its place, with NaN for each number and no label."""
+
+    @abstractmethod
+    def warn(self, source: str) -> None:
+        """Logs what is in `unseen`."""
 
 
 class Scorer(TableScorer):

@@ -17,7 +17,7 @@ from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 from shardfit.data.frames import SOURCE, frame_batch
 from shardfit.data.vectors import canonical
 from shardfit.errors import InputError
-from shardfit.estimators.seed import seed_of
+from shardfit.estimators.inputs import seed_of
 from shardfit.parallel.compute import Compute
 from shardfit.parallel.devices import fits_here
 from shardfit.parameters import checked, plain

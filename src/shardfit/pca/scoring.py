@@ -12,7 +12,7 @@ from shardfit.data.reader import Batch
 from shardfit.data.rejects import Rejects
 from shardfit.data.trained_columns import TrainedColumns
 from shardfit.evaluation.drift import Drift, OutputTally, as_drift
-from shardfit.model.table_scorer import TableScorer
+from shardfit.model.scorers import TableScorer
 from shardfit.pca.basis import output_names
 from shardfit.pca.matrix import Block
 from shardfit.pca.projection import Projection

@@ -1,10 +1,17 @@
 """The base of algorithms with a target. What they learn can `predict`, and the rest follows."""
 
-from collections.abc import Mapping, Sequence
 from importlib import import_module
 from typing import Any, ClassVar
 
-from shardfit.algorithms.interface import Algorithm, Code, Data, Params, ScoreOptions, Scoring
+from shardfit.algorithms.interface import (
+    Algorithm,
+    Code,
+    Data,
+    GateMetrics,
+    Params,
+    ScoreOptions,
+    Scoring,
+)
 from shardfit.algorithms.problem import Learned
 from shardfit.algorithms.summaries import EvaluateSummary, Parity, TrainSummary
 from shardfit.data.shards import PreparedTable
@@ -20,7 +27,7 @@ from shardfit.supervised.inputs import Table
 class SupervisedAlgorithm(Algorithm[Params, Data]):
     input: Table[Data]
     exporters: str  # with a format for {}, names a module that has export(learned, fields) -> bytes
-    metrics: ClassVar[Mapping[str | None, Sequence[str]]] = {
+    metrics: ClassVar[GateMetrics] = {
         "binary": ("auc", "logloss", "accuracy"),
         "multiclass": ("logloss", "accuracy"),
         "regression": ("rmse", "mae"),

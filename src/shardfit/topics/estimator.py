@@ -14,7 +14,7 @@ from shardfit.algorithms.interface import Fit
 from shardfit.algorithms.registry import algorithm
 from shardfit.algorithms.training import fit_on_workers
 from shardfit.errors import InputError
-from shardfit.estimators.seed import seed_of
+from shardfit.estimators.inputs import seed_of
 from shardfit.parallel.compute import Compute
 from shardfit.parallel.devices import fits_here, gpus
 from shardfit.parallel.launching import Placement

@@ -4,20 +4,22 @@ import io
 from collections.abc import Callable
 from functools import partial
 from itertools import islice
-from typing import IO, Any
+from typing import IO, Any, ClassVar
 
 import numpy as np
 
-from shardfit.algorithms.interface import Preview, Source
+from shardfit.algorithms.interface import Binning, Code, FitContext, InputKind, Preview, Source
 from shardfit.algorithms.summaries import BinSummary, PrepareSummary
+from shardfit.data.dialect import CORPUS_KEYS
+from shardfit.data.files import file_names, fingerprint
 from shardfit.data.formats.text import TextFile
 from shardfit.data.rejects import REJECTS, Rejects
 from shardfit.errors import InputError
 from shardfit.parallel.spread import spread
-from shardfit.storage.store import Draft, Folder
+from shardfit.storage.store import Draft, Folder, filesystem
 from shardfit.topics import corpus
 from shardfit.topics.documents import Documents
-from shardfit.topics.params import VocabularyParams
+from shardfit.topics.params import TopicParams, VocabularyParams, check_timer
 from shardfit.topics.reading.files import CorpusFiles
 from shardfit.topics.reading.numbered import read_spellings
 from shardfit.topics.shards import Prepared, Sets, Shard, write_shards
@@ -28,58 +30,77 @@ _MOST_PARTS = 256  # of an input; each has shards of its own, so they are the sa
 _ReadInput = Callable[[str, CorpusFiles, Rejects], list[Shard]]
 
 
-def check(source: Source) -> Preview:
-    def read_head(name: str, files: CorpusFiles, rejects: Rejects) -> list[Shard]:
-        return [Shard.of(name, batch) for batch in islice(files.read(rejects), 1)]
+class DocumentInput(InputKind[corpus.Corpus]):
+    reads, valid_share = "corpus", 0.1
+    data_keys = (*CORPUS_KEYS, "max_malformed")
+    bin_params = VocabularyParams
+    code: ClassVar[Code] = {"prepare": ["shardfit.topics", "regex"], "bin": ["scikit-learn"]}
 
-    summary = _read(source, read_head, None)[1]
-    return Preview(summary["notes"], summary["warnings"])
+    def check(self, source: Source, params: TopicParams, binning: Binning) -> Preview:
+        def read_head(name: str, files: CorpusFiles, rejects: Rejects) -> list[Shard]:
+            return [Shard.of(name, batch) for batch in islice(files.read(rejects), 1)]
 
+        check_timer(params)
+        self.fingerprints(source)
+        summary = _read(source, read_head, None)[1]
+        return Preview(summary["notes"], summary["warnings"])
 
-def prepare(source: Source, draft: Draft) -> PrepareSummary:
-    def read_all(name: str, files: CorpusFiles, rejects: Rejects) -> list[Shard]:
-        parts = enumerate(files.parts(_MOST_PARTS))
-        pieces = ((f"{name}-{at:03}", part, rejects.part()) for at, part in parts)
+    def fingerprints(self, source: Source) -> dict[str, Any]:
+        names = {name: file_names(urls) for name, urls in source.urls.items()}
+        if (url := source.settings.vocabulary) and not filesystem(url).isfile(url):
+            raise InputError(f"data.vocabulary must be a file, but {url} is none.")
+        return {"the name of a file": names, "data.vocabulary": url and fingerprint(url)}
+
+    def prepare(self, source: Source, params: Any, draft: Draft) -> PrepareSummary:
+        def read_all(name: str, files: CorpusFiles, rejects: Rejects) -> list[Shard]:
+            parts = enumerate(files.parts(_MOST_PARTS))
+            pieces = ((f"{name}-{at:03}", part, rejects.part()) for at, part in parts)
+            shards = []
+            for own, checksums, own_rejects in spread(
+                partial(_read_part, draft.folder.url), pieces
+            ):
+                shards += own
+                draft.adopt(checksums)
+                rejects.count_in(own_rejects)
+            rejects.check_share()
+            return shards
+
+        found, summary = _read(source, read_all, rejects_file := io.BytesIO())
+        prepared = Prepared(draft.folder, **found)
+        if "train" not in (rows := prepared.count_sets()):
+            raise InputError("data.valid: every document fell in the validation split. Lower it.")
+        prepared.save(draft)
+        if rejects_file.tell():
+            draft.write(REJECTS, rejects_file.getvalue())
+        return summary | {"rows": rows}
+
+    def bin(self, prepared: Folder, binning: Binning, draft: Draft) -> BinSummary:
+        stored, url = Prepared.open(prepared), draft.folder.url
+
+        def tally(name: str, documents: Documents, sets: Sets) -> WordTally:
+            return WordTally.of(documents[np.flatnonzero(sets == "train")])
+
+        used = WordTally.of_parts(stored.map(tally, "train"))
+        vocabulary, left_out = choose_vocabulary(used, binning.params, stored.spellings)
+
+        def count(
+            name: str, documents: Documents, sets: Sets
+        ) -> tuple[corpus.Shard, dict[str, str]]:
+            there, counts = Draft.at(url), vocabulary.counts_in(documents)
+            return corpus.write_shard(there, name, counts[sets == "train"]), there.checksums
+
         shards = []
-        for own, checksums, own_rejects in spread(partial(_read_part, draft.folder.url), pieces):
-            shards += own
+        for shard, checksums in stored.map(count, "train"):
+            shards.append(shard)
             draft.adopt(checksums)
-            rejects.count_in(own_rejects)
-        rejects.check_share()
-        return shards
+        size = corpus.write_index(draft, shards, vocabulary, stored.reading)
+        notes = [f"Training has {size.tokens:,} tokens of {size.words:,} words."]
+        if left_out:
+            notes.append(f"Words left out: {describe_reasons(left_out)}.")
+        return {"notes": notes}
 
-    found, summary = _read(source, read_all, rejects_file := io.BytesIO())
-    prepared = Prepared(draft.folder, **found)
-    if "train" not in (rows := prepared.count_sets()):
-        raise InputError("data.valid: every document fell in the validation split. Lower it.")
-    prepared.save(draft)
-    if rejects_file.tell():
-        draft.write(REJECTS, rejects_file.getvalue())
-    return summary | {"rows": rows}
-
-
-def choose_words(folder: Folder, params: VocabularyParams, draft: Draft) -> BinSummary:
-    prepared, url = Prepared.open(folder), draft.folder.url
-
-    def tally(name: str, documents: Documents, sets: Sets) -> WordTally:
-        return WordTally.of(documents[np.flatnonzero(sets == "train")])
-
-    used = WordTally.of_parts(prepared.map(tally, "train"))
-    vocabulary, left_out = choose_vocabulary(used, params, prepared.spellings)
-
-    def count(name: str, documents: Documents, sets: Sets) -> tuple[corpus.Shard, dict[str, str]]:
-        there, counts = Draft.at(url), vocabulary.counts_in(documents)
-        return corpus.write_shard(there, name, counts[sets == "train"]), there.checksums
-
-    shards = []
-    for shard, checksums in prepared.map(count, "train"):
-        shards.append(shard)
-        draft.adopt(checksums)
-    size = corpus.write_index(draft, shards, vocabulary, prepared.reading)
-    notes = [f"Training has {size.tokens:,} tokens of {size.words:,} words."]
-    if left_out:
-        notes.append(f"Words left out: {describe_reasons(left_out)}.")
-    return {"notes": notes}
+    def open(self, prepared: Folder, binned: Folder, context: FitContext) -> corpus.Corpus:
+        return corpus.Corpus.open(binned)
 
 
 def _read(

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from shardfit.parallel.collectives import metered_loop, metered_range
-from shardfit.trees.growing.modes.mode import Mode, best_of_all
+from shardfit.trees.growing.modes import Mode, best_of_all
 from shardfit.trees.growing.monotone import child_bounds
 from shardfit.trees.growing.plan import Plan
 from shardfit.trees.kernels import RowKernels

@@ -14,7 +14,7 @@ from shardfit.hashing import HASHED_ROWS, row_hashes
 from shardfit.parallel import peers
 from shardfit.parallel.threads import in_threads, runs_of
 from shardfit.parallel.workers import Workers, padded_size
-from shardfit.trees.growing.modes.mode import Holding
+from shardfit.trees.growing.modes import Holding
 from shardfit.trees.growing.plan import Plan
 from shardfit.trees.growing.shares import FeatureShares
 from shardfit.trees.kernels import matrices

@@ -11,8 +11,7 @@ from jax import Array, lax
 from shardfit.trees.growing.best_first import BestFirstGrower
 from shardfit.trees.growing.depth_first import DepthFirstGrower
 from shardfit.trees.growing.grower import Growth, empty_pool
-from shardfit.trees.growing.modes import MODES
-from shardfit.trees.growing.modes.mode import Mode
+from shardfit.trees.growing.modes import MODES, Mode
 from shardfit.trees.growing.monotone import child_bounds
 from shardfit.trees.growing.plan import Plan
 from shardfit.trees.growing.quantise import Units, quantise

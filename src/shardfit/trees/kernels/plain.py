@@ -7,9 +7,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from shardfit.fields.meta import MISSING_BIN
-from shardfit.trees.kernels import plain_sparse
 from shardfit.trees.kernels.criteria import Criterion
-from shardfit.trees.kernels.plain_search import NodeSearch
+from shardfit.trees.kernels.plain_search import NodeSearch, running_sums
 from shardfit.trees.kernels.sampling import tickets
 from shardfit.trees.records import (
     FEATURE,
@@ -53,7 +52,7 @@ class PlainKernels:
         empty = jnp.zeros((len(segments), size, gradients.shape[1] + 1), jnp.int64)
         if isinstance(bins, Sparse):
             node_of_row = _node_of_row(rows, segments)
-            return plain_sparse.histogram(bins, offsets, _as_sums(gradients), node_of_row, empty)
+            return _sparse_histogram(bins, offsets, _as_sums(gradients), node_of_row, empty)
         row_cells = bins.shape[1] * gradients.shape[1]
         if self.fixed_depth:
             n_chunks: Array | int = -(-len(rows) * row_cells // _FIXED_CHUNK_CELLS)
@@ -174,7 +173,7 @@ def _node_of_row(rows: Array, segments: Array) -> Array:
 
 def _bin_of_each_row(bins: Matrix, features: Array) -> Array:
     if isinstance(bins, Sparse):
-        return plain_sparse.bin_of_each_row(bins, features)
+        return _sparse_bin_of_each_row(bins, features)
     return bins[jnp.arange(len(bins)), features]
 
 
@@ -186,3 +185,32 @@ def _goes_left(bins: Array, tests: Array, sets: Array) -> Array:
         bins == MISSING_BIN, tests[:, MISSING_LEFT] > 0, bins <= tests[:, THRESHOLD]
     )
     return jnp.where(tests[:, SET_SIZE] > 0, in_set, is_below)
+
+
+def _sparse_histogram(
+    matrix: Sparse, offsets: Array, sums: Array, node_of_row: Array, empty: Array
+) -> Array:
+    """Adds the stored cells, then gives each feature's zero bin the rest of its node."""
+    n_cells = len(matrix.bins)
+    row = jnp.cumsum(jnp.zeros(n_cells, jnp.int32).at[matrix.starts[1:]].add(1, mode="drop"))
+    node = node_of_row.at[row].get(mode="fill", fill_value=len(empty))
+    stored = empty.at[node, offsets[matrix.indices] + matrix.bins].add(sums[row], mode="drop")
+
+    totals = empty[:, 0].at[node_of_row].add(sums, mode="drop")
+    by_feature = jnp.diff(running_sums(stored.swapaxes(0, 1))[offsets], axis=0).swapaxes(0, 1)
+    return stored.at[:, offsets[:-1] + matrix.zero_bins].add(totals[:, None] - by_feature)
+
+
+def _sparse_bin_of_each_row(matrix: Sparse, features: Array) -> Array:
+    """A binary search in every row at once."""
+
+    def halve(_: Array, bounds: tuple[Array, Array]) -> tuple[Array, Array]:
+        low, high = bounds
+        middle = (low + high) // 2
+        is_before = (low < high) & (matrix.indices[middle] < features)
+        return jnp.where(is_before, middle + 1, low), jnp.where(is_before, high, middle)
+
+    ends = matrix.starts[1:]
+    at, _ = lax.fori_loop(0, len(matrix.zero_bins).bit_length(), halve, (matrix.starts[:-1], ends))
+    is_stored = (at < ends) & (matrix.indices[at] == features)
+    return jnp.where(is_stored, matrix.bins[at], matrix.zero_bins[features])

@@ -10,13 +10,17 @@ import numpy as np
 from jax import Array
 from jax.tree_util import register_dataclass
 
+from shardfit.algorithms.problem import Problem
+from shardfit.errors import InputError
 from shardfit.parallel import peers
 from shardfit.trees.kernels.numerics import divided, exp, log, ordered_sum, sealed
 from shardfit.trees.links import Link
+from shardfit.trees.params import BoostingParams
 from shardfit.trees.training.totals import (
     Floats,
     Weights,
     exact_sum,
+    extremes,
     weighted_mean,
     weighted_quantile,
 )
@@ -188,3 +192,33 @@ def _rounded_log(x: float) -> float:
     # A rare class may have all its rows in the validation set. Rounding to float32 hides the
     # last-bit differences between C libraries' logarithms.
     return float(np.float32(math.log(max(x, 1e-12))))
+
+
+def choose_objective(problem: Problem, params: BoostingParams) -> Objective:
+    if problem.fields.target.task == "binary":
+        return Squared() if params.loss == "squared" else Logistic()
+    if problem.fields.target.task == "multiclass":
+        return Softmax(is_full=params.multiclass == "full_hessian")
+    match params.loss:
+        case "absolute":
+            return Absolute(0.5)
+        case "quantile":
+            return Quantile(params.quantile)
+        case "huber":
+            return Huber(float(params.huber_delta or _typical_distance(problem)))
+        case "poisson":
+            for name, rows in problem.sets.items():
+                if (worst := extremes(rows.target)[0]) < 0:
+                    raise InputError(
+                        f"The poisson loss needs a target of 0 or more, but "
+                        f"{problem.fields.target.name!r} is {worst:g} in the {name} rows."
+                    )
+            return Poisson()
+    return Squared()
+
+
+def _typical_distance(problem: Problem) -> float:
+    """From the median: the median one or, if most targets are equal, the mean."""
+    target, weight = problem.sets["train"].target, problem.sets["train"].weights
+    distances = np.abs(target - weighted_quantile(target, weight, 0.5))
+    return weighted_quantile(distances, weight, 0.5) or weighted_mean(distances, weight) or 1.0

@@ -17,10 +17,17 @@ from shardfit.trees.checks import check_forest
 from shardfit.trees.forest import Forest
 from shardfit.trees.kernels.criteria import Criterion, Form
 from shardfit.trees.params import ForestParams
-from shardfit.trees.training import out_of_bag, recipes
+from shardfit.trees.training import out_of_bag
 from shardfit.trees.training.averaging import Averager, Request
 from shardfit.trees.training.builder import ForestBuilder
-from shardfit.trees.training.planning import TreeSpec, make_plan
+from shardfit.trees.training.planning import (
+    TreeSpec,
+    feature_kinds,
+    make_plan,
+    make_recipe,
+    set_width,
+    share_of,
+)
 from shardfit.trees.training.session import Session, traffic, with_weights_scaled
 from shardfit.trees.training.totals import extremes, weighted_quantile
 
@@ -37,7 +44,7 @@ def grow_forest(
     problem = replace(problem, sets={"train": train})
     spec = _spec(problem, params)
     centre: Any = np.float64(0 if target.classes else _round_centre(train.target))
-    recipe = recipes.make_recipe(
+    recipe = make_recipe(
         spec, problem.seed, _rules(problem, params), math.inf, params.row_sample, params.bootstrap
     )
     # A binary model keeps only the positive class's share, even if entropy looked at both.
@@ -90,8 +97,8 @@ def _spec(problem: Problem, params: ForestParams) -> TreeSpec:
     is_vector = form == Form.ENTROPY or target.task == "multiclass"
     n_outputs = len(target.classes) if is_vector else 1
     return TreeSpec(
-        Criterion(form, n_outputs, recipes.set_width(inputs, params)),
-        recipes.feature_kinds(inputs, params),
+        Criterion(form, n_outputs, set_width(inputs, params)),
+        feature_kinds(inputs, params),
         n_drawn=features_per_node(params, len(inputs.n_bins), bool(target.classes)),
         drawn_by="node",
     )
@@ -104,11 +111,11 @@ def features_per_node(params: ForestParams, n_features: int, has_classes: bool) 
         case "log2":
             return max(n_features.bit_length() - 1, 1)
         case "auto":
-            return recipes.share_of(n_features, 0.5 if params.trees > 1 else 1)
+            return share_of(n_features, 0.5 if params.trees > 1 else 1)
         case str(name):
-            return recipes.share_of(n_features, _SHARES[name])
+            return share_of(n_features, _SHARES[name])
         case share:
-            return recipes.share_of(n_features, share)
+            return share_of(n_features, share)
 
 
 def _rules(problem: Problem, params: ForestParams) -> dict[str, Any]:

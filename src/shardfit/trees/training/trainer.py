@@ -23,12 +23,18 @@ from shardfit.trees.forest import Forest, as_bags
 from shardfit.trees.growing.sharding import Runs
 from shardfit.trees.kernels.criteria import Criterion, Form
 from shardfit.trees.params import BoostingParams
-from shardfit.trees.training import recipes
 from shardfit.trees.training.boosting import Booster, Request
 from shardfit.trees.training.builder import ForestBuilder
-from shardfit.trees.training.losses import choose_objective
 from shardfit.trees.training.metrics import HIGHER_IS_BETTER
-from shardfit.trees.training.planning import TreeSpec, make_plan
+from shardfit.trees.training.objectives import choose_objective
+from shardfit.trees.training.planning import (
+    TreeSpec,
+    feature_kinds,
+    make_plan,
+    make_recipe,
+    set_width,
+    share_of,
+)
 from shardfit.trees.training.schedule import Schedule
 from shardfit.trees.training.session import Session, traffic, with_weights_scaled
 from shardfit.trees.training.totals import extremes
@@ -96,7 +102,7 @@ class _Trainer:
         session.start(_margins(so_far, problem, session))
 
         max_step = params.max_leaf_weight or self._objective.max_step
-        recipe = recipes.make_recipe(
+        recipe = make_recipe(
             self._spec, problem.seed, vars(params), max_step, params.row_sample, replacement=False
         )
         schedule = Schedule(params, self._can_judge, self._metrics[0] in HIGHER_IS_BETTER)
@@ -166,9 +172,9 @@ def _spec(problem: Problem, params: BoostingParams) -> TreeSpec:
     n_outputs = 1 if params.multiclass == "per_class" else n_margins
     form = Form.FULL if n_outputs > 1 and params.multiclass == "full_hessian" else Form.DIAGONAL
     return TreeSpec(
-        Criterion(form, n_outputs, recipes.set_width(inputs, params)),
-        recipes.feature_kinds(inputs, params),
-        n_drawn=recipes.share_of(len(inputs.n_bins), params.feature_sample),
+        Criterion(form, n_outputs, set_width(inputs, params)),
+        feature_kinds(inputs, params),
+        n_drawn=share_of(len(inputs.n_bins), params.feature_sample),
         drawn_by=params.feature_sample_by,
     )
 
