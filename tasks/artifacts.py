@@ -17,7 +17,7 @@ from prefect.events import emit_event
 from prefect.settings import PREFECT_API_URL
 
 from shardfit.job.schema import Job
-from shardfit.report.pictures import pictures
+from shardfit.report.page import pictures
 from shardfit.storage.cache import StepResult, content_key
 
 log = logging.getLogger(__name__)

@@ -16,8 +16,7 @@ from spreading import pretend_to_be_on_a_cluster
 from topic_cases import themed_texts
 
 import shardfit
-from shardfit.report.page import write_report
-from shardfit.report.pictures import pictures
+from shardfit.report.page import pictures, write_report
 from shardfit.steps import evaluate
 from shardfit.storage.cache import StepResult, write_folder
 from shardfit.storage.store import Draft, Folder

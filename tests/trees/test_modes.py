@@ -8,7 +8,7 @@ import scipy.sparse
 from helpers import features_and_target, thorough
 
 from shardfit import GBTClassifier, GBTRegressor, RandomForestClassifier
-from shardfit.trees.growing.shares import FeatureShares
+from shardfit.trees.growing.sharding import FeatureShares
 from shardfit.trees.records import FEATURE
 from shardfit.trees.training import planning
 

@@ -2,12 +2,11 @@
 
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import Any
 
 from shardfit.errors import InputError, listing
-from shardfit.storage.store import Draft, Folder, filesystem, is_remote, to_json
+from shardfit.storage.store import Folder, filesystem, is_remote, to_json
 
 # Readers of a data set pass over names like these.
 REJECTS, _RESULT, _SUCCESS = "_rejects.csv", "_scores.json", "_SUCCESS"
@@ -48,13 +47,3 @@ class PartsFolder:
 
     def _names(self) -> list[str]:
         return [child.name for child in self._folder.children("")]
-
-
-@contextmanager
-def staging_in(parent: Folder) -> Iterator[Folder]:
-    draft = Draft(parent, "_partial")  # readers of a data set pass over a name like this
-    try:
-        yield draft.folder
-    finally:
-        with suppress(OSError):
-            draft.discard()

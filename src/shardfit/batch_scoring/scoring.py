@@ -18,7 +18,7 @@ from shardfit.batch_scoring.parts import (
     scorer_for,
     tally_for,
 )
-from shardfit.batch_scoring.parts_folder import REJECTS, PartsFolder, staging_in
+from shardfit.batch_scoring.parts_folder import REJECTS, PartsFolder
 from shardfit.batch_scoring.spreading import score_and_join, score_in_parts
 from shardfit.data.dialect import Dialect
 from shardfit.data.files import find_files
@@ -28,12 +28,14 @@ from shardfit.model.scorers import TableScorer
 from shardfit.parallel.compute import Launch
 from shardfit.parallel.spread import run_on_cluster
 from shardfit.storage.pointer import published_folder
-from shardfit.storage.store import Folder, absolute, is_remote
+from shardfit.storage.store import Folder, absolute, is_remote, temporary_folder
 
 log = logging.getLogger(__name__)
 
 Location = str | os.PathLike[str]
 Result = dict[str, Any]
+
+_STAGING = "_partial"  # for parts until all are there; readers of a data set pass over such a name
 
 
 def score_files(
@@ -79,7 +81,7 @@ def score_files(
 def _into_file(whole: Part, launch: Launch | None) -> tuple[list[Scored], Result]:
     out, rejects_url = whole["out"], f"{whole['out']}.rejects.csv"
     if launch and launch.cluster:
-        with staging_in(Folder(out.rpartition("/")[0])) as staging:
+        with temporary_folder(Folder(out.rpartition("/")[0]), _STAGING) as staging:
             scored = _placed(partial(score_and_join, whole, staging, rejects_url), launch, staging)
     else:
         with rejects_into(rejects_url, whole["max_malformed"]) as rejects:
@@ -89,7 +91,7 @@ def _into_file(whole: Part, launch: Launch | None) -> tuple[list[Scored], Result
 
 def _into_folder(whole: Part, launch: Launch | None) -> tuple[list[Scored], Result]:
     out, parts = Folder(whole["out"]), PartsFolder(whole["out"])
-    with staging_in(out) as staging:
+    with temporary_folder(out, _STAGING) as staging:
         work = partial(score_in_parts, whole, staging, parts.suffix, staging.path(REJECTS))
         scored = _placed(work, launch, staging)
         files = [out.path(part_name(number, parts.suffix)) for number in range(len(scored))]

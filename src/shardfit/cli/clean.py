@@ -15,9 +15,7 @@ _DAY = 86_400
 def clean(job_file: str, overrides: Sequence[str], older_than: float, dry_run: bool) -> None:
     if not older_than >= 0:
         raise InputError(f"--older-than must be 0 days or more, but it is {older_than:g}.")
-    job = load_job(job_file, overrides)
-    job.storage.use()
-    cache = job.cache_folder
+    cache = load_job(job_file, overrides).cache_folder
     done = cleaning.clean(cache, older_than * _DAY, dry_run)
 
     for entry in done.removed:

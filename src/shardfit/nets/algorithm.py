@@ -2,7 +2,7 @@
 
 from typing import ClassVar
 
-from shardfit.algorithms.interface import Code, Fit, FitContext
+from shardfit.algorithms.interface import Fit, FitContext
 from shardfit.algorithms.problem import StreamedProblem
 from shardfit.nets.checks import check_net
 from shardfit.nets.ensemble import Ensemble
@@ -18,7 +18,7 @@ class NeuralNets(SupervisedAlgorithm[NetParams, StreamedProblem]):
     formats, exporters = ("onnx", "pmml"), "shardfit.nets.{}_export"
     layouts = "dtrain", "model_set"
     takes_several_targets = True
-    code: ClassVar[Code] = {
+    code: ClassVar = {
         **SupervisedAlgorithm.code,
         "train": ["shardfit.supervised", "optax"],
         "export": list(map(exporters.format, formats)),

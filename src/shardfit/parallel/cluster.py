@@ -22,18 +22,18 @@ def run_gang(
 ) -> None:
     env = access.environment()
     given = {"request": request, "env": env, "compute": asdict(compute), "forecast": forecast}
-    _drive("gang", on_event, launch, **given)
+    _drive("run_gang", on_event, launch, **given)
 
 
 def run_alone(request: Message, on_event: Emit, launch: Launch) -> None:
-    _drive("alone", on_event, launch, request=request, env=access.environment())
+    _drive("run_alone", on_event, launch, request=request, env=access.environment())
 
 
 def count_workers(compute: Compute, launch: Launch) -> int:
     """That a gang would have."""
     counts: list[int] = []
     if not compute.workers:
-        _drive("count", counts.append, launch, compute=asdict(compute))
+        _drive("count_workers", counts.append, launch, compute=asdict(compute))
     return compute.workers or counts[0]
 
 
@@ -62,9 +62,4 @@ def _drive(duty: str, on_event: Emit, launch: Launch, **arguments: Any) -> None:
 def _as_driver(emit: Emit, duty: str, **arguments: Any) -> None:
     from shardfit.parallel import ray_driver
 
-    duties: dict[str, Any] = {
-        "gang": ray_driver.run_gang,
-        "alone": ray_driver.run_alone,
-        "count": ray_driver.count_workers,
-    }
-    duties[duty](emit, **arguments)
+    getattr(ray_driver, duty)(emit, **arguments)

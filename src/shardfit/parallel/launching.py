@@ -19,7 +19,7 @@ from shardfit.parallel.devices import child_settings, where_it_pays
 from shardfit.parallel.progress import Report
 from shardfit.parallel.watch import Emit
 from shardfit.storage import access
-from shardfit.storage.store import Draft, Folder
+from shardfit.storage.store import Draft, Folder, temporary_folder
 
 Files = Mapping[str, bytes]
 MARKER = "started"  # in a scratch folder, for the nodes to look for
@@ -95,13 +95,9 @@ def run_fit(
 @contextmanager
 def shared_scratch(cache: Folder) -> Iterator[Folder]:
     """A folder for passing files, which every node should see."""
-    draft = Draft(cache / "scratch", "passing")
-    try:
-        draft.write(MARKER, b"")
-        yield draft.folder
-    finally:
-        with suppress(OSError):  # `shardfit clean` takes what is left
-            draft.discard()
+    with temporary_folder(cache / "scratch", "passing") as folder:
+        folder.write(MARKER, b"")
+        yield folder
 
 
 @contextmanager

@@ -3,15 +3,7 @@
 from dataclasses import replace
 from typing import ClassVar
 
-from shardfit.algorithms.interface import (
-    Algorithm,
-    Code,
-    Fit,
-    FitContext,
-    GateMetrics,
-    ScoreOptions,
-    Scoring,
-)
+from shardfit.algorithms.interface import Algorithm, Fit, FitContext, ScoreOptions, Scoring
 from shardfit.algorithms.summaries import EvaluateSummary, Parity, TrainSummary
 from shardfit.evaluation.drift import OutputTally
 from shardfit.pca.evaluating import evaluate
@@ -28,9 +20,9 @@ class PrincipalComponents(Algorithm[PCAParams, PreparedMatrix]):
     input = MatrixInput()
     title, params = "Principal components", PCAParams
     file_name, unit = "components.npz", "pass"
-    metrics: ClassVar[GateMetrics] = {None: ("explained_share", "reconstruction_rmse")}
+    metrics: ClassVar = {None: ("explained_share", "reconstruction_rmse")}
     higher_is_better, formats = ("explained_share",), ("onnx",)
-    code: ClassVar[Code] = {"export": ["shardfit.pca.onnx_export"]}
+    code: ClassVar = {"export": ["shardfit.pca.onnx_export"]}
 
     def fit(self, data: PreparedMatrix, params: PCAParams, context: FitContext) -> Fit:
         from shardfit.pca.trainer import fit_pca

@@ -6,7 +6,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from shardfit.algorithms.interface import Binning, Code, FitContext, InputKind, Preview, Source
+from shardfit.algorithms.interface import Binning, FitContext, InputKind, Preview, Source
 from shardfit.algorithms.summaries import PrepareSummary
 from shardfit.data.rejects import REJECTS
 from shardfit.errors import InputError
@@ -21,7 +21,7 @@ class MatrixInput(InputKind[PreparedMatrix]):
     reads = "matrix"
     data_keys = "ignore", "numeric", "missing", "filter", "test_filter", "max_malformed"
     prepare_params = InputParams
-    code: ClassVar[Code] = {"prepare": ["shardfit.pca"]}
+    code: ClassVar = {"prepare": ["shardfit.pca"]}
 
     def check(self, source: Source, params: PCAParams, binning: Binning) -> Preview:
         reader, rows = Reader(source, params.input_columns), Counter[str]()

@@ -16,6 +16,7 @@ from shardfit.data.target import Target
 from shardfit.data.values import as_column
 from shardfit.errors import InputError
 from shardfit.evaluation.difference import Floats, difference, row_values
+from shardfit.evaluation.metrics import by_target
 from shardfit.fields.meta import FILE_NAME as FIELDS
 from shardfit.fields.meta import FieldMeta
 from shardfit.job.schema import Job
@@ -57,8 +58,8 @@ def compare(
         raise Incomparable("too few of the held-out rows are known to be new to both")
 
     found = {}
-    by_target = np.concatenate(parts, axis=2).swapaxes(0, 1)  # then new, published and the truth
-    for own, (ours, theirs, truth) in zip(targets, by_target, strict=True):
+    stacked = np.concatenate(parts, axis=2).swapaxes(0, 1)  # then new, published and the truth
+    for own, (ours, theirs, truth) in zip(targets, stacked, strict=True):
         if metric == "auc" and truth.min() == truth.max():
             raise Incomparable("the rows that neither trained on have only one class")
         name = f"{metric}_{own.name}" if table.target.others else metric
@@ -120,9 +121,7 @@ def _values(
     metric: str, fields: FieldMeta, learned: Learned, rows: Rows, truths: list[Floats]
 ) -> list[Floats]:
     columns = [as_column(rows.column(name)) for name in fields.feature_names]
-    parts = np.hsplit(learned.predict(fields, columns), len(truths))
-    if fields.target.others and fields.target.task == "binary":  # only the positive's chance
-        parts = [np.hstack([1 - chance, chance]) for chance in parts]
+    parts = by_target(fields.target, learned.predict(fields, columns))
     return [row_values(metric, *pair) for pair in zip(parts, truths, strict=True)]
 
 

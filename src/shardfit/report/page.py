@@ -1,11 +1,11 @@
-"""The report: one self-contained HTML page a run, from which a reviewer can approve its model."""
+"""The report: a self-contained page for approving a run's model, and its charts as pictures."""
 
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
 from shardfit.job.schema import Job
-from shardfit.report.blocks import Block, Section
+from shardfit.report.blocks import Block, Section, Table
 from shardfit.report.drawing import svg
 from shardfit.report.rendering import render
 from shardfit.report.sections import overview
@@ -18,6 +18,8 @@ from shardfit.storage.cache import StepResult
 from shardfit.storage.store import Draft
 
 FILE_NAME = "report.html"
+
+_MOST_OF_QUALITY = 2
 
 
 def write_report(draft: Draft, job: Job, steps: Sequence[StepResult[Any]]) -> str:
@@ -88,3 +90,17 @@ def _settings(job: Job) -> dict[str, Any]:
         mode="json", exclude_defaults=True
     )
     return {f"model.{key}": value for key, value in keys.items()} | {"seed": job.seed}
+
+
+def pictures(result: StepResult[Any]) -> dict[str, str]:
+    """SVG documents, of the step `train` or `evaluate`. Their titles hold no text of the user's."""
+    blocks: list[Block]
+    if result.name == "train":
+        training = result.folder.read_json("training.json")
+        blocks = [*learning_curves(training["history"]), *importance_bars(training)]
+    else:
+        evaluation = evaluation_of(result)
+        sections = quality_sections(result, evaluation)
+        quality = sections[0].blocks[:_MOST_OF_QUALITY] if sections else []
+        blocks = [*learning_curves(evaluation.get("history", [])), *quality]
+    return {block.title: svg(block) for block in blocks if not isinstance(block, Table)}

@@ -332,3 +332,13 @@ class Draft:
                 storage.rm_file(path)
         else:
             shutil.rmtree(self.folder.url, ignore_errors=True)
+
+
+@contextmanager
+def temporary_folder(parent: Folder, prefix: str) -> Iterator[Folder]:
+    draft = Draft(parent, prefix)
+    try:
+        yield draft.folder
+    finally:
+        with suppress(OSError):  # what is left has no manifest, so nothing will use it
+            draft.discard()

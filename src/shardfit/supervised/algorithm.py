@@ -3,15 +3,7 @@
 from importlib import import_module
 from typing import Any, ClassVar
 
-from shardfit.algorithms.interface import (
-    Algorithm,
-    Code,
-    Data,
-    GateMetrics,
-    Params,
-    ScoreOptions,
-    Scoring,
-)
+from shardfit.algorithms.interface import Algorithm, Data, Params, ScoreOptions, Scoring
 from shardfit.algorithms.problem import Learned
 from shardfit.algorithms.summaries import EvaluateSummary, Parity, TrainSummary
 from shardfit.data.shards import PreparedTable
@@ -27,13 +19,13 @@ from shardfit.supervised.inputs import Table
 class SupervisedAlgorithm(Algorithm[Params, Data]):
     input: Table[Data]
     exporters: str  # with a format for {}, names a module that has export(learned, fields) -> bytes
-    metrics: ClassVar[GateMetrics] = {
+    metrics: ClassVar = {
         "binary": ("auc", "logloss", "accuracy"),
         "multiclass": ("logloss", "accuracy"),
         "regression": ("rmse", "mae"),
     }
     higher_is_better = "auc", "accuracy"
-    code: ClassVar[Code] = {
+    code: ClassVar = {
         "train": ["shardfit.supervised"],
         "evaluate": ["shardfit.supervised.evaluating"],
     }

@@ -3,15 +3,7 @@
 from typing import Any, ClassVar
 
 from shardfit.algorithms import streams, warm_start
-from shardfit.algorithms.interface import (
-    Binning,
-    Code,
-    Data,
-    FitContext,
-    InputKind,
-    Preview,
-    Source,
-)
+from shardfit.algorithms.interface import Binning, Data, FitContext, InputKind, Preview, Source
 from shardfit.algorithms.problem import Problem, StreamedProblem
 from shardfit.algorithms.summaries import BinSummary, PrepareSummary
 from shardfit.fields import meta
@@ -26,7 +18,7 @@ class Table(InputKind[Data]):
     reads, has_target, valid_share = "table", True, 0.2
     bin_params = BinningParams
     keeps_bins: bool
-    code: ClassVar[Code] = {
+    code: ClassVar = {
         "prepare": ["shardfit.supervised.preparing"],
         "bin": [
             "shardfit.algorithms.warm_start",

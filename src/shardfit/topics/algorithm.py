@@ -2,15 +2,7 @@
 
 from typing import ClassVar
 
-from shardfit.algorithms.interface import (
-    Algorithm,
-    Code,
-    Fit,
-    FitContext,
-    GateMetrics,
-    ScoreOptions,
-    Scoring,
-)
+from shardfit.algorithms.interface import Algorithm, Fit, FitContext, ScoreOptions, Scoring
 from shardfit.algorithms.summaries import EvaluateSummary, TrainSummary
 from shardfit.evaluation.drift import OutputTally
 from shardfit.parallel.compute import Compute
@@ -28,9 +20,9 @@ class TopicModel(Algorithm[TopicParams, Corpus]):
     input = DocumentInput()
     title, params = "A topic model", TopicParams
     file_name, unit = "topics.npz", "sweep"
-    metrics: ClassVar[GateMetrics] = {None: ("coherence", "perplexity")}
+    metrics: ClassVar = {None: ("coherence", "perplexity")}
     higher_is_better, held_out_metrics = ("coherence",), ("perplexity",)
-    code: ClassVar[Code] = {"train": ["libshardfit_topics"]}
+    code: ClassVar = {"train": ["libshardfit_topics"]}
 
     def cpu_workers(self, binned: Folder) -> int:
         return cpu_workers(binned.read_json("size.json")["tokens"])

@@ -8,7 +8,7 @@ from typing import IO, Any, ClassVar
 
 import numpy as np
 
-from shardfit.algorithms.interface import Binning, Code, FitContext, InputKind, Preview, Source
+from shardfit.algorithms.interface import Binning, FitContext, InputKind, Preview, Source
 from shardfit.algorithms.summaries import BinSummary, PrepareSummary
 from shardfit.data.dialect import CORPUS_KEYS
 from shardfit.data.files import file_names, fingerprint
@@ -34,7 +34,7 @@ class DocumentInput(InputKind[corpus.Corpus]):
     reads, valid_share = "corpus", 0.1
     data_keys = (*CORPUS_KEYS, "max_malformed")
     bin_params = VocabularyParams
-    code: ClassVar[Code] = {"prepare": ["shardfit.topics", "regex"], "bin": ["scikit-learn"]}
+    code: ClassVar = {"prepare": ["shardfit.topics", "regex"], "bin": ["scikit-learn"]}
 
     def check(self, source: Source, params: TopicParams, binning: Binning) -> Preview:
         def read_head(name: str, files: CorpusFiles, rejects: Rejects) -> list[Shard]:

@@ -2,7 +2,7 @@
 
 from typing import Any, ClassVar, TypeVar
 
-from shardfit.algorithms.interface import Code, Fit, FitContext, ScoreOptions, Scoring
+from shardfit.algorithms.interface import Fit, FitContext, ScoreOptions, Scoring
 from shardfit.algorithms.problem import Learned, Problem
 from shardfit.fields.meta import FieldMeta
 from shardfit.parallel.compute import Compute, Forecast
@@ -23,7 +23,7 @@ class _Trees(SupervisedAlgorithm[Params, Problem]):
     formats, exporters = ("onnx", "pmml", "xgboost"), "shardfit.trees.export.{}_export"
     layouts = ("angel",)
     explains = True
-    code: ClassVar[Code] = {**SupervisedAlgorithm.code, "export": ["shardfit.trees.export"]}
+    code: ClassVar = {**SupervisedAlgorithm.code, "export": ["shardfit.trees.export"]}
 
     def compute_keys(self, params: Params) -> tuple[str, ...]:
         return ("workers",) if params.parallel == "voting" else ()

@@ -8,7 +8,7 @@ the batches. On a GPU a batch is a whole level where memory allows.
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -17,7 +17,6 @@ from shardfit.parallel.collectives import metered_loop, metered_range
 from shardfit.trees.growing.modes import Mode, best_of_all
 from shardfit.trees.growing.monotone import child_bounds
 from shardfit.trees.growing.plan import Plan
-from shardfit.trees.kernels import RowKernels
 from shardfit.trees.kernels.numerics import as_bits, as_float
 from shardfit.trees.kernels.sampling import ALL_TICKETS, child_keys
 from shardfit.trees.records import (
@@ -159,7 +158,7 @@ class Grower(ABC):
         return self.mode.search(pool, queries, rules), pool
 
     def _search_rows(self, rows: Array, queries: Array, rules: Rules) -> Array:
-        held, kernels = self.mode.held, cast(RowKernels, self.plan.kernels)
+        held, kernels = self.mode.held, cast(Any, self.plan.kernels)  # the plain ones lack it
         bins: Matrix = held.by_column if isinstance(held.by_column, Sparse) else held.by_row
         return kernels.search_rows(
             bins, self.gradients, rows, queries, held.searched, rules, self.plan.criterion

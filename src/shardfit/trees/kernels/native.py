@@ -67,6 +67,7 @@ class NativeKernels:
         rules: Rules,
         criterion: Criterion,
     ) -> Array:
+        """`search` of `histogram`, with no histogram in between. Sparse bins are by column."""
         result = ShapeDtypeStruct((len(queries), criterion.split_width), jnp.int64)
         sources = gradients, rows, bins
         return self._search("search_rows", result, queries, layout, rules, criterion, sources)

@@ -49,6 +49,7 @@ class PlainKernels:
         segments: Array,
         size: int,
     ) -> Array:
+        """A histogram of `size` bins for each segment of `rows`."""
         empty = jnp.zeros((len(segments), size, gradients.shape[1] + 1), jnp.int64)
         if isinstance(bins, Sparse):
             node_of_row = _node_of_row(rows, segments)
@@ -71,28 +72,35 @@ class PlainKernels:
         return lax.fori_loop(0, n_chunks, add_chunk, empty)
 
     def subtract(self, pool: Array, built: Array, slots: Array, parent_slots: Array) -> Array:
+        """Stores built histograms in `slots`, and leaves their siblings' in `parent_slots`."""
         has_parent = (slots >= 0) & (parent_slots >= 0)
         pool = pool.at[jnp.where(slots >= 0, slots, len(pool))].set(built, mode="drop")
         return pool.at[jnp.where(has_parent, parent_slots, len(pool))].add(-built, mode="drop")
 
     def cutoffs(self, keys: Array, n_drawn: Array, n_features: int) -> Array:
+        """The `n_drawn`th lowest ticket under each key, or 0 for a key of -1."""
         in_order = jnp.sort(tickets(keys[:, None], jnp.arange(n_features)))
         return jnp.where(keys >= 0, in_order[:, n_drawn - 1], 0)
 
     def search(
         self, pool: Array, queries: Array, layout: Layout, rules: Rules, criterion: Criterion
     ) -> Array:
+        """Each query's best split. In a feature, ties go to the lower bin, then missing right."""
+
         def best(query: Array) -> Array:
             return NodeSearch(pool[query[SLOT]], query, layout, rules, criterion).best_split()
 
         return jnp.where(queries[:, SLOT, None] >= 0, jax.vmap(best)(queries), 0)
 
     def searches_rows(self, criterion: Criterion, is_sparse: bool) -> bool:
+        """Whether these kernels have `search_rows` for such a fit."""
         return False
 
     def feature_gains(
         self, pool: Array, queries: Array, layout: Layout, rules: Rules, criterion: Criterion
     ) -> Array:
+        """(queries, features): the best gain of each feature that is drawn, or 0."""
+
         def gains(query: Array) -> Array:
             return NodeSearch(pool[query[SLOT]], query, layout, rules, criterion).feature_gains()
 
@@ -101,6 +109,7 @@ class PlainKernels:
     def partition(
         self, rows: Array, by_column: Array, offsets: Array, segments: Array, tests: Array
     ) -> tuple[Array, Array]:
+        """Moves each segment's left rows to its front, in order, and counts them."""
         starts, sizes = segments.T
         node, position = _locate(segments, jnp.arange(len(rows)))
         in_batch = node < len(segments)
@@ -117,6 +126,7 @@ class PlainKernels:
         return rows.at[jnp.where(in_batch, target, len(rows))].set(row, mode="drop"), left_counts
 
     def sides_of_splits(self, rows: Array, bins: Matrix, segments: Array, tests: Array) -> Array:
+        """A byte for each row: 1 if it is in a segment and goes right. Dense bins are by column."""
         node = _node_of_row(rows, segments)
         test = tests[node]
         found = _bin_of_each_row(bins if isinstance(bins, Sparse) else bins.T, test[:, FEATURE])
@@ -125,12 +135,15 @@ class PlainKernels:
     def sides_of_nodes(
         self, reached: Array, bins: Matrix, nodes: Array, sets: Array, set_width: int
     ) -> Array:
+        """A byte for each row: 1 if the node that it has reached sends it right."""
         node = nodes[reached]
         members = sets[node[:, SET_START, None] + jnp.arange(set_width)[None]]
         left = _goes_left(_bin_of_each_row(bins, node[:, FEATURE]), node, members)
         return ((node[:, LEFT] > 0) & ~left).astype(jnp.uint8)
 
     def add_trees(self, margins: Array, bins: Matrix, trees: Trees, set_width: int) -> Array:
+        """Adds each tree's leaves to the (outputs, rows) margins, first tree first."""
+
         def add_tree(margins: Array, span: Array) -> tuple[Array, None]:
             root, _, first_output = span
 

@@ -19,7 +19,7 @@ from shardfit.parallel.compute import Compute, usable_cores
 from shardfit.parallel.workers import Workers, padded_size
 from shardfit.trees.checks import monotone_signs
 from shardfit.trees.growing.plan import NO_DEPTH_LIMIT, Method, ModeName, Plan
-from shardfit.trees.growing.shares import FeatureShares
+from shardfit.trees.growing.sharding import FeatureShares
 from shardfit.trees.growing.tree_builder import Recipe
 from shardfit.trees.kernels import Kernels, choose_gpu_kernels, choose_kernels, matrices
 from shardfit.trees.kernels.criteria import Criterion
