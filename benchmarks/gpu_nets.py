@@ -24,4 +24,6 @@ def fits(options: Namespace) -> Figures:
         for case, (name, batch_size, device) in CASES.items():
             make = partial(nets.trainer, name, batch_size=batch_size, device=device, workers=1)
             timed = nets.timed_epochs(make, EPOCHS, Path(scratch))
+            if timed["epoch_seconds"] <= 0:  # a difference of two fits, lost in their noise
+                timed["epoch_seconds"] = "too short to time"
             yield case, {key: timed[key] for key in (*nets.TIMES, "auc")}

@@ -60,24 +60,37 @@ def with_nodes(cluster, monkeypatch):
 
 
 def test_a_run_on_a_gpu_publishes_the_cpus_digest(job, server):
-    def run(*overrides):
-        settings = [f"--set={override}" for override in overrides]
-        ended = shardfit("run", job, "--json", *settings, env=os.environ | gpu_environment())
+    def run(output, *overrides):
+        settings = [f"--set={override}" for override in (f"output={output}", *overrides)]
+        env = os.environ | gpu_environment() | {"JAX_DUMP_IR_TO": f"{job.parent}/{output}-dumps"}
+        ended = shardfit("run", job, "--json", *settings, env=env)
         assert ended.returncode == 0, ended.stderr
         return json.loads(ended.stdout), " ".join(ended.stderr.split())
 
-    (on_gpu, gpu_log), (by_itself, own_log) = run(*ON_GPU, "output=gpu"), run("output=auto")
+    (on_gpu, gpu_log), (by_itself, own_log) = run("gpu", *ON_GPU), run("auto")
+    assert calls_cuda_kernels(job.parent / "gpu-dumps")
+    assert not calls_cuda_kernels(job.parent / "auto-dumps")
     assert "with CUDA kernels" in gpu_log
     assert "Staying on the CPU" in own_log
     assert "with native kernels" in own_log
     assert (on_gpu["outcome"], on_gpu["digest"]) == ("published", by_itself["digest"])
 
 
+def calls_cuda_kernels(dumps):
+    """Whether a program that loops over rounds does so. The self-check calls each by itself."""
+    texts = [path.read_text() for path in dumps.iterdir()]
+    names = "stablehlo.while", "@shardfit_cuda_histogram", "@shardfit_cuda_search"
+    return any(all(name in text for name in names) for text in texts)
+
+
 def test_two_processes_take_the_cuda_kernels_where_they_pay(job, with_nodes, caplog):
-    on_cluster, expected = with_nodes(*[gpu_environment()] * 2), trained(job)["digest"]
+    dumps = [job.parent / "node1", job.parent / "node2"]
+    on_cluster = with_nodes(*(gpu_environment() | {"JAX_DUMP_IR_TO": str(x)} for x in dumps))
+    expected = trained(job)["digest"]
     summary = trained(job, on_cluster, *ON_GPU, "cache=gpu")
     assert (summary["digest"], len(summary["workers"])) == (expected, 2)
     assert "with CUDA kernels" in caplog.text
+    assert all(map(calls_cuda_kernels, dumps))
     caplog.clear()
     assert trained(job, on_cluster, "cache=auto")["digest"] == expected
     assert "Staying on the CPU" in caplog.text

@@ -31,6 +31,7 @@ class _Gang:
     count: int = 1
     on_gpu: bool = False
     waited: float = 0.0  # seconds
+    waited_until: float = 0.0
 
 
 _gang = _Gang()
@@ -99,8 +100,10 @@ def on_gpu() -> bool:
 
 
 def waited(more_seconds: float = 0.0) -> float:
-    """The seconds that this process has spent on hearing from the others."""
-    _gang.waited += more_seconds
+    """The seconds spent on hearing from the others. Waits that overlap count once."""
+    now = time.monotonic()
+    _gang.waited += min(more_seconds, now - _gang.waited_until)
+    _gang.waited_until = now
     return _gang.waited
 
 
