@@ -18,11 +18,7 @@ class NeuralNets(SupervisedAlgorithm[NetParams, StreamedProblem]):
     formats, exporters = ("onnx", "pmml"), "shardfit.nets.{}_export"
     layouts = "dtrain", "model_set"
     takes_several_targets = True
-    code: ClassVar = {
-        **SupervisedAlgorithm.code,
-        "train": ["shardfit.supervised", "optax"],
-        "export": list(map(exporters.format, formats)),
-    }
+    code: ClassVar = {"train": ["optax"], "export": list(map(exporters.format, formats))}
     check = staticmethod(check_net)
     load = staticmethod(Ensemble.from_bytes)
 

@@ -25,10 +25,6 @@ class SupervisedAlgorithm(Algorithm[Params, Data]):
         "regression": ("rmse", "mae"),
     }
     higher_is_better = "auc", "accuracy"
-    code: ClassVar = {
-        "train": ["shardfit.supervised"],
-        "evaluate": ["shardfit.supervised.evaluating"],
-    }
 
     def evaluate(
         self, trained: StepResult[TrainSummary], prepared: Folder, draft: Draft

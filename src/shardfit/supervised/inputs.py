@@ -25,6 +25,8 @@ class Table(InputKind[Data]):
             "shardfit.supervised.binning",
             "shardfit.supervised.field_meta",
         ],
+        "train": ["shardfit.supervised"],
+        "evaluate": ["shardfit.supervised.evaluating"],
     }
 
     def check(self, source: Source, params: Any, binning: Binning) -> Preview:

@@ -23,7 +23,7 @@ class _Trees(SupervisedAlgorithm[Params, Problem]):
     formats, exporters = ("onnx", "pmml", "xgboost"), "shardfit.trees.export.{}_export"
     layouts = ("angel",)
     explains = True
-    code: ClassVar = {**SupervisedAlgorithm.code, "export": ["shardfit.trees.export"]}
+    code: ClassVar = {"export": ["shardfit.trees.export"]}
 
     def compute_keys(self, params: Params) -> tuple[str, ...]:
         return ("workers",) if params.parallel == "voting" else ()
