@@ -20,7 +20,6 @@ from shardfit import GBTClassifier, InputError
 from shardfit.cli import main
 from shardfit.data import shards
 from shardfit.data.dialect import Dialect
-from shardfit.data.formats import libsvm
 from shardfit.data.reader import TableFile
 from shardfit.data.shards import PreparedTable
 from shardfit.data.vectors import as_matrix
@@ -94,7 +93,7 @@ def assert_read_as_scikit_learn_reads(path, plain=None):
     ],
 )
 def test_files_are_read_as_scikit_learn_reads_them(tmp_path, monkeypatch, zero_based, respell):
-    monkeypatch.setattr(libsvm, "_BLOCK_CHARACTERS", 100)  # less than some lines
+    cut_text_into(monkeypatch, 100)  # less than some lines
     X, y = make_rows(40)
     X = np.nan_to_num(X) * np.logspace(-20, 20, 12)
     X[[0, 17]] = 0
@@ -102,6 +101,11 @@ def test_files_are_read_as_scikit_learn_reads_them(tmp_path, monkeypatch, zero_b
     dump_svmlight_file(X, y, plain, zero_based=zero_based, comment="a", query_id=np.arange(40) // 9)
     (tmp_path / "rows.csv").write_bytes(respell(Path(plain).read_bytes()))
     assert_read_as_scikit_learn_reads(tmp_path / "rows.csv", plain)
+
+
+def cut_text_into(monkeypatch, n_bytes):
+    for name in ("_FIRST_CHUNK_BYTES", "_CHUNK_BYTES"):
+        monkeypatch.setattr(f"shardfit.data.formats.text.{name}", n_bytes)
 
 
 def test_public_files_are_read_as_scikit_learn_reads_them(public_data):
@@ -162,7 +166,7 @@ def test_a_table_whose_columns_the_job_names_is_never_libsvm(tmp_path):
     ],
 )
 def test_a_bad_line_is_named(tmp_path, monkeypatch, line, message):
-    monkeypatch.setattr(libsvm, "_BLOCK_CHARACTERS", 50)
+    cut_text_into(monkeypatch, 50)
     job = libsvm_job(tmp_path, f"# made today\n{TWO_ROWS * 10}\n{line}\n{TWO_ROWS}")
     with pytest.raises(InputError, match=re.escape(f"train.txt, line 23{message}")):
         run_steps(job, until="prepare")

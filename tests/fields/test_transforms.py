@@ -92,7 +92,7 @@ def test_onnx_gives_the_same_on_every_edge(tmp_path, kind):
     )
 
     real = pa.Table.from_pandas(table.astype({"active": float, "age": float}))
-    probes = probe_rows(meta.features, Rows(np.arange(len(table)), real))
+    probes = probe_rows(meta, Rows(np.arange(len(table)), real))
     feed = {name: column[:, None] for name, column in zip(meta.feature_names, probes, strict=True)}
     expected = applied(meta, pd.DataFrame(dict(zip(meta.feature_names, probes, strict=True))))
     assert np.isfinite(expected).all(axis=None)

@@ -43,6 +43,7 @@ class Source(NamedTuple):
     urls: dict[str, list[str]]  # for "train", and perhaps "valid" and "test"
     settings: TableSettings
     precedent: Precedent | None = None  # how the model in `start_from` read its table
+    earlier: Target | None = None  # whose classes to follow, unless the job names them
 
 
 class Binning(NamedTuple):
@@ -121,6 +122,9 @@ class Scoring(Protocol):
     def describe(self, files: Any) -> str:
         """Ends the sentence "The data was read as"."""
 
+    def doubts(self, files: Any) -> dict[str, str]:
+        """Once the files are read, a warning of each kind about how they were."""
+
     def warn(self, source: str) -> None:
         """Logs what was amiss in all the rows that it has scored."""
 
@@ -174,6 +178,7 @@ class Algorithm(ABC, Generic[Params, Data]):
     higher_is_better: tuple[str, ...] = ()
     held_out_metrics: tuple[str, ...] = ()  # with no target, those that training rows lack
     formats: tuple[str, ...] = ()  # that it exports
+    formats_needing_all_rows: tuple[str, ...] = ()  # which cannot make up for down-sampling
     layouts: tuple[str, ...] = ()  # that it delivers in, besides `model`
     explains = takes_several_targets = takes_start_from = False
     code: ClassVar[Code] = {}

@@ -12,6 +12,7 @@ from shardfit.algorithms.streams import Stream
 from shardfit.data.values import Column
 from shardfit.fields.binned import BinnedRows
 from shardfit.fields.meta import FieldMeta
+from shardfit.fields.unseen import pooled_columns
 from shardfit.parallel.checkpoints import NO_CHECKPOINTS, Checkpoints
 
 
@@ -56,7 +57,17 @@ class Bagged(Protocol):
         """What `predict` would give for each bag, along axis 1."""
 
 
+def feature_importances(learned: Learned, fields: FieldMeta) -> dict[str, NDArray[np.float64]]:
+    measures = learned.importances(len(fields.inputs.names))
+    return {name: fields.by_feature(values) for name, values in measures.items()}
+
+
 def usual_shares(importances: dict[str, NDArray[np.float64]]) -> NDArray[np.float64]:
     """Each feature's share of the first measure."""
     usual = next(iter(importances.values()))
     return usual / (usual.sum() or 1.0)
+
+
+def pooled_by(learned: Learned, fields: FieldMeta) -> list[str]:
+    """The columns in which the model takes an unseen category for a rare one, and not for a gap."""
+    return pooled_columns(fields.features) if getattr(learned, "takes_transforms", False) else []

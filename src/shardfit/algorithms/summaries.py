@@ -9,6 +9,7 @@ Metrics = dict[str, float]
 class PrepareSummary(TypedDict):
     rows: Counts  # by set
     left_out: dict[str, Counts]  # by input, then by reason
+    asked_for: NotRequired[list[str]]  # those reasons that the job itself gives
     warnings: list[str]  # whole sentences, as notes are
     notes: NotRequired[list[str]]
     inputs: NotRequired[dict[str, dict[str, str]]]  # each file's fingerprint; the step adds it
@@ -24,6 +25,7 @@ class PrepareSummary(TypedDict):
 class BinSummary(TypedDict, total=False):
     notes: list[str]
     # Of a table with a target:
+    cautions: list[str]  # warnings of no one column
     dropped: dict[str, str]  # the reason for each column
     warnings: dict[str, dict[str, str]]  # by column, then by kind
     no_categories: list[str]
@@ -51,6 +53,7 @@ class EvaluateSummary(TypedDict):
     tables: NotRequired[dict[str, list[dict[str, Any]]]]  # for the run's page, by title
     # Of a model with a target:
     unseen: NotRequired[dict[str, Counts]]  # rows with a new category, by set, then by column
+    pooled: NotRequired[list[str]]  # the columns in which such a category is not taken as missing
     drift: NotRequired[dict[str, dict[str, Any]]]
     rounds: NotRequired[int | None]
 
@@ -74,3 +77,9 @@ class PublishSummary(TypedDict):
     outcome: str  # published, unchanged or refused
     version: str
     verdict: dict[str, Any]
+
+
+def rows_lost(prepared: PrepareSummary, counts: Counts) -> int:
+    """Of the rows left out of one input, those that the job did not ask to leave out."""
+    asked_for = prepared.get("asked_for", ["filtered out"])
+    return sum(count for reason, count in counts.items() if reason not in asked_for)

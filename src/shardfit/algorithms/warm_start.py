@@ -29,7 +29,7 @@ def inherited_features(
 ) -> list[Field]:
     """An earlier model's features, if the new table has the same ones and the same classes."""
     before, features = fields.target, fields.features
-    if (before.task, before.classes) != (target.task, target.classes):
+    if not target.has_classes_of(before):
         raise InputError(f"start_from predicts {_aim(before)}, but this is {_aim(target)}.")
     if bool(fields.vector) != ("vector" in types.values()):
         kinds = ("sparse", "dense") if fields.vector else ("dense", "sparse")

@@ -43,6 +43,7 @@ class Scored(TypedDict):
     rows: int  # with the malformed ones
     malformed: int
     read_as: str
+    doubts: dict[str, str]
     unseen: dict[str, int]
     tally: list[list[float]]
 
@@ -64,6 +65,7 @@ def score_part(part: Part, rejects: Rejects) -> Scored:
         rows=n_rows,
         malformed=rejects.count,
         read_as=scorer.describe(files),
+        doubts=scorer.doubts(files),
         unseen=dict(scorer.unseen),
         tally=tally.to_json(),
     )

@@ -3,6 +3,7 @@
 import logging
 import os
 import secrets
+from collections import ChainMap
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from functools import partial
@@ -155,6 +156,8 @@ def _summary(whole: Part, scored: list[Scored], files: list[str], rejects: str) 
 
 def _tell(result: Result, scorer: Scoring, scored: Sequence[Scored], data: str) -> None:
     log.info("%s was read as %s.", data, result["read_as"])
+    for doubt in ChainMap(*(part["doubts"] for part in scored)).values():
+        log.warning("%s", doubt)
     if count := result["malformed"]:
         log.warning(
             "malformed rows have the score nan: %s. See %s.", f"{count:,}", result["rejects"]

@@ -13,7 +13,7 @@ from shardfit.parameters import checked
 from shardfit.steps.bin import binning_of, earlier_model
 from shardfit.steps.checks import check_exports, check_gate
 from shardfit.steps.deliver import check_delivery
-from shardfit.steps.prepare import source_of
+from shardfit.steps.prepare import published_target, source_of
 
 
 def check(job_file: str, overrides: Sequence[str], date: str | None = None) -> None:
@@ -31,7 +31,9 @@ def check_head(job: Job) -> Preview:
     """Reads the first rows, and refuses the keys that cannot suit them."""
     check_delivery(job)
     chosen, params = job.algorithm, checked(job.algorithm.params, job.model)
-    head = chosen.input.check(source_of(job), params, binning_of(job, earlier_model(job)))
+    head = chosen.input.check(
+        source_of(job, published_target(job)), params, binning_of(job, earlier_model(job))
+    )
     target = head.target if head.knows_task else None
     check_gate(job, target.task if target else None, head.columns)
     chosen.check(params, head.inputs, target)

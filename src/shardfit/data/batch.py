@@ -86,10 +86,12 @@ class Batch:
         cells = self.cells.take(pa.array(rows, mask=np.isin(rows, list(faults))))
         return replace(self, cells=cells, faults={**faults, **self.faults})
 
-    def typed(self, name: str, to: ColumnType, missing: Sequence[str] = ()) -> pa.Array:
+    def typed(
+        self, name: str, to: ColumnType, missing: Sequence[str] = (), verbatim: Sequence[str] = ()
+    ) -> pa.Array:
         """Raises BadRows for cells that are no such values, and InputError for an ambiguous one."""
         try:
-            return convert(self.cells[name], to, missing, self.notation)
+            return convert(self.cells[name], to, missing, self.notation, verbatim)
         except BadCell as bad:
             values = {bad.index: bad.value}
             if bad.later:

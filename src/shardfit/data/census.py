@@ -10,18 +10,26 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from shardfit.data.columns import BadCell, ColumnType, convert
-from shardfit.data.settings import TableSettings, Task
-from shardfit.data.target import Target, as_labels, folded
+from shardfit.data.identity import FLOAT64_WHOLES, canonical, in_order, label_key, label_keys
+from shardfit.data.settings import MAX_GUESSED_NUMERIC_CLASSES, TableSettings, Task
+from shardfit.data.target import Target, as_labels
 from shardfit.errors import InputError, listing
 
 MAX_CLASSES = 1000
-_MAX_GUESSED_NUMERIC_CLASSES = 30
 
 
 class TargetCensus:
     """Counts labels as rows stream by, and then says what the target is."""
 
-    def __init__(self, settings: TableSettings, column_type: ColumnType, may_fold: bool) -> None:
+    def __init__(
+        self,
+        settings: TableSettings,
+        column_type: ColumnType,
+        may_fold: bool,
+        earlier: Target | None = None,
+    ) -> None:
+        """Unless the job names its classes, they follow those of an `earlier` model."""
+        self._earlier = earlier
         is_as_written = settings.target in settings.categorical or not may_fold
         self._folds = column_type == "category" and not is_as_written
         self._name, self._type, self._task = settings.target, column_type, settings.task
@@ -42,7 +50,7 @@ class TargetCensus:
 
     def class_keys(self, column: pa.Array) -> pa.Array:
         """Values that are equal for the rows of one class."""
-        return folded(column) if self._folds and not self.declared else self._values(column)
+        return label_keys(column) if self._folds and not self.declared else self._values(column)
 
     @property
     def has_training_rows(self) -> bool:
@@ -53,7 +61,19 @@ class TargetCensus:
         target = self.declared or self._infer()
         if is_complete and target.task != "regression":
             self._require_two_classes(target)
-        return target
+        return target.ordered_like(self._earlier) if self._earlier and not self.declared else target
+
+    def doubts(self, target: Target) -> list[str]:
+        """A warning if the positive class was guessed, and is the commoner."""
+        if self.declared or target.task != "binary" or len(target.classes) != 2:
+            return []
+        is_positive = target.encode(pa.array(list(self._counts)))
+        if (share := np.average(is_positive, weights=list(self._counts.values()))) <= 0.5:
+            return []
+        return [
+            f"The positive class of {self._name!r} is taken to be {target.classes[1]!r}, though "
+            f"{share:.0%} of the rows have it. Name the positive class in data.positive."
+        ]
 
     def _values(self, column: pa.Array) -> pa.Array:
         values = pa.array(self.declared.encode(column)) if self.declared else column
@@ -65,7 +85,7 @@ class TargetCensus:
         if both := sorted(set(negative) & set(positive)):
             raise InputError(f"data.positive and data.negative both list {listing(both)}.")
         # A job that tells a from A means it.
-        are_apart = not set(_folded(negative)) & set(_folded(positive))
+        are_apart = not {*map(label_key, negative)} & {*map(label_key, positive)}
         return Target(
             self._name,
             self._type,
@@ -89,7 +109,7 @@ class TargetCensus:
         return as_labels(column.drop_null(), self._type).to_pylist()
 
     def _infer(self) -> Target:
-        values = pa.array(self._one_of_each() if self._folds else sorted(self._counts))
+        values = pa.array(self._one_of_each() if self._type == "category" else sorted(self._counts))
         task = self._task or self._guess_task(values)
         if task == "regression":
             return Target(self._name, self._type, task)
@@ -97,6 +117,11 @@ class TargetCensus:
             raise InputError(
                 f"data.target: column {self._name!r} has over {MAX_CLASSES:,} different labels, "
                 "too many for classes. Is it the right column?"
+            )
+        if self._type == "number" and any(abs(x) >= FLOAT64_WHOLES for x in self._counts):
+            raise InputError(
+                f"data.target: column {self._name!r} has labels too long to tell apart as numbers. "
+                "List it in data.categorical, or set model.task to regression."
             )
         classes = as_labels(values, self._type).to_pylist()
         if task == "binary" and len(classes) > 2:
@@ -110,10 +135,8 @@ class TargetCensus:
     def _one_of_each(self) -> list[str]:
         """Each label in its commonest spelling, in an order that no spelling decides."""
         spellings = sorted(self._counts, key=lambda label: (self._counts[label], label))
-        commonest = dict(zip(_folded(spellings), spellings, strict=True))
-        if len(commonest) == len(spellings):
-            return sorted(spellings)
-        return [commonest[key] for key in sorted(commonest)]
+        key = label_key if self._folds else canonical
+        return in_order({key(label): label for label in spellings}.values())
 
     def _guess_task(self, values: pa.Array) -> Task:
         if len(values) <= 2:
@@ -121,7 +144,7 @@ class TargetCensus:
         if self._type != "number":
             return "multiclass"
         are_whole = pc.all(pc.equal(pc.floor(values), values)).as_py()
-        are_few = len(values) <= min(_MAX_GUESSED_NUMERIC_CLASSES, self._counts.total() / 2)
+        are_few = len(values) <= min(MAX_GUESSED_NUMERIC_CLASSES, self._counts.total() / 2)
         return "multiclass" if are_whole and are_few and self._may_be_multiclass else "regression"
 
     def _require_two_classes(self, target: Target) -> None:
@@ -145,7 +168,3 @@ class TargetCensus:
 def count_values(column: pa.Array) -> dict[Any, int]:
     values, counts = pc.value_counts(column).flatten()
     return dict(zip(values.to_pylist(), counts.to_pylist(), strict=True))
-
-
-def _folded(labels: list[str]) -> list[str]:
-    return folded(pa.array(labels, pa.string())).to_pylist()

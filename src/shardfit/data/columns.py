@@ -5,7 +5,6 @@ value. `shardfit.data.vectors` describes the type vector.
 """
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Literal
@@ -15,8 +14,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardfit.data.dates import is_date_type, parse_dates, stored_days
+from shardfit.data.identity import (
+    canonical,
+    canonical_texts,
+    is_among,
+    numeric_codes,
+    own_numbers,
+    texts_by_value,
+)
 from shardfit.data.numbers import parse_numbers
-from shardfit.data.vectors import as_float32, as_matrix, vector_array
+from shardfit.data.vectors import as_matrix, vector_array
 
 ColumnType = Literal["number", "boolean", "date", "category", "vector"]
 
@@ -76,11 +83,13 @@ def convert(
     to: ColumnType,
     missing: Sequence[str] = (),
     notation: Notation = UNKNOWN_NOTATION,
+    verbatim: Sequence[str] = (),
 ) -> pa.Array:
     """Raises BadCell at the first value that does not fit.
 
     Empty cells and the values in `missing` are missing. So are the usual words, but among
-    categories only if they are in `missing`: NA is also Namibia.
+    categories only if they are in `missing`: NA is also Namibia. A category gets its canonical
+    spelling, unless it is in `verbatim`.
     """
     if to == "vector":
         return _entries_without(raw, missing)
@@ -94,7 +103,8 @@ def convert(
     if pa.types.is_floating(raw.type):
         raw = _without_nans(raw)
     if to == "category":
-        return blank_out(as_text(raw), missing)
+        texts = texts_by_value(as_text(raw)) if pa.types.is_decimal(raw.type) else as_text(raw)
+        return _categories(texts, missing, notation, verbatim)
     if to == "date" and is_date_type(raw.type):
         return _without_days(stored_days(raw), missing, notation)
     if to == "date":
@@ -103,25 +113,30 @@ def convert(
         return _without_days(days, missing, notation)
     if _is_numeric(raw.type) or pa.types.is_boolean(raw.type) or pa.types.is_null(raw.type):
         if pa.types.is_decimal(raw.type):  # through text, which rounds as a CSV cell would
-            raw = raw.cast(pa.string()).cast(pa.float64())
-        elif not pa.types.is_float32(raw.type):  # which must meet -999.9 at its own precision
-            raw = raw.cast(pa.float64(), safe=False)
-        return _without(raw, missing).cast(pa.float64())
+            raw = raw.cast(pa.string())
+        return _without(raw.cast(pa.float64(), safe=False), raw, missing)
     texts = filled_texts(raw, missing)
     if to == "boolean":
         found = pc.index_in(pc.ascii_lower(texts), pa.array(list(_BOOLEANS)))
         return _all_of(pa.array(list(_BOOLEANS.values())).take(found), texts)
     numbers = _all_of(parse_numbers(texts, notation.decimal), texts)
-    return _without(_without_nans(numbers), missing)
+    return _without(_without_nans(numbers), texts, missing)
 
 
-def encoded_categories(raw: pa.Array, missing: Sequence[str] = ()) -> pa.Array:
+def encoded_categories(
+    raw: pa.Array,
+    missing: Sequence[str] = (),
+    notation: Notation = UNKNOWN_NOTATION,
+    verbatim: Sequence[str] = (),
+) -> pa.Array:
     """What `convert` makes of a category, but as codes, so that each value is read only once.
 
     A BadCell's index is not that of a row.
     """
     encoded = raw if pa.types.is_dictionary(raw.type) else pc.dictionary_encode(raw)
-    texts = pc.dictionary_encode(convert(encoded.dictionary, "category", missing))
+    texts = pc.dictionary_encode(
+        convert(encoded.dictionary, "category", missing, notation, verbatim)
+    )
     codes = encoded.indices
     if len(texts.dictionary) < len(texts) or pa.types.is_unsigned_integer(codes.type):
         codes = texts.indices.take(codes)  # several values may be one text, or count as missing
@@ -140,12 +155,15 @@ def as_text(values: pa.Array) -> pa.Array:
     return texts
 
 
-def numeric_codes(missing: Sequence[str]) -> list[float]:
-    codes = []
-    for code in missing:
-        with suppress(ValueError):
-            codes.append(float(code))
-    return codes
+def _categories(
+    texts: pa.Array, missing: Sequence[str], notation: Notation, verbatim: Sequence[str]
+) -> pa.Array:
+    encoded = pc.dictionary_encode(texts)
+    written, words = encoded.dictionary, [canonical(word, notation.decimal) for word in missing]
+    read = blank_out(canonical_texts(written, notation.decimal), words)
+    if verbatim:
+        read = pc.if_else(pc.is_in(written, pa.array(verbatim, written.type)), written, read)
+    return texts if read.equals(written) else read.take(encoded.indices)
 
 
 @lru_cache
@@ -173,11 +191,12 @@ def _without_nans(numbers: pa.Array) -> pa.Array:
     return pc.if_else(is_nan, None, numbers) if is_nan.true_count else numbers
 
 
-def _without(numbers: pa.Array, missing: Sequence[str]) -> pa.Array:
+def _without(numbers: pa.Array, raw: pa.Array, missing: Sequence[str]) -> pa.Array:
     """Applies missing codes such as -999 by value, however the file spells or stores them."""
-    for value in numeric_codes(missing):
-        numbers = pc.if_else(pc.equal(numbers, pa.scalar(value, numbers.type)), None, numbers)
-    return numbers
+    if not (codes := numeric_codes(missing)):
+        return numbers
+    is_code = is_among(own_numbers(raw, numbers), codes)
+    return pc.if_else(is_code, None, numbers) if is_code.any() else numbers
 
 
 def _without_days(days: pa.Array, missing: Sequence[str], notation: Notation) -> pa.Array:
@@ -192,7 +211,7 @@ def _entries_without(vectors: pa.Array, missing: Sequence[str]) -> pa.Array:
     if not (codes := numeric_codes(missing)):
         return vectors
     matrix = as_matrix(vectors)
-    values = np.where(np.isin(matrix.data, as_float32(np.array(codes))), np.nan, matrix.data)
+    values = np.where(is_among(matrix.data, codes), np.nan, matrix.data)
     return vector_array(values, matrix.indices, matrix.indptr)
 
 

@@ -16,11 +16,14 @@ DAY_FIRST, MONTH_FIRST = "%d/%m/%Y", "%m/%d/%Y"
 _UNAMBIGUOUS = (
     *("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d.%m.%Y"),
     *("%d %b %Y", "%d-%b-%Y", "%d%b%Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y"),
+    *("%d.%m.%y", "%d %b %y", "%d-%b-%y", "%d%b%y"),
 )
 LOOKS_LIKE_DATE = re.compile(
     r"(?i)^(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/]\d\d?[-/]\d\d(\d\d)?|\d\d?\.\d\d?\.\d{4}"
+    r"|\d\d\.\d\d\.\d\d"
     r"|\d\d?[- ]?[a-z]{3,9}[- ]?\d\d(\d\d)?|[a-z]{3,9} \d\d?, \d{4})($|[T :,])"
 )
+_SHORT_YEAR = r"(?i)^\d\d?([-/.]\d\d?[-/.]|[- ]?[a-z]{3}[- ]?)\d\d($|[T :,])"
 _DAY_AND_TIME = (
     r"(?is)^(?P<day>.*?)(?:(?:T|:|,? +)(?P<hour>[01]?\d|2[0-3]):(?P<minute>[0-5]\d)"
     r"(?::(?P<second>[0-5]\d)(?:[.,](?P<fraction>\d{1,6})\d*)?)? ?(?P<half>[AP]M)? ?"
@@ -36,6 +39,10 @@ def is_date_type(arrow_type: pa.DataType) -> bool:
 
 def looks_like_date(texts: pa.Array) -> pa.Array:
     return pc.match_substring_regex(texts, LOOKS_LIKE_DATE.pattern)
+
+
+def has_short_year(texts: pa.Array) -> pa.Array:
+    return pc.match_substring_regex(texts, _SHORT_YEAR)
 
 
 def stored_days(moments: pa.Array) -> pa.Array:
@@ -76,8 +83,12 @@ def _each_parsed(texts: pa.Array, date_format: str | None) -> pa.Array:
 
 @lru_cache(maxsize=1 << 16)
 def _microseconds(text: str, date_format: str | None) -> int | None:
-    given = (date_format, date_format.replace("/", "-")) if date_format else ()
+    given = [date_format, date_format.replace("/", "-")] if date_format else []
+    if date_format in (DAY_FIRST, MONTH_FIRST):
+        given += [pattern.replace("%Y", "%y") for pattern in given]
     for pattern in (*given, *_UNAMBIGUOUS):
+        if pattern == "%d.%m.%y" != date_format and len(text) < len("31.01.26"):
+            continue  # 1.2.10 is a version
         with suppress(ValueError):
             moment = datetime.strptime(text, pattern)
             if text.isdigit() and moment.strftime(pattern) != text:  # 202411 is no %Y%m%d

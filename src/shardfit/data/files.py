@@ -3,6 +3,8 @@
 import glob
 import os
 from collections.abc import Sequence
+from contextlib import suppress
+from fnmatch import fnmatchcase
 from itertools import takewhile
 from pathlib import PurePosixPath
 from typing import Any
@@ -12,6 +14,7 @@ from shardfit.errors import InputError
 from shardfit.storage.store import checksum, etag_of, filesystem, full_url, is_remote
 
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
+_TABLE_LOGS = {"_delta_log": "a Delta", ".hoodie": "a Hudi"}
 
 
 def find_files(location: str, key: str, skip: Sequence[str] = ()) -> list[str]:
@@ -38,8 +41,11 @@ def find_files(location: str, key: str, skip: Sequence[str] = ()) -> list[str]:
         for url in urls
         if not url.startswith(skipped) and not is_hidden(PurePosixPath(url[len(root) :]))
     )
+    if not is_remote(location):
+        _require_listable(root, pattern, skipped, key)
     if not files:
         raise InputError(f"{key}: there are no data files at {location}.")
+    _refuse_logged_tables(storage, files, key)
     return files
 
 
@@ -80,6 +86,49 @@ def fingerprint(url: str) -> str:
         return f"sha256:{checksum(url)}"
     except PermissionError:
         raise InputError(f"{url} cannot be read: permission denied.") from None
+
+
+def _require_listable(root: str, pattern: str, skipped: tuple[str, ...], key: str) -> None:
+    """fsspec passes over a folder that it cannot list, and so would lose its rows with no word."""
+
+    def refuse(error: OSError) -> None:
+        if not isinstance(error, FileNotFoundError):
+            raise InputError(f"{key}: {error.filename} cannot be listed: {error.strerror}.")
+
+    parts = pattern.partition("**")[0].split("/")[: -1 if "**" in pattern else None]
+    for folder, inner, _ in os.walk(root, onerror=refuse):
+        if not os.access(folder, os.X_OK):
+            raise InputError(f"{key}: {folder} cannot be listed: permission denied.")
+        depth = len(PurePosixPath(folder[len(root) :].strip("/")).parts)
+        wanted = (parts[depth] if depth < len(parts) else "") or "*"
+        inner[:] = [
+            name
+            for name in inner
+            if fnmatchcase(name, wanted)
+            and not is_hidden(PurePosixPath(name))
+            and not f"{folder}/{name}/".startswith(skipped)
+        ]
+
+
+def _refuse_logged_tables(storage: Any, files: list[str], key: str) -> None:
+    """Such a table keeps the files of its earlier versions, and only its log tells which count."""
+    folders = set()
+    for folder in {url.rpartition("/")[0] for url in files if url.endswith(".parquet")}:
+        while not folder.endswith("/") and "/" in folder:
+            parent, _, name = folder.rpartition("/")
+            folders |= set() if "=" in name else {folder}
+            folder = parent
+    for folder in sorted(folders):
+        with suppress(PermissionError):  # above the data, where the user may have no rights
+            kinds = [kind for log, kind in _TABLE_LOGS.items() if storage.isdir(f"{folder}/{log}")]
+            if f"{folder}/data" in folders and storage.isdir(metadata := f"{folder}/metadata"):
+                is_iceberg = any(".metadata.json" in x for x in storage.ls(metadata, detail=False))
+                kinds += ["an Iceberg"] * is_iceberg
+            if kinds:
+                raise InputError(
+                    f"{key}: {folder} is {kinds[0]} table, whose folder also holds rows that were "
+                    "deleted or replaced. Export its current rows to plain Parquet, and name that."
+                )
 
 
 def _split_glob(storage: Any, location: str) -> tuple[str, str]:

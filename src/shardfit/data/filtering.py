@@ -1,8 +1,10 @@
 """A job's row filter. It is written as in Python, but only ever parsed, never run as code."""
 
 import ast
+import operator
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import reduce
 from itertools import pairwise
@@ -15,31 +17,42 @@ from numpy.typing import NDArray
 
 from shardfit.data.columns import ColumnType
 from shardfit.data.dates import day_number
+from shardfit.data.identity import (
+    by_value,
+    canonical,
+    canonical_texts,
+    exact_number,
+    is_among,
+    own_numbers,
+    texts_by_value,
+)
 from shardfit.errors import InputError
 
 _MOST_CHARACTERS = 100_000
 _COMPARISONS = {
-    ast.Eq: pc.equal,
-    ast.Lt: pc.less,
-    ast.LtE: pc.less_equal,
-    ast.Gt: pc.greater,
-    ast.GtE: pc.greater_equal,
+    ast.Eq: operator.eq,
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
 }
 _OPPOSITES = {ast.NotEq: ast.Eq, ast.NotIn: ast.In, ast.IsNot: ast.Is}
-_ARITHMETIC = {ast.Add: np.add, ast.Sub: np.subtract, ast.Mult: np.multiply}
-_ARITHMETIC |= {ast.Div: np.divide, ast.Mod: np.mod}
+_ARITHMETIC = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul}
+_ARITHMETIC |= {ast.Div: operator.truediv, ast.Mod: operator.mod}
 _TEXT_OR_QUOTED_NAME = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|`([^`]+)`""")
 _TRUTHS = {"true": True, "false": False}
 _EXAMPLE = "amount > 0 and region in ('north', 'south') and `closed on` is None"
 _DATE_ADVICE = "Write one in quotes, as '2026-01-31'"
 
-_Test = Callable[[pa.Table], NDArray[np.bool_]]
+_Mask = NDArray[np.bool_]
+_Columns = Mapping[str, Any]  # canonical texts, or what `own_numbers` gives
+_Test = Callable[[_Columns], _Mask]
 
 
 @dataclass(frozen=True)
 class _Value:
     type: ColumnType
-    of: Callable[[pa.Table], pa.Array | pa.Scalar]
+    of: Callable[[_Columns], Any]  # a column, or one number
 
 
 class RowFilter:
@@ -65,11 +78,26 @@ class RowFilter:
         names = [node.id for node in ast.walk(self._tree) if isinstance(node, ast.Name)]
         return list(dict.fromkeys(self._quoted.get(x, x) for x in names if x not in _TRUTHS))
 
-    def bind(self, types: Mapping[str, ColumnType]) -> _Test:
-        """The test of which rows to keep, for a table of these types."""
-        self._types = types
+    def bind(self, types: Mapping[str, ColumnType]) -> Callable[..., _Mask]:
+        """The test of which rows to keep, for a table of these types.
+
+        It also takes the raw cells that the table was read from, whose precision it compares in.
+        """
+        self._types, names = types, self.names
+
+        def passes(table: pa.Table, raw: pa.RecordBatch | None = None) -> _Mask:
+            def read(name: str) -> Any:
+                column = table[name].combine_chunks()
+                if types[name] == "category":
+                    return canonical_texts(column)
+                return own_numbers(raw[name] if raw and types[name] == "number" else column, column)
+
+            with np.errstate(all="ignore"):
+                return test({name: read(name) for name in names})
+
         try:
-            return self._test(self._tree)
+            test = self._test(self._tree)
+            return passes
         except RecursionError:
             raise InputError(f"{self.key} is nested too deeply.") from None
 
@@ -105,11 +133,9 @@ class RowFilter:
             raise self._refusal(whole, "names no column. Put backticks, not quotes, round a name")
         if op in (ast.Is, ast.Eq) and isinstance(right, ast.Constant) and right.value is None:
             column = self._value(left)
-            return lambda table: _as_mask(pc.is_null(column.of(table)))
+            return lambda table: _is_missing(column.of(table))
         if op is ast.In and isinstance(right, ast.List | ast.Tuple | ast.Set | ast.Constant):
-            column, items = self._value(left), getattr(right, "elts", [right])
-            wanted = pa.array([self._literal(item, column.type) for item in items])
-            return lambda table: _as_mask(pc.is_in(_without_minus_zero(column.of(table)), wanted))
+            return self._membership(self._value(left), getattr(right, "elts", [right]))
         if op not in _COMPARISONS:
             raise self._refusal(whole, "needs None after `is`, or a list of values after `in`")
         kind = self._value(right if _is_literal(left) else left).type
@@ -120,11 +146,30 @@ class RowFilter:
             raise self._refusal(whole, f"compares a {first.type} with a {second.type}")
         if kind == "category" and op is not ast.Eq:
             raise self._refusal(whole, "orders categories. Is the column in data.numeric")
-        return lambda table: _as_mask(_COMPARISONS[op](first.of(table), second.of(table)))
+        if kind != "category":
+            compare = _COMPARISONS[op]
+            return lambda table: _exactly(compare, first.of(table), second.of(table)).astype(bool)
+        if _is_literal(left) or _is_literal(right):
+            return self._membership(*((second, [left]) if _is_literal(left) else (first, [right])))
+        return lambda table: _as_mask(pc.equal(first.of(table), second.of(table)))
+
+    def _membership(self, column: _Value, items: list[ast.expr]) -> _Test:
+        wanted: list[Any] = [self._literal(item, column.type) for item in items]
+        if column.type != "category":
+            return lambda table: is_among(column.of(table), wanted)
+        # A number is its value however it is spelt, and a text in quotes is that text.
+        texts = pa.array([x for x in wanted if isinstance(x, str)], pa.string())
+        numbers = pa.array([by_value(repr(x)) for x in wanted if not isinstance(x, str)])
+
+        def is_in(table: _Columns) -> _Mask:
+            found = _as_mask(pc.is_in(cells := column.of(table), texts))
+            return found | _as_mask(pc.is_in(texts_by_value(cells), numbers)) if numbers else found
+
+        return is_in
 
     def _value(self, node: ast.expr, wanted: ColumnType = "number") -> _Value:
         if _is_literal(node):
-            scalar = pa.scalar(self._literal(node, wanted))
+            scalar = self._literal(node, wanted)
             return _Value(wanted, lambda table: scalar)
         match node:
             case ast.Name(id=name):
@@ -133,7 +178,7 @@ class RowFilter:
                     raise self._refusal(
                         node, "holds many values in a row, so it cannot be compared"
                     )
-                return _Value(self._types[name], lambda table: table[name].combine_chunks())
+                return _Value(self._types[name], lambda table: table[name])
             case ast.UnaryOp(op=ast.USub(), operand=operand):
                 return self._value(ast.BinOp(ast.Constant(0), ast.Sub(), operand))
             case ast.BinOp(left=left, op=op, right=right) if type(op) in _ARITHMETIC:
@@ -145,19 +190,20 @@ class RowFilter:
                 return _Value("date" if is_date else "number", _calculated(apply, sides))
         raise self._refusal(node, "is not a column, a value, or + - * / % of them")
 
-    def _literal(self, node: ast.expr, wanted: ColumnType) -> str | float:
+    def _literal(self, node: ast.expr, wanted: ColumnType) -> str | int | float:
         """A value as a column of this type would hold it."""
         if not _is_literal(node):
             raise self._refusal(node, "is not a value. Put quotes round a text")
         value = _TRUTHS[node.id] if isinstance(node, ast.Name) else ast.literal_eval(node)
-        if wanted == "category" and isinstance(value, str | int):
-            return str(value).lower() if isinstance(value, bool) else str(value)
+        if wanted == "category" and isinstance(value, str | int | float):
+            return canonical(str(value)) if isinstance(value, str | bool) else value
         if wanted == "date":
             if isinstance(value, str) and (days := day_number(value)) is not None:
                 return days
             raise self._refusal(node, f"is no date. {_DATE_ADVICE}")
         try:
-            return float(_TRUTHS.get(str(value).lower(), value)) + 0.0
+            rounded = float(_TRUTHS.get(str(value).lower(), value))
+            return rounded if str(value).lower() in _TRUTHS else exact_number(str(value))
         except (ValueError, TypeError, OverflowError):
             raise self._refusal(node, f"is not a {wanted}") from None
 
@@ -179,18 +225,34 @@ def _opposite(test: _Test) -> _Test:
     return lambda table: ~test(table)
 
 
-def _calculated(apply: Any, sides: tuple[_Value, _Value]) -> Callable[[pa.Table], pa.Array]:
-    def calculate(table: pa.Table) -> pa.Array:
-        values = [side.of(table) for side in sides]
-        plain = [x.as_py() if isinstance(x, pa.Scalar) else x.to_numpy(False) for x in values]
-        with np.errstate(all="ignore"):
-            return pa.array(np.broadcast_to(apply(*plain), len(table)), from_pandas=True)
+def _calculated(apply: Any, sides: tuple[_Value, _Value]) -> Callable[[_Columns], Any]:
+    def calculate(table: _Columns) -> Any:
+        n_rows = len(next(iter(table.values())))
+        values = (np.asarray(side.of(table)) for side in sides)
+        widened = (x.astype(np.float64) if x.dtype == np.float32 else x for x in values)
+        return np.broadcast_to(_exactly(apply, *widened), n_rows)
 
     return calculate
 
 
-def _without_minus_zero(column: pa.Array) -> pa.Array:
-    return pc.add(column, 0.0) if pa.types.is_floating(column.type) else column
+def _exactly(apply: Any, first: Any, second: Any) -> Any:
+    """With long whole numbers, it goes cell by cell, and two ints stay exact."""
+
+    def of_cells(a: Any, b: Any) -> Any:
+        if isinstance(a, int) and isinstance(b, int):
+            with suppress(ArithmeticError):
+                return apply(a, b)
+        return apply(np.float64(a), np.float64(b))
+
+    if any(np.asarray(side).dtype == object for side in (first, second)):
+        return np.frompyfunc(of_cells, 2, 1)(first, second)
+    return apply(first, second)
+
+
+def _is_missing(column: Any) -> _Mask:
+    if isinstance(column, pa.Array):
+        return _as_mask(column.is_null())
+    return np.isnan(column.astype(np.float64))
 
 
 def _as_mask(answers: pa.Array) -> NDArray[np.bool_]:

@@ -11,10 +11,13 @@ from shardfit.data.dates import (
     DAY_FIRST,
     LOOKS_LIKE_DATE,
     MONTH_FIRST,
+    has_short_year,
     looks_like_date,
     parse_dates,
 )
+from shardfit.data.identity import FLOAT64_WHOLES, numeric_codes
 from shardfit.data.numbers import looks_numeric
+from shardfit.data.settings import MAX_GUESSED_NUMERIC_CLASSES, TableSettings
 from shardfit.errors import listing
 
 _NUMERIC_SHARE = 0.9
@@ -48,6 +51,16 @@ def are_codes(texts: pa.Array) -> bool:
     return not pc.and_not(looks_numeric(texts), pc.ascii_is_decimal(texts)).true_count
 
 
+def are_long_labels(texts: pa.Array, settings: TableSettings) -> bool:
+    """Whether a target holds classes that would merge if they were read as float64."""
+    distinct, listed = pc.unique(texts), settings.positive + settings.negative
+    are_few = len(distinct) <= min(MAX_GUESSED_NUMERIC_CLASSES, max(len(texts) / 2, 2))
+    if settings.task == "regression" or not (are_few or listed or settings.task):
+        return False
+    numbers = numeric_codes([*distinct.to_pylist(), *listed])
+    return any(FLOAT64_WHOLES <= abs(number) < float("inf") for number in numbers)
+
+
 def missing_words(cells: pa.Array, missing: Sequence[str]) -> list[str]:
     """The usual words, but without NA where the other categories show it to be a code."""
     distinct = pc.unique(blank_out(cells, missing).fill_null("")).to_pylist()
@@ -56,6 +69,16 @@ def missing_words(cells: pa.Array, missing: Sequence[str]) -> list[str]:
     marks_gaps_otherwise = set(distinct).difference(others) == {"", "NA"}
     is_code = 2 * n_like_na > len(others) or marks_gaps_otherwise
     return [word for word in USUAL_MISSING if word != "NA" or not is_code]
+
+
+def doubts_about_dates(name: str, texts: pa.Array) -> Sequence[str]:
+    if not len(short := texts.filter(has_short_year(texts))):
+        return []
+    return [
+        f"Column {name!r} has years of two digits, as in {short[0].as_py()!r}. The year is taken "
+        "to come last, and to lie from 1969 to 2068. Set data.date_format to confirm or change "
+        "the order."
+    ]
 
 
 def doubts_about_categories(name: str, texts: pa.Array) -> Sequence[str]:

@@ -1,24 +1,33 @@
 """Turns raw batches into typed rows that can be learned from, and counts those that cannot."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from shardfit.data.columns import USUAL_MISSING
-from shardfit.data.reader import Batch, TableFile, read_batches
+from shardfit.data.columns import USUAL_MISSING, as_text, is_string
+from shardfit.data.identity import FLOAT32_WHOLES, FLOAT64_WHOLES
+from shardfit.data.reader import Batch, TableFile, doubts_of, read_batches
 from shardfit.data.rejects import Rejects
 from shardfit.data.settings import TableSettings
 from shardfit.data.survey import Survey
 from shardfit.data.target import Target, as_labels
+from shardfit.data.values import with_codes
 from shardfit.errors import InputError, listing
 from shardfit.parallel.threads import runs_of
 
 LARGEST = float(np.finfo(np.float32).max)  # of a target or a weight
+
+# Reasons to leave a row out that the job itself gives.
+_ASKED_FOR = "filtered out", "down-sampled", "group in training", "zero weight"
+
+_MOST_SPELLINGS = 10_000  # of a column
+_ROUNDED_ID = r"^-?\d(\.\d+)?[eE]\+?(1[6-9]|[2-9]\d)$|^-?\d\.\d{1,5}E\+1[1-5]$"  # or by Excel
 
 _Mask = NDArray[np.bool_]
 
@@ -67,17 +76,21 @@ class LabelledRows:
             self._missing_words[name] = [x for x in USUAL_MISSING if x not in labels]
         self._partition_keys = list({key for x in files for key in x.partition} & {*self._types})
         self._unknown: tuple[Target, list[str]] | None = None  # the first labels in no class
+        self._verbatim, self._features = columns.verbatim, {*self.kept} - {*settings.roles}
+        self.spellings: dict[str, set[str]] = {}  # of categories, other than the canonical
+        self.doubts: dict[str, str] = {}  # a warning of each kind
         self.n_read = 0
         self.left_out: Counter[str] = Counter()
 
     def __iter__(self) -> Iterator[Rows]:
         for batch in read_batches(self._files, list(self._types)):
             table, malformed = self.rejects.screen(batch, self._typed)
+            self._note(batch, table)
             keep = _are_filled(table.drop_columns(self._partition_keys))
             n_empty = int((~keep).sum()) - len(malformed)
             self.left_out += Counter({"malformed": len(malformed), "empty": n_empty})
             if self._passes:
-                self._leave_out(keep, ~self._passes(table), "filtered out")
+                self._leave_out(keep, ~self._passes(table, batch.cells), "filtered out")
             # Those rows get no number, so the others' are as in a file without them.
             rows = Rows(self.n_read + np.cumsum(keep) - 1, table.select(self.kept))
             self.n_read += int(keep.sum())
@@ -85,17 +98,15 @@ class LabelledRows:
                 self._leave_out(keep, applies, reason)
             if keep.any():
                 yield rows.where(keep)
+        self.doubts = doubts_of(self._files) | self.doubts
         self.rejects.check_share()
 
     def parts(self, most: int) -> Iterator["LabelledRows"]:
         """Runs of its files, to be read elsewhere and then counted in."""
         for run in runs_of(len(self._files), -(-len(self._files) // most)):
             part = copy(self)
-            part._files, part.rejects, part.left_out = (
-                self._files[run],
-                self.rejects.part(),
-                Counter(),
-            )
+            part._files, part.rejects = self._files[run], self.rejects.part()
+            part.left_out, part.spellings, part.doubts = Counter(), {}, {}
             yield part
 
     def without_files(self) -> "LabelledRows":
@@ -108,6 +119,9 @@ class LabelledRows:
         self.n_read += part.n_read
         self.left_out += part.left_out
         self._unknown = self._unknown or part._unknown
+        self.doubts = part.doubts | self.doubts
+        for name, texts in part.spellings.items():
+            self._add_spellings(name, texts)
         self.rejects.count_in(part.rejects)
 
     def nothing_usable(self, key: str) -> InputError:
@@ -127,13 +141,33 @@ class LabelledRows:
         keep &= ~applies
 
     def _typed(self, batch: Batch) -> pa.Table:
-        missing, words = self._settings.missing, self._missing_words
-        return pa.table(
-            {
-                name: batch.typed(name, to, [*missing, *words.get(name, ())])
-                for name, to in self._types.items()
-            }
-        )
+        columns = {}
+        for name, to in self._types.items():
+            missing = [*self._settings.missing, *self._missing_words.get(name, ())]
+            columns[name] = batch.typed(name, to, missing, self._verbatim.get(name, ()))
+            if to == "number" and name in self._features and batch.cells[name].type == pa.float32():
+                columns[name] = with_codes(batch, name, columns[name], self._settings.wide_codes)
+        return pa.table(columns)
+
+    def _note(self, batch: Batch, table: pa.Table) -> None:
+        for name in self._features:
+            if self._types[name] == "category" and is_string(batch.cells[name].type):
+                written = as_text(batch.cells[name])
+                if (differs := pc.not_equal(written, table[name].combine_chunks())).true_count:
+                    self._add_spellings(name, pc.unique(written.filter(differs)).to_pylist())
+        group = self._settings.group
+        if group and "ids" not in self.doubts and (row := _first_rounded(batch.cells[group])) >= 0:
+            self.doubts["ids"] = (
+                f"{batch.place(row, group)}: {batch.cells[group][row].as_py()!r} was stored as a "
+                "float, which has lost its last digits. Where another file has the id whole, the "
+                "group may lie on both sides of the split. Save the column as text or integers."
+            )
+
+    def _add_spellings(self, name: str, texts: Iterable[str]) -> None:
+        known = self.spellings.setdefault(name, set())
+        known.update(texts)
+        if len(known) > _MOST_SPELLINGS:
+            self.spellings[name] = set(sorted(known)[:_MOST_SPELLINGS])
 
     def _faults(self, batch: Batch, rows: Rows, wanted: _Mask) -> Iterator[tuple[str, _Mask]]:
         for name in self._settings.targets:
@@ -161,6 +195,11 @@ class LabelledRows:
             yield "missing time", rows.column(self._settings.time).is_null().to_numpy(False)
 
 
+def reasons_asked_for(settings: TableSettings) -> list[str]:
+    lists_labels = bool(settings.positive and settings.negative)
+    return [*_ASKED_FOR, *["label in no class"] * lists_labels]
+
+
 def describe_left_out(counts: dict[str, int]) -> str:
     return ", ".join(f"{count:,} ({reason})" for reason, count in counts.items())
 
@@ -169,6 +208,16 @@ def _are_filled(table: pa.Table) -> _Mask:
     if not table.columns or not all(column.null_count for column in table.columns):
         return np.ones(len(table), bool)
     return np.any([column.is_valid().to_numpy() for column in table.columns], axis=0)
+
+
+def _first_rounded(ids: pa.Array) -> int:
+    """The first row whose id is too long for the float that held it, or -1."""
+    if pa.types.is_floating(ids.type):
+        limit = FLOAT64_WHOLES if pa.types.is_float64(ids.type) else FLOAT32_WHOLES
+        return pc.index(pc.greater(pc.abs(ids.cast(pa.float64())), float(limit)), True).as_py()
+    if is_string(ids.type):
+        return pc.index(pc.match_substring_regex(as_text(ids), _ROUNDED_ID), True).as_py()
+    return -1
 
 
 def _refuse(batch: Batch, name: str, is_bad: _Mask, rule: str) -> None:

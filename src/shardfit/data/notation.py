@@ -1,6 +1,6 @@
 """Tells from its first rows how a file writes numbers and dates: 1.5 or 1,5, and 31/01 or 01/31."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import pyarrow as pa
@@ -31,10 +31,12 @@ def settle_notation(
     missing: Sequence[str],
     dialect: Dialect,
     known: Conventions,
+    exact: Collection[str] = (),
 ) -> Conventions:
     """Gives each file its notation, and returns `known` with what these files add to it.
 
     The job decides; then the file's own cells; then the other files; then what was known before.
+    Numbers in the `exact` columns are left as they are written.
     """
     files = [file for file in files if file.names]
     shown = [_read_evidence(file, types, missing, dialect) for file in files]
@@ -49,6 +51,7 @@ def settle_notation(
     decimals = {
         delimiter: decimal_with(delimiter) for delimiter in {f.format.delimiter for f in files}
     }
+    parsed = {name: to for name, to in types.items() if name not in exact}
     for file, own in zip(files, shown, strict=True):
         others = file.format.delimiter and decimals[file.format.delimiter]
         decimal = dialect.decimal or own.decimal or others
@@ -56,7 +59,7 @@ def settle_notation(
             raise InputError(own.doubt)
         date_format = dialect.date_format or own.date_format or dates
         has_dates = "date" in types.values()
-        file.adopt(Notation(decimal, date_format if has_dates else None), types, missing)
+        file.adopt(Notation(decimal, date_format if has_dates else None), parsed, missing)
 
     first = next((file for file in files if file.format.delimiter), None)
     if first is not None:

@@ -17,9 +17,12 @@ from shardfit.errors import InputError
 class OtherTargets:
     """Each has labels of its own, but all share the first one's task."""
 
-    def __init__(self, settings: TableSettings, types: Mapping[str, ColumnType]) -> None:
+    def __init__(
+        self, settings: TableSettings, types: Mapping[str, ColumnType], earlier: Target | None
+    ) -> None:
+        before = {own.name: own for own in earlier.each} if earlier else {}
         self._censuses = {
-            name: TargetCensus(replace(settings, target=name), types[name], may_fold=True)
+            name: TargetCensus(replace(settings, target=name), types[name], True, before.get(name))
             for name in settings.other_targets
         }
 
@@ -30,6 +33,9 @@ class OtherTargets:
     def observe(self, rows: Rows, trains: NDArray[np.bool_]) -> None:
         for name, census in self._censuses.items():
             census.observe(rows.column(name), trains)
+
+    def doubts(self, target: Target) -> list[str]:
+        return [text for own in target.others for text in self._censuses[own.name].doubts(own)]
 
     def conclude_with(self, first: Target, is_complete: bool) -> Target:
         others = tuple(census.conclude(is_complete) for census in self._censuses.values())

@@ -20,10 +20,11 @@ from shardfit.data.formats.libsvm import Libsvm, looks_like_libsvm
 from shardfit.data.formats.text import TextFile
 from shardfit.data.formats.unpacking import ZIP, opened
 from shardfit.data.formats.workbook import Workbook
+from shardfit.data.identity import is_long, numeric_codes
 from shardfit.data.limits import check_width
 from shardfit.errors import InputError, listing
 
-__all__ = ["Batch", "TableFile", "describe_files", "read_batches"]
+__all__ = ["Batch", "TableFile", "describe_files", "doubts_of", "read_batches"]
 
 HEAD_ROWS = 10_000  # by which types and notation are judged
 _HEAD_LINES = 1000  # by which the format of a text is
@@ -75,6 +76,8 @@ class TableFile:
         """Says how it writes its values, after which plain numbers need not pass through text."""
         self.notation = notation
         numbers = [name for name in self.format.names if types.get(name) == "number"]
+        if any(map(is_long, numeric_codes(missing))):  # which only the text can match exactly
+            numbers = []
         words = [*MISSING_IN_NUMBERS, *missing]
         self.format.expect_numbers(numbers, notation.decimal or ".", words)
 
@@ -95,6 +98,11 @@ def read_batches(files: Sequence[TableFile], names: Sequence[str]) -> Iterator[B
         yield from file.batches(names)
 
 
+def doubts_of(files: Sequence[TableFile]) -> dict[str, str]:
+    """Once the files are read, a warning of each kind: that of the first file that has it."""
+    return {kind: text for file in reversed(files) for kind, text in file.format.doubts().items()}
+
+
 def describe_files(files: Sequence[TableFile]) -> str:
     counts = Counter(file.describe() for file in files if file.names)
     if len(counts) == 1:
@@ -108,11 +116,12 @@ def _open(url: str, dialect: Dialect, expected: Expected) -> Format:
 
     with opened(url) as file:
         start = file.read(4096)
+    text = TextFile(url, dialect.encoding, expected.conventions.encoding)
     is_parquet = start.startswith(b"PAR1") and b"\0" in start  # text may start so too
     if is_parquet and expected.is_libsvm:
         raise InputError(f"{url} is Parquet, but the model's features come from libsvm.")
     if expected.is_libsvm:
-        return Libsvm(url, is_empty=not start)
+        return Libsvm(text, is_empty=not start)
     if is_parquet:
         return Parquet(url)
     if start.startswith((ARROW_FILE, ARROW_STREAM)):
@@ -120,7 +129,6 @@ def _open(url: str, dialect: Dialect, expected: Expected) -> Format:
     if start.startswith(ZIP):
         return Workbook(url, dialect, given_names(), expected)
 
-    text = TextFile(url, dialect.encoding, expected.conventions.encoding)
     head = text.head((dialect.skip_rows or 0) + _HEAD_LINES)
     lines = b"".join(head)
     if b"\0" in b"".join(head[:1]) or start.startswith(b"\xd0\xcf\x11\xe0"):  # the last is xls
@@ -131,5 +139,5 @@ def _open(url: str, dialect: Dialect, expected: Expected) -> Format:
         raise InputError(f"{url} is one JSON document. Save it as JSON Lines: an object a line.")
     given = given_names()
     if given is None and looks_like_libsvm(lines.decode(errors="replace")):
-        return Libsvm(url, is_empty=False)
+        return Libsvm(text, is_empty=False)
     return Delimited(text, head, dialect, given, expected)

@@ -16,6 +16,10 @@ REJECTS = "rejects.csv"  # in the folder that `prepare` writes
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 
 
+class Malformed(InputError):
+    """There are more malformed rows than the job allows."""
+
+
 class Rejects:
     """Those of one input. `file`, which several may share, gets a line of CSV for each."""
 
@@ -41,7 +45,7 @@ class Rejects:
         if malformed:
             self.first = self.first or batch.explain(malformed[0], screened.faults[malformed[0]])
             if not self._allowed_share:
-                raise InputError(f"{self.first} To set such rows aside, set data.max_malformed.")
+                raise Malformed(f"{self.first} To set such rows aside, set data.max_malformed.")
             self.count += len(malformed)
             self._keep(batch, screened, malformed)
         return result, malformed
@@ -63,7 +67,7 @@ class Rejects:
     def check_share(self) -> None:
         """Only at the end can it be told, as the bad rows may all come first."""
         if self._is_whole and self.count and self.count / self._n_rows > self._allowed_share:
-            raise InputError(
+            raise Malformed(
                 f"{self.count:,} of {self._n_rows:,} rows are malformed, which is more than "
                 f"data.max_malformed allows ({self._allowed_share:g}). The first is {self.first}"
             )

@@ -11,6 +11,8 @@ Task = Literal["binary", "multiclass", "regression"]
 Role = Literal["target", "weight", "time", "group"]
 SplitKind = Literal["random", "stratified", "time", "group"]
 
+MAX_GUESSED_NUMERIC_CLASSES = 30
+
 
 @dataclass(frozen=True, kw_only=True)
 class TableSettings(Dialect):
@@ -25,11 +27,13 @@ class TableSettings(Dialect):
     numeric: list[str] = field(default_factory=list)
     missing: list[str] = field(default_factory=list)
     edited: dict[str, ColumnType | None] = field(default_factory=dict)  # None is ignored
+    wide_codes: list[float] = field(default_factory=list)  # special ones that float32 would round
     max_malformed: float = 0.0
     filter: str | None = None
     test_filter: str | None = None
     time: str | None = None
     group: str | None = None
+    separate_groups: bool = False
     split: SplitKind = "random"
     valid_share: float = 0.0
     valid_from: str | None = None

@@ -1,7 +1,7 @@
 """The prepared table: typed Parquet shards, and `table.json`, which describes them."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any, TypeVar
 
 import numpy as np
@@ -21,7 +21,7 @@ from shardfit.storage.store import Draft, Folder, check_format, to_json
 
 T = TypeVar("T")
 
-FORMAT = 2
+FORMAT = 3  # the second had no `spellings`
 _SHARD_CELLS = 1 << 22
 _SAMPLED_VALUES = 512
 _RUN_SHARDS = 16
@@ -109,6 +109,7 @@ class PreparedTable:
     time: str | None = None
     group: str | None = None
     negative_sample: float = 1.0
+    spellings: dict[str, list[str]] = field(default_factory=dict)  # unusual ones, of categories
 
     @property
     def features(self) -> list[str]:

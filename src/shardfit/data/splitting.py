@@ -1,6 +1,5 @@
 """Decides which rows validate. No way depends on how the rows are cut into files or batches."""
 
-import hashlib
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from fractions import Fraction
@@ -12,6 +11,7 @@ from numpy.typing import NDArray
 
 from shardfit.data.census import MAX_CLASSES, TargetCensus
 from shardfit.data.dates import day_number
+from shardfit.data.groups import group_keys
 from shardfit.data.labelled import Rows
 from shardfit.data.settings import TableSettings
 from shardfit.data.survey import Survey
@@ -56,24 +56,22 @@ def _as_time(text: str, name: str, column_type: str) -> float:
 
 
 def at_random(share: float, seed: int) -> Split:
-    return lambda rows: row_uniforms(seed, _PURPOSE, rows.numbers) < share
+    return lambda rows: keys_validate(rows.numbers, share, seed)
 
 
 def by_group(name: str, share: float, seed: int) -> Split:
     """By a hash of the group's name alone, so a group keeps its side when the data grows."""
 
     def validates(rows: Rows) -> NDArray[np.bool_]:
-        groups = pc.dictionary_encode(rows.column(name))
-        digests = (
-            hashlib.blake2b(text.encode(), digest_size=8).digest()
-            for text in groups.dictionary.to_pylist()
-        )
-        keys = np.frombuffer(b"".join([*digests, bytes(8)]), "<i8")
-        keys = keys[groups.indices.fill_null(-1).to_numpy()]
-        keys = np.where(groups.is_null().to_numpy(False), rows.numbers, keys)  # each on its own
-        return row_uniforms(seed, _PURPOSE, keys) < share
+        groups = rows.column(name)
+        is_alone = groups.is_null().to_numpy(False)
+        return keys_validate(np.where(is_alone, rows.numbers, group_keys(groups)), share, seed)
 
     return validates
+
+
+def keys_validate(keys: NDArray[np.int64], share: float, seed: int) -> NDArray[np.bool_]:
+    return row_uniforms(seed, _PURPOSE, keys) < share
 
 
 def from_time(name: str, first: float) -> Split:

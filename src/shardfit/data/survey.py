@@ -1,12 +1,13 @@
 """Decides each column's role and type from the head of the training data."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from shardfit.data.batch import Batch
 from shardfit.data.columns import (
     USUAL_MISSING,
     ColumnType,
@@ -14,7 +15,6 @@ from shardfit.data.columns import (
     blank_out,
     filled_texts,
     is_string,
-    numeric_codes,
     stored_type,
 )
 from shardfit.data.conventions import Precedent
@@ -23,10 +23,14 @@ from shardfit.data.formats.libsvm import FEATURES, LABEL
 from shardfit.data.guessing import (
     are_codes,
     are_dates,
+    are_long_labels,
     doubts_about_categories,
+    doubts_about_dates,
     guess_type,
     missing_words,
 )
+from shardfit.data.identity import is_wide, numeric_codes
+from shardfit.data.numbers import looks_numeric
 from shardfit.data.reader import HEAD_ROWS, TableFile
 from shardfit.data.settings import TableSettings
 from shardfit.errors import InputError, listing, suggestion
@@ -39,6 +43,8 @@ class Survey:
     types_to_read: dict[str, ColumnType]  # with the ignored columns that a filter names
     missing_words: dict[str, list[str]]  # for features that are categories
     warnings: list[str]
+    verbatim: dict[str, list[str]]  # categories that keep their spelling, for an earlier model
+    mostly_numbers: list[str]  # columns that are categories only for a few words
 
 
 @dataclass
@@ -46,6 +52,7 @@ class _Sample:
     """A column's first rows or, if it is empty there, its first value."""
 
     stored: pa.DataType | None = None  # if its first file gives it a type
+    is_always_string: bool = True  # or another part stores numbers, so its strings may be too
     cells: list[pa.Array] = field(default_factory=list)
     filled: list[pa.Array] = field(default_factory=list)
 
@@ -70,6 +77,34 @@ def survey(
     _check_same_columns(files, kept, settings)
     used = list(dict.fromkeys(chain(kept, *filters.values())))
 
+    declared = _declared_types(settings, precedent)
+    if first.is_libsvm:
+        declared[FEATURES] = "vector"
+    unknown = [name for name in used if name not in declared]
+    batches = ((batch, file.partition) for file in files for batch in file.batches(unknown))
+    samples = _read_samples(batches, unknown, settings)
+    for name, sample in samples.items():
+        if sample.stored is not None and is_string(sample.stored):
+            sample.is_always_string = _is_always_string(name, files)
+    found = _judge_all(first.url, used, declared, samples, settings, precedent)
+    if first.is_libsvm and (wide := [*filter(is_wide, numeric_codes(settings.missing))]):
+        found.warnings.append(
+            f"libsvm's values are read as float32, so the code {wide[0]:.0f} in data.missing "
+            "also stands for the whole numbers next to it."
+        )
+    types, ignored = {x: found.types[x] for x in kept}, _without(first.names, {*kept, *idle})
+    return replace(found, types=types, ignored=ignored)
+
+
+def survey_frame(batch: Batch, categorical: Iterable[str], precedent: Precedent | None) -> Survey:
+    """Judges a data frame's columns as it would those of a Parquet file."""
+    settings = TableSettings(target="", categorical=list(categorical))
+    names, declared = batch.cells.column_names, _declared_types(settings, precedent)
+    samples = _read_samples([(batch, {})], _without(names, {*declared}), settings)
+    return _judge_all(batch.source, names, declared, samples, settings, precedent)
+
+
+def _declared_types(settings: TableSettings, precedent: Precedent | None) -> dict[str, ColumnType]:
     declared = {} if precedent is None else dict(precedent.types)
     declared |= dict.fromkeys(settings.categorical, "category")
     declared |= dict.fromkeys(settings.numeric, "number")
@@ -77,24 +112,37 @@ def survey(
         declared[settings.weight] = "number"
     if settings.group is not None:
         declared[settings.group] = "category"
-    if first.is_libsvm:
-        declared[FEATURES] = "vector"
+    return declared
 
-    samples = _read_samples(files, [name for name in used if name not in declared], settings)
+
+def _judge_all(
+    source: str,
+    names: list[str],
+    declared: dict[str, ColumnType],
+    samples: dict[str, _Sample],
+    settings: TableSettings,
+    precedent: Precedent | None,
+) -> Survey:
     words = {} if precedent is None else dict(precedent.conventions.missing_words)
     types: dict[str, ColumnType] = {}
     warnings: list[str] = []
-    for name in used:
+    mostly_numbers = []
+    for name in names:
         given = declared.get(name) or settings.edited.get(name)
-        types[name] = given or _judge(name, samples[name], files, settings)
-        if types[name] == "category" and name in samples and samples[name].filled:
-            if name not in settings.targets:
-                words[name] = missing_words(pa.concat_arrays(samples[name].cells), settings.missing)
-            if samples[name].stored is None and name not in settings.ignore:
-                warnings += doubts_about_categories(name, pa.concat_arrays(samples[name].filled))
-    warnings += _doubts_about_na({x: samples[x] for x in kept if x in samples}, words, settings)
-    ignored = _without(first.names, {*kept, *idle})
-    return Survey({name: types[name] for name in kept}, ignored, types, words, warnings)
+        types[name] = given or _judge(source, name, samples[name], settings)
+        if name not in samples or not (sample := samples[name]).filled:
+            continue
+        if types[name] == "date" and settings.date_format is None:
+            warnings += doubts_about_dates(name, pa.concat_arrays(sample.filled))
+        if types[name] == "category" and name not in settings.targets:
+            words[name] = missing_words(pa.concat_arrays(sample.cells), settings.missing)
+        if types[name] == "category" and sample.stored is None and name not in settings.ignore:
+            warnings += doubts_about_categories(name, filled := pa.concat_arrays(sample.filled))
+            mostly_numbers += [name] * (2 * looks_numeric(filled).true_count > len(filled))
+    features = {name: samples[name] for name in samples if name not in settings.ignore}
+    warnings += _doubts_about_na(features, words, settings)
+    verbatim = precedent.verbatim if precedent else {}
+    return Survey(types, [], types, words, warnings, verbatim, mostly_numbers)
 
 
 def _doubts_about_na(
@@ -184,38 +232,41 @@ def _idle_partition_keys(
 
 
 def _read_samples(
-    files: Sequence[TableFile], names: list[str], settings: TableSettings
+    batches: Iterable[tuple[Batch, Mapping[str, str]]], names: list[str], settings: TableSettings
 ) -> dict[str, _Sample]:
+    """Each batch comes with the partition of its file."""
     samples = {name: _Sample() for name in names}
     waiting, rows_left = names, HEAD_ROWS
-    for file in files if names else ():
-        for batch in file.batches(names):
-            for name in waiting:
-                sample, raw = samples[name], batch.cells[name]
-                if pa.types.is_null(raw.type):
-                    continue
-                if not sample.filled and not batch.is_text and name not in file.partition:
-                    sample.stored = raw.type
-                if is_string(raw.type):
-                    _add(sample, as_text(raw), rows_left, name, settings)
-            rows_left -= len(batch)
-            waiting = [name for name in waiting if _needs_more(samples[name], rows_left)]
-            if not waiting:
-                return samples
+    for batch, partition in batches if names else ():
+        for name in waiting:
+            sample, raw = samples[name], batch.cells[name]
+            if pa.types.is_null(raw.type):
+                continue
+            if not sample.filled and not batch.is_text and name not in partition:
+                sample.stored = raw.type
+            if is_string(raw.type) or (
+                name in settings.targets and stored_type(raw.type) == "number"
+            ):
+                _add(sample, raw, rows_left, name, settings)
+        rows_left -= len(batch)
+        if not (waiting := [name for name in waiting if _needs_more(samples[name], rows_left)]):
+            break
     return samples
 
 
-def _add(sample: _Sample, texts: pa.Array, n_rows: int, name: str, settings: TableSettings) -> None:
-    n_rows = max(n_rows, 0)
-    if name in settings.targets:  # a label such as None is no gap
-        cells = blank_out(texts, [*USUAL_MISSING, *settings.missing])
-    else:
-        cells = filled_texts(texts, settings.missing)
-    sample.cells.append(texts[:n_rows])
-    filled = cells[:n_rows].drop_null()
+def _add(sample: _Sample, raw: pa.Array, n_rows: int, name: str, settings: TableSettings) -> None:
+    def filled_of(texts: pa.Array) -> pa.Array:
+        if name in settings.targets:  # a label such as None is no gap
+            return blank_out(texts, [*USUAL_MISSING, *settings.missing]).drop_null()
+        return filled_texts(texts, settings.missing).drop_null()
+
+    def trimmed(cells: pa.Array) -> pa.Array:
+        return pc.utf8_trim_whitespace(as_text(cells))
+
+    sample.cells.append(trimmed(raw[: max(n_rows, 0)]))
+    filled = filled_of(sample.cells[-1])
     if not len(filled) and not sample.filled:
-        filled = cells.drop_null()[:1]
-        sample.cells.append(filled)
+        sample.cells.append(filled := filled_of(trimmed(raw))[:1])
     sample.filled += [filled] if len(filled) else []
 
 
@@ -225,14 +276,18 @@ def _needs_more(sample: _Sample, rows_left: int) -> bool:
     return rows_left > 0 and is_string(sample.stored)
 
 
-def _judge(
-    name: str, sample: _Sample, files: Sequence[TableFile], settings: TableSettings
-) -> ColumnType:
+def _judge(source: str, name: str, sample: _Sample, settings: TableSettings) -> ColumnType:
     is_feature = name not in settings.targets
+    if (
+        not is_feature
+        and sample.filled
+        and are_long_labels(pa.concat_arrays(sample.filled), settings)
+    ):
+        return "category"
     if sample.stored is not None and not is_string(sample.stored):
         if (found := stored_type(sample.stored)) is None:
             raise InputError(
-                f"{files[0].url}: column {name!r} has the type {sample.stored}, "
+                f"{source}: column {name!r} has the type {sample.stored}, "
                 "which a model cannot use. List it in data.ignore."
             )
         return "date" if is_feature and is_date_type(sample.stored) else found
@@ -241,13 +296,12 @@ def _judge(
     texts = pa.concat_arrays(sample.filled)
     if is_feature and are_dates(texts, settings.date_format):
         return "date"
-    if sample.stored is not None and _is_always_string(name, files):
+    if sample.stored is not None and sample.is_always_string:
         return "category"
     return "category" if is_feature and are_codes(texts) else guess_type(texts)
 
 
 def _is_always_string(name: str, files: Sequence[TableFile]) -> bool:
-    """Parts may differ. If one stores numbers, the strings of another may be numbers too."""
     schemas = [file.format.schema for file in files if file.format.schema]
     stored = [
         schema.field(at).type for schema in schemas for at in schema.get_all_field_indices(name)

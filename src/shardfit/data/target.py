@@ -1,7 +1,8 @@
 """The target's task and classes, and how labels become class numbers."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from shardfit.data.columns import ColumnType, as_text
+from shardfit.data.identity import canonical_texts, label_key, label_keys
 from shardfit.data.settings import Task
 from shardfit.errors import listing
 
@@ -22,7 +24,7 @@ class Target:
     classes: list[str] = field(default_factory=list)  # for binary, the positive class is last
     labels: dict[str, int] = field(default_factory=dict)  # each label's class
     other: int | None = None  # the class of any other label
-    folds_labels: bool = False  # whether Yes is yes, and 1.0 is 1, in a target of text
+    folds_labels: bool = False  # whether Yes is yes, and 01 is 1, in a target of text
     others: tuple["Target", ...] = ()  # more columns that a net predicts, with the same task
 
     @property
@@ -56,7 +58,44 @@ class Target:
 
     def keys(self, labels: pa.Array) -> pa.Array:
         """What labels are compared by."""
-        return folded(labels) if self.folds_labels else labels
+        return label_keys(labels) if self.folds_labels else canonical_texts(labels)
+
+    def class_of(self, label: str) -> int | None:
+        """Of a label from another table, which may spell or store it in another way."""
+        known = self._known_labels
+        if label in known:
+            return known[label]
+        found = {known[own] for own in known if _in_any_storage(own) == _in_any_storage(label)}
+        return found.pop() if len(found) == 1 else self.other
+
+    def has_classes_of(self, other: "Target") -> bool:
+        """Whether the two models' scores mean the same."""
+        if (self.task, len(self.classes)) != (other.task, len(other.classes)):
+            return False
+        if self.task == "binary":
+            labels = self._known_labels | other._known_labels
+            return all((self.class_of(x) == 1) == (other.class_of(x) == 1) for x in labels)
+        return all(other.class_of(label) == at for label, at in self._known_labels.items())
+
+    def ordered_like(self, earlier: "Target") -> "Target":
+        """With an earlier model's positive class, or its order and names of several classes."""
+        if self.task != earlier.task or len(self.classes) != len(earlier.classes):
+            return self
+        places = [earlier.class_of(label) for label in self._known_labels]
+        if self.task == "binary":
+            if places not in ([1, 0], [1, None], [None, 0]):
+                return self
+            labels = {label: 1 - at for label, at in self.labels.items()}
+            return replace(self, classes=self.classes[::-1], labels=labels)
+        if {*places} != {*range(len(places))}:
+            return self
+        labels = {label: at or 0 for label, at in zip(self._known_labels, places, strict=True)}
+        return replace(self, classes=earlier.classes, labels=labels)
+
+    @property
+    def _known_labels(self) -> dict[str, int]:
+        """An estimator's target has only its classes."""
+        return self.labels or {label: at for at, label in enumerate(self.classes)}
 
     def explain_unknown(self, labels: Sequence[str]) -> str:
         return (
@@ -81,6 +120,7 @@ def as_labels(column: pa.Array, column_type: ColumnType) -> pa.Array:
     return as_text(column.cast(pa.bool_()) if column_type == "boolean" else column)
 
 
-def folded(labels: pa.Array) -> pa.Array:
-    lower = pc.utf8_lower(pc.utf8_trim_whitespace(labels))
-    return pc.replace_substring_regex(lower, r"^(-?\d+)\.0+$", r"\1")
+@lru_cache(maxsize=1 << 12)
+def _in_any_storage(label: str) -> str:
+    key = label_key(label)
+    return {"false": "0", "true": "1"}.get(key, key)

@@ -1,8 +1,10 @@
 """What scikit-learn estimators share: checking y, binning X, and choosing where to train."""
 
+import logging
 import os
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
@@ -13,22 +15,31 @@ from sklearn.utils import check_consistent_length
 from sklearn.utils.validation import check_array, check_is_fitted
 
 from shardfit.algorithms.interface import Fit, FitContext
-from shardfit.algorithms.problem import Problem, StreamedProblem, usual_shares
+from shardfit.algorithms.problem import (
+    Problem,
+    StreamedProblem,
+    feature_importances,
+    pooled_by,
+    usual_shares,
+)
 from shardfit.algorithms.registry import algorithm
 from shardfit.algorithms.training import fit_on_workers
 from shardfit.algorithms.warm_start import Earlier, inherited_features
 from shardfit.data.columns import ColumnType
+from shardfit.data.identity import label_key
 from shardfit.data.labelled import LARGEST
 from shardfit.data.target import Target
 from shardfit.data.values import Column
 from shardfit.errors import InputError, listing
 from shardfit.estimators.inputs import PREFIX, read_first, read_later, seed_of
 from shardfit.fields.binned import BinnedRows
-from shardfit.fields.binning import assign_bins
+from shardfit.fields.binning import bins_of
 from shardfit.fields.fitting import fit_features, sample_of
 from shardfit.fields.meta import Field, FieldMeta
 from shardfit.fields.params import BinningParams
 from shardfit.fields.sparse import stack_bins
+from shardfit.fields.suspicions import lost_detail, range_warning
+from shardfit.fields.unseen import count_unseen, describe_unseen
 from shardfit.fields.vector_fitting import fit_vector
 from shardfit.model import Model, load
 from shardfit.parallel.compute import Compute, Forecast
@@ -36,6 +47,10 @@ from shardfit.parallel.devices import fits_here, where_it_pays
 from shardfit.parallel.launching import Placement
 from shardfit.parameters import checked
 from shardfit.storage.store import Draft, Folder
+
+log = logging.getLogger(__name__)
+
+_CHECKED_ROWS = 20_000
 
 
 class GivenRows(NamedTuple):
@@ -64,8 +79,12 @@ class TableEstimator(Compute, BaseEstimator):
             raise InputError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
             )
-        types, columns = read_first(self, X, earlier.fields if earlier else None)
+        types, columns, missing, conventions, doubts = read_first(
+            self, X, earlier.fields if earlier else None
+        )
         target = self._fit_target(y)
+        if earlier:
+            target = self._follow_target(target, earlier.fields.target)
         numbers, encoded, weight = self._labelled(X, y, sample_weight)
         if target.classes and not np.ptp(encoded, axis=0).all():
             raise InputError("y has only one class with any weight, and a model needs two.")
@@ -75,19 +94,20 @@ class TableEstimator(Compute, BaseEstimator):
             _require_same_matrix(earlier.fields, list(types), columns)
         else:
             features = _fit_features(types, columns, numbers, seed, params, compute)
-        conventions = earlier.fields.conventions if earlier else None
+        fields = FieldMeta(features, target, missing, conventions)
+        for doubt in (*doubts, *_doubts(fields, columns, numbers, encoded, weight)):
+            log.warning("%s", doubt)
         sets = {"train": GivenRows([columns], numbers, encoded, weight)}
         if eval_set is not None:
             held_X, *held = _one_set(eval_set)
-            pieces = read_later(self, held_X, features, conventions)
+            pieces = read_later(self, held_X, fields)
             sets["valid"] = GivenRows(pieces, *self._labelled(held_X, *held))
 
-        fields = FieldMeta(features, target, missing=[], conventions=conventions)
         problem = self._problem(fields, sets, seed, compute, earlier)
         fit = self._train(problem, params, compute)
         self._learned, self._fields = fit.learned, problem.fields
         self.digest_, self.parallel_ = fit.learned.digest, fit.facts["parallel"]
-        self.importances_ = fit.learned.importances(len(fields.inputs.names))
+        self.importances_ = feature_importances(fit.learned, fields)
         self.feature_importances_ = usual_shares(self.importances_)
         return fit
 
@@ -118,7 +138,7 @@ class TableEstimator(Compute, BaseEstimator):
     ) -> Problem | StreamedProblem:
         def binned(rows: GivenRows) -> BinnedRows:
             how, numbers = (compute.kernels, compute.threads), rows.numbers
-            bins = stack_bins([assign_bins(fields.features, piece, *how) for piece in rows.pieces])
+            bins = stack_bins([bins_of(fields, piece, *how) for piece in rows.pieces])
             kept = bins if len(numbers) == len(bins) else bins[numbers]
             return BinnedRows(numbers, kept, rows.target, rows.weight)
 
@@ -145,14 +165,30 @@ class TableEstimator(Compute, BaseEstimator):
     def _fit_target(self, y: Any) -> Target:
         raise NotImplementedError
 
+    def _follow_target(self, target: Target, earlier: Target) -> Target:
+        """With the classes in the order of an earlier model's, if they are the same."""
+        ordered = target.ordered_like(earlier)
+        if ordered != target:
+            places = [ordered.class_of(label) or 0 for label in target.classes]
+            self.classes_: NDArray[Any] = self.classes_[np.argsort(places)]
+        return ordered
+
     def _encode_target(self, y: Any) -> NDArray[np.float64]:
         raise NotImplementedError
 
     def _predict(self, X: Any) -> NDArray[np.float64]:
         check_is_fitted(self)
-        pieces = read_later(self, X, self._fields.features, self._fields.conventions)
-        parts = [self._learned.predict(self._fields, piece) for piece in pieces]
+        parts = [self._learned.predict(self._fields, piece) for piece in self._read(X)]
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+    def _read(self, X: Any) -> Iterator[list[Column]]:
+        fields, unseen = self._fields, Counter[str]()
+        for piece in read_later(self, X, fields):
+            if not fields.vector:
+                unseen += count_unseen(fields.features, piece)
+            yield piece
+        for warning in describe_unseen(unseen, "X", pooled_by(self._learned, fields)):
+            log.warning("%s", warning)
 
     def _labelled(
         self, X: Any, y: Any, weight: Any = None
@@ -193,6 +229,31 @@ def _fit_features(
     indices = np.arange(n_features)  # every column is a feature, as in the dense copy
     how = compute.kernels, compute.threads
     return [fit_vector(name, sample, indices, params.max_bins, is_partial, PREFIX, *how)]
+
+
+def _doubts(
+    fields: FieldMeta,
+    columns: list[Column],
+    numbers: NDArray[np.int64],
+    target: NDArray[np.float64],
+    weight: NDArray[np.float64] | None,
+) -> Iterator[str]:
+    """The warnings that a job would give of lost detail, from an even sample of the rows."""
+    step = len(numbers) // _CHECKED_ROWS + 1
+    found = {
+        repr(field.name): lost_detail(field, column if field.is_categorical else column[::step])
+        for field, column in zip(fields.features, columns, strict=True)
+        if not field.vector
+    }
+    labels = {"y": None if fields.target.classes else target, "sample_weight": weight}
+    for (name, values), role in zip(labels.items(), ("target", "weight"), strict=True):
+        for own in () if values is None else values.reshape(len(values), -1).T:
+            ends = [own.min(), own.max()]
+            found[name] = found.get(name) or range_warning(role, np.append(own[::step], ends)) or {}
+    yield from (f"{name} {text}." for name, own in found.items() for text in own.values())
+    keys = Counter(map(label_key, fields.target.classes))
+    if twins := [label for label in fields.target.classes if keys[label_key(label)] > 1]:
+        yield f"y has the labels {listing(twins)}, which a job would read as one. Spell them alike."
 
 
 def _require_same_matrix(earlier: FieldMeta, names: list[str], columns: list[Column]) -> None:

@@ -1,20 +1,26 @@
 """Reads an estimator's arguments: X, which is an array, a frame or a matrix; and the seed."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 from scipy.sparse import csr_array, issparse
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import validate_data
 
 from shardfit.data.batch import Batch
-from shardfit.data.columns import ColumnType, encoded_categories, stored_type
-from shardfit.data.conventions import Conventions
+from shardfit.data.columns import ColumnType
+from shardfit.data.conventions import VERSION, Conventions
+from shardfit.data.dialect import Dialect
 from shardfit.data.formats.libsvm import FEATURES
-from shardfit.data.frames import frame_batch
+from shardfit.data.frames import frame_batch, matrix_batch
+from shardfit.data.notation import with_notation
+from shardfit.data.survey import survey_frame
+from shardfit.data.target import Target
 from shardfit.data.values import Column, read_column
 from shardfit.data.vectors import canonical
 from shardfit.errors import InputError, suggestion
@@ -24,56 +30,74 @@ PREFIX = "x"  # column i of a matrix is named x<i>
 _PIECE_CELLS = 1 << 23
 
 
-def read_first(
-    estimator: Any, X: Any, earlier: FieldMeta | None = None
-) -> tuple[dict[str, ColumnType], list[Column]]:
-    """The types and columns of the X being fitted. A SciPy matrix is one vector column.
+class FirstReading(NamedTuple):
+    types: dict[str, ColumnType]
+    columns: list[Column]
+    missing: list[str]
+    conventions: Conventions
+    warnings: list[str]
 
-    Dates are categories, unless the fit goes on from an `earlier` model that read them as dates.
+
+def read_first(estimator: Any, X: Any, earlier: FieldMeta | None = None) -> FirstReading:
+    """Reads a frame as a job would its Parquet file, and a SciPy matrix as one vector column.
+
+    A fit that goes on from an `earlier` model reads X as that model does.
     """
     X = _validated(estimator, X, reset=True)
+    conventions = (
+        (earlier.conventions or Conventions()) if earlier else Conventions(version=VERSION)
+    )
     types: dict[str, ColumnType]
+    warnings = []
     if isinstance(X, Batch):
-        types = {field.name: stored_type(field.type) or "number" for field in X.cells.schema}
-        features = earlier.features if earlier else []
-        types |= {x.name: "date" for x in features if x.type == "date" and x.name in types}
+        declared = _declared(estimator, X.cells.column_names)
+        survey = survey_frame(X, declared, earlier.precedent if earlier else None)
+        types, warnings = survey.types, survey.warnings
+        date_format = with_notation(X, types, Dialect(), conventions).notation.date_format
+        conventions = replace(
+            conventions, missing_words=survey.missing_words, date_format=date_format
+        )
     elif issparse(X):
         if _listed(estimator.categorical):
             raise InputError("categorical cannot be used with a sparse X. Make X dense.")
-        return {FEATURES: "vector"}, [X]
+        types = {FEATURES: "vector"}
     else:
         types = {f"{PREFIX}{index}": "number" for index in range(X.shape[1])}
-    for name in _declared(estimator, list(types)):
-        types[name] = "category"
-    return types, _columns(X, list(types.values()), earlier.conventions if earlier else None)
+        types |= dict.fromkeys(_declared(estimator, list(types)), "category")
+    known = {field.name: field for field in earlier.features} if earlier else {}
+    features = [
+        known[name] if name in known and known[name].type == to else Field(name, "feature", to)
+        for name, to in types.items()
+    ]
+    missing = earlier.missing if earlier else []
+    reading = FieldMeta(features, Target("y", "number", "regression"), missing, conventions)
+    return FirstReading(types, _columns(X, reading), missing, conventions, warnings)
 
 
-def read_later(
-    estimator: Any, X: Any, features: Sequence[Field], conventions: Conventions | None = None
-) -> Iterator[list[Column]]:
-    """Runs of X's rows as `features` need them: a few at a time, if they turn dense or sparse."""
-    types = [field.type or "number" for field in features]
-    if "category" in types and not _is_frame(X):
-        declared = _declared(estimator, [field.name for field in features])
+def read_later(estimator: Any, X: Any, fields: FieldMeta) -> Iterator[list[Column]]:
+    """Runs of X's rows as the features need them: a few at a time, if they turn dense or sparse."""
+    features = fields.features
+    if any(field.is_categorical for field in features) and not _is_frame(X):
+        declared = _declared(estimator, fields.feature_names)
         if any(field.is_categorical and field.name not in declared for field in features):
             raise InputError("This model has categorical columns, so X must be a data frame.")
         if issparse(X):
             raise InputError("This model has categorical columns, so X cannot be sparse.")
     X = _validated(estimator, X, reset=False)
-    needs_sparse = "vector" in types
+    needs_sparse = bool(fields.vector)
     if issparse(X) == needs_sparse:
-        yield [X] if needs_sparse else _columns(X, types, conventions)
+        yield _columns(X, fields)
         return
     if isinstance(X, Batch):
-        X = np.column_stack(_columns(X, ["number"] * X.cells.num_columns))
+        X = np.column_stack([read_column(X, name, "number") for name in X.cells.column_names])
     step = max(_PIECE_CELLS // X.shape[1], 1)
     for start in range(0, X.shape[0], step):
         piece = X[start : start + step]
-        yield [csr_array(piece)] if needs_sparse else list(piece.toarray().T)
+        yield _columns(csr_array(piece) if needs_sparse else piece.toarray(), fields)
 
 
 def _validated(estimator: Any, X: Any, reset: bool) -> Any:
-    """A batch for a frame; otherwise an array or a CSR matrix, of floats."""
+    """A batch for a frame; otherwise an array or a CSR matrix, of floats unless it has codes."""
     if _is_frame(X):
         if 0 in X.shape:
             raise InputError(f"X is empty: its shape is {X.shape}.")
@@ -81,22 +105,35 @@ def _validated(estimator: Any, X: Any, reset: bool) -> Any:
         return frame_batch(X, [str(name) for name in getattr(X, "column_names", None) or X.columns])
     if issparse(X) and X.ndim == 2:
         X = canonical(X)  # first, or a change of type may tidy the caller's matrix in place
-    options = {"dtype": [np.float64, np.float32], "ensure_all_finite": False}
+    wholes = [np.int64, np.uint64] if _listed(estimator.categorical) and not issparse(X) else []
+    options = {"dtype": [np.float64, np.float32, *wholes], "ensure_all_finite": False}
     return validate_data(estimator, X, reset=reset, accept_sparse=True, **options)
 
 
-def _columns(
-    X: Any, types: Sequence[ColumnType], conventions: Conventions | None = None
-) -> list[Column]:
-    if isinstance(X, Batch):
-        names = X.cells.column_names
+def _columns(X: Any, fields: FieldMeta) -> list[Column]:
+    """X's columns go by position."""
+    names = fields.feature_names
+    if issparse(X):
+        return fields.columns_of(matrix_batch(X, *names)) if fields.missing else [X]
+    if not isinstance(X, Batch):
+        is_plain = X.dtype.kind == "f" and not fields.missing
         return [
-            read_column(X, name, to, (), conventions) for name, to in zip(names, types, strict=True)
+            column
+            if is_plain and field.type != "category" and not field.exact_codes
+            else _from_array(column, field, fields)
+            for column, field in zip(X.T, fields.features, strict=True)
         ]
-    return [
-        encoded_categories(pa.array(column)) if to == "category" else column
-        for column, to in zip(X.T, types, strict=True)
-    ]
+    types = {field.name: field.type or "number" for field in fields.features}
+    batch = replace(X, cells=X.cells.rename_columns(names))
+    return fields.columns_of(
+        with_notation(batch, types, Dialect(), fields.conventions or Conventions())
+    )
+
+
+def _from_array(column: NDArray[Any], field: Field, fields: FieldMeta) -> Column:
+    """In an array, dates are days already."""
+    batch = frame_batch(pa.table({field.name: column}), [field.name])
+    return fields.read(batch, replace(field, type="number") if field.type == "date" else field)
 
 
 def _is_frame(X: Any) -> bool:

@@ -37,7 +37,10 @@ class TableClassifier(ClassifierMixin):
 
     def _encode_target(self, y: Any) -> NDArray[np.float64]:
         labels, codes = _distinct(column_or_1d(y, warn=True))
-        numbers = np.searchsorted(self.classes_, labels).clip(max=len(self.classes_) - 1)
+        order = np.argsort(self.classes_)  # that of `start_from` may not be sorted
+        numbers = order[
+            np.searchsorted(self.classes_, labels, sorter=order).clip(max=len(order) - 1)
+        ]
         if len(unknown := np.unique(labels[self.classes_[numbers] != labels])):
             raise InputError(f"eval_set has labels that y lacks: {listing(unknown.tolist())}.")
         encoded = roomy_zeros(codes.shape, np.float64)

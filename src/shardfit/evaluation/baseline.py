@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from shardfit.data.target import Target
 from shardfit.evaluation.ranking import Floats, Ranking, cut_evenly
 from shardfit.fields.coarse import CategoryBins, CoarseBins, NumberBins
+from shardfit.fields.drift_bins import DriftBins
 from shardfit.fields.meta import Field, FieldMeta
 from shardfit.storage.store import Folder, check_format, to_json
 
@@ -22,7 +23,7 @@ _MOST_CATEGORIES = 20
 
 @dataclass(frozen=True)
 class Histogram:
-    bins: CoarseBins
+    bins: CoarseBins | DriftBins
     rows: Floats
 
 
@@ -30,11 +31,17 @@ class Histogram:
 class Baseline:
     fields: dict[str, Histogram]
     scores: list[Histogram]  # for each of `score_values`; none in a model of an earlier release
+    finer: dict[str, Histogram]  # with the counts no larger than down-sampling left them
 
     @classmethod
     def of(cls, meta: FieldMeta, negative_sample: float, scores: list[Histogram]) -> "Baseline":
         found = {field.name: _histogram(field, negative_sample) for field in meta.features}
-        return cls({name: own for name, own in found.items() if own}, scores)
+        finer = {
+            field.name: Histogram(field.drift.bins, np.array(field.drift.rows) * negative_sample)
+            for field in meta.features
+            if field.drift
+        }
+        return cls({name: own for name, own in found.items() if own}, scores, finer)
 
     @classmethod
     def read(cls, folder: Folder | None, meta: FieldMeta) -> "Baseline":

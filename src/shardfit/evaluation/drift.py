@@ -14,6 +14,7 @@ from shardfit.data.values import Column, as_column
 from shardfit.data.vectors import vector_array
 from shardfit.evaluation.baseline import Baseline, score_values
 from shardfit.evaluation.ranking import Floats
+from shardfit.fields.drift_bins import psi_shown
 from shardfit.fields.evidence import psi
 from shardfit.fields.meta import FILE_NAME as META_FILE
 from shardfit.fields.meta import Field, FieldMeta
@@ -73,15 +74,16 @@ class OutputTally(Tally):
 class DriftTally(Tally):
     """Counts rows by the baseline's bins, a batch at a time."""
 
-    def __init__(self, meta: FieldMeta, baseline: Baseline) -> None:
-        self._meta, self._baseline = meta, baseline
-        self._histograms = [*baseline.fields.values(), *baseline.scores]
+    def __init__(self, meta: FieldMeta, baseline: Baseline, kept_share: float = 1.0) -> None:
+        """`kept_share` is that of any down-sampling of the rows to come."""
+        self._meta, self._baseline, self._kept_share = meta, baseline, kept_share
+        self._histograms = [*baseline.fields.values(), *baseline.finer.values(), *baseline.scores]
         self._sums = [np.zeros(len(own.rows)) for own in self._histograms]
 
     def add(self, columns: Sequence[Column], predicted: Floats, counts: Floats | None) -> None:
         """`counts` are the rows of the input that each stands for, if that is not always 1."""
         by_name = dict(zip(self._meta.feature_names, columns, strict=True))
-        watched = [by_name[name] for name in self._baseline.fields]
+        watched = [by_name[name] for name in (*self._baseline.fields, *self._baseline.finer)]
         if self._baseline.scores:
             watched += score_values(self._meta.target, predicted)
         for total, own, column in zip(self._sums, self._histograms, watched, strict=True):
@@ -90,10 +92,12 @@ class DriftTally(Tally):
     def result(self) -> Drift | None:
         if not self._sums or not (n_rows := round(self._sums[0].sum())):
             return None
-        pairs = zip(self._histograms, self._sums, strict=True)
-        values = [psi(own.rows, counts) for own, counts in pairs]
-        fields = dict(zip(self._baseline.fields, values, strict=False))
-        return as_drift(n_rows, fields, max(values[len(fields) :], default=None))
+        baseline, sums = self._baseline, iter(self._sums)
+        fields = {name: psi(own.rows, next(sums)) for name, own in baseline.fields.items()}
+        for name, own in baseline.finer.items():
+            fields[name] = psi_shown(fields[name], own.rows, next(sums) * self._kept_share)
+        scores = [psi(own.rows, next(sums)) for own in baseline.scores]
+        return as_drift(n_rows, fields, max(scores, default=None))
 
 
 def as_drift(n_rows: int, fields: dict[str, float], score: float | None) -> Drift:
@@ -115,7 +119,7 @@ def drift_of_table(model_folder: Folder, table: PreparedTable) -> Drift | None:
         own.add(columns, np.empty(0), table.stand_for(rows))
         return own.to_json()
 
-    tally = DriftTally(meta, baseline)
+    tally = DriftTally(meta, baseline, table.negative_sample)
     for set_name in table.shards:
         for counts in table.map(count, set_name):
             tally.merge(counts)

@@ -21,6 +21,7 @@ class Graph:
         self._fields = fields
         self._nodes: list[Any] = []
         self._taken = set(fields.feature_names)
+        self._doubles: set[str] = set()  # the inputs in which a code is matched exactly
 
     def add(self, operator: str, *inputs: str, name: str = "", **attributes: Any) -> str:
         """Adds a node, and returns the name of its first output, which no column has."""
@@ -35,14 +36,32 @@ class Graph:
         return output
 
     def feature_matrix(self) -> str:
-        """(rows, features) floats: numbers as they come, and categories as their bins."""
+        """(rows, inputs) floats: numbers as they come, and categories as their bins."""
         if vector := self._fields.vector:
             return self._gathered(self._fields.feature_names[0], vector)
-        columns = [
-            self._category_bins(field) if field.is_categorical else field.name
-            for field in self._fields.features
-        ]
-        return self.add("Concat", *columns, axis=1)
+        columns, of_codes = [], []
+        for field in self._fields.features:
+            column = self._category_bins(field) if field.is_categorical else self.number(field)
+            places = self.constant(np.float32(0)) if field.unordered else ""
+            for place, code in enumerate(field.unordered or [], 1):
+                is_code = self.is_code(field, code)
+                column = self.add("Where", is_code, self.constant(np.float32(np.nan)), column)
+                places = self.add("Where", is_code, self.constant(np.float32(place)), places)
+            columns.append(column)
+            of_codes += [places] if places else []
+        return self.add("Concat", *columns, *of_codes, axis=1)
+
+    def number(self, field: Field) -> str:
+        """A column of numbers as float32."""
+        return (
+            self.add("Cast", field.name, to=TensorProto.FLOAT) if field.exact_codes else field.name
+        )
+
+    def is_code(self, field: Field, code: float) -> str:
+        if code not in field.exact_codes:
+            return self.add("Equal", self.number(field), self.constant(np.float32(code)))
+        self._doubles.add(field.name)
+        return self.add("Equal", field.name, self.constant(np.float64(code)))
 
     def constant(self, values: Any) -> str:
         return self.add("Constant", value=numpy_helper.from_array(np.asarray(values)))
@@ -57,7 +76,8 @@ class Graph:
         n_scores = n_scores or target.n_scores
 
         def tensor(name: str, is_text: bool, *widths: int | str) -> Any:
-            element = TensorProto.STRING if is_text else TensorProto.FLOAT
+            number = TensorProto.DOUBLE if name in self._doubles else TensorProto.FLOAT
+            element = TensorProto.STRING if is_text else number
             return helper.make_tensor_value_info(name, element, ["rows", *widths])
 
         width: int | str = "width" if self._fields.vector else 1

@@ -21,7 +21,7 @@ def _transformed(graph: Graph, field: Field, fields: FieldMeta) -> str:
     transform, bins = parts_of(field)
     if transform.kind != "onehot" and transform.values is None:
         assert isinstance(bins, NumberBins)
-        return _scaled(graph, field.name, transform, bins.special)
+        return _scaled(graph, field, transform, bins.special)
     found = _bins(graph, field, bins, fields)
     if transform.kind == "onehot":
         is_own = graph.add("Equal", found, graph.constant(np.arange(len(bins))))
@@ -32,8 +32,7 @@ def _transformed(graph: Graph, field: Field, fields: FieldMeta) -> str:
 def _bins(graph: Graph, field: Field, bins: CoarseBins, fields: FieldMeta) -> str:
     """(rows, 1) bin numbers."""
     if isinstance(bins, CategoryBins):
-        by_text = coarse_bins(bins)
-        by_text |= dict.fromkeys(["", *fields.missing_words(field.name)], len(bins) - 1)
+        by_text = coarse_bins(bins, field, fields)
         return graph.add(
             "ai.onnx.ml.LabelEncoder",
             field.name,
@@ -43,20 +42,20 @@ def _bins(graph: Graph, field: Field, bins: CoarseBins, fields: FieldMeta) -> st
         )
     # Every number reaches minus infinity, which keeps the list of edges from being empty.
     edges = graph.constant(np.array([-np.inf, *bins.edges], np.float32))
-    reached = graph.add(
-        "Cast", graph.add("GreaterOrEqual", field.name, edges), to=TensorProto.INT64
-    )
+    values = graph.number(field)
+    reached = graph.add("Cast", graph.add("GreaterOrEqual", values, edges), to=TensorProto.INT64)
     found = graph.add("ReduceSum", reached, graph.constant([1]))
     found = graph.add("Sub", found, graph.constant(1))
     for number, value in enumerate(bins.special, bins.n_ranges):
-        found = graph.add("Where", _is(graph, field.name, value), graph.constant(number), found)
-    return graph.add("Where", graph.add("IsNaN", field.name), graph.constant(len(bins) - 1), found)
+        found = graph.add("Where", graph.is_code(field, value), graph.constant(number), found)
+    return graph.add("Where", graph.add("IsNaN", values), graph.constant(len(bins) - 1), found)
 
 
-def _scaled(graph: Graph, name: str, transform: Transform, special: list[float]) -> str:
+def _scaled(graph: Graph, field: Field, transform: Transform, special: list[float]) -> str:
+    name = graph.number(field)
     is_unknown = graph.add("IsNaN", name)
     for value in [*special, *([-np.inf, np.inf] if transform.kind == "none" else [])]:
-        is_unknown = graph.add("Or", is_unknown, _is(graph, name, value))
+        is_unknown = graph.add("Or", is_unknown, graph.is_code(field, value))
     if transform.kind == "none":
         return graph.add("Where", is_unknown, graph.constant(np.float32(transform.mean)), name)
     # In float64, since the mean may dwarf the spread.
@@ -67,7 +66,3 @@ def _scaled(graph: Graph, name: str, transform: Transform, special: list[float])
     values = graph.add("Clip", values, graph.constant(-limit), graph.constant(limit))
     values = graph.add("Cast", values, to=TensorProto.FLOAT)
     return graph.add("Where", is_unknown, graph.constant(np.float32(0)), values)
-
-
-def _is(graph: Graph, name: str, value: float) -> str:
-    return graph.add("Equal", name, graph.constant(np.float32(value)))

@@ -1,9 +1,6 @@
 """Proves that an export scores as the model does, on real rows and on every bin's boundary."""
 
-from typing import Any
-
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
 from shardfit.algorithms.problem import Learned, usual_shares
@@ -11,7 +8,8 @@ from shardfit.algorithms.summaries import Parity
 from shardfit.data.labelled import Rows
 from shardfit.data.values import Column, as_column
 from shardfit.errors import ShardfitError
-from shardfit.export.probes import Columns, blame_cells, missing_cases, probe_rows, without_codes
+from shardfit.export.probes import Columns, blame_cells, probe_rows, without_codes
+from shardfit.export.raw_values import missing_numbers, read_categories
 from shardfit.export.runtimes import RUNTIMES
 from shardfit.export.vector_probes import blame_entries, probe_matrix
 from shardfit.fields.meta import FieldMeta
@@ -26,7 +24,7 @@ def check_parity(
     tolerances = TOLERANCE * _scales(fields)
 
     def errors(columns: Columns) -> NDArray[np.float64]:
-        expected = learned.predict(fields, [_for_model(x) for x in without_codes(fields, columns)])
+        expected = learned.predict(fields, _for_model(fields, columns))
         return np.nan_to_num(np.abs(runtime(columns) - expected), nan=np.inf)
 
     def differs(row: Columns) -> bool:
@@ -49,16 +47,18 @@ def check_parity(
 
 
 def _probes(learned: Learned, fields: FieldMeta, rows: Rows) -> Columns:
-    missing = [missing_cases(field, fields) for field in fields.features]
     if vector := fields.vector:
         used = np.flatnonzero(usual_shares(learned.importances(len(vector.indices))))
         real = as_column(rows.column(fields.feature_names[0]))
-        return [probe_matrix(vector, used, real, missing[0])]
-    return probe_rows(fields.features, rows, missing)
+        return [probe_matrix(vector, used, real, missing_numbers(fields.features[0], fields))]
+    return probe_rows(fields, rows)
 
 
-def _for_model(column: NDArray[Any]) -> Column:
-    return pa.array(column, pa.string(), mask=column == "") if column.dtype == object else column
+def _for_model(fields: FieldMeta, columns: Columns) -> list[Column]:
+    cleaned = zip(fields.features, without_codes(fields, columns), strict=True)
+    return [
+        read_categories(x, field, fields) if field.is_categorical else x for field, x in cleaned
+    ]
 
 
 def _scales(fields: FieldMeta) -> NDArray[np.float64]:

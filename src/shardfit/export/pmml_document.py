@@ -25,7 +25,7 @@ from shardfit.export.pmml_elements import (
     text_element,
     xml_text,
 )
-from shardfit.export.raw_values import LARGEST, missing_numbers
+from shardfit.export.raw_values import LARGEST, is_double, missing_numbers, refuse_long_codes
 from shardfit.fields.meta import Field, FieldMeta
 
 _NAMESPACE = "http://www.dmg.org/PMML-4_4"
@@ -35,11 +35,14 @@ _BOOLEANS = {
     for value, word in enumerate(["false", "true"])
     for spelling in (word, word.title(), word.upper(), f"{value}", f"{value}.0")
 }
+# What `str.strip` takes off, in escapes that Java's patterns know too.
+_SPACES = "".join(f"\\u{at:04X}" for at in range(0x3001) if chr(at).isspace())
 
 
 class Document:
     def __init__(self, fields: FieldMeta, entries: Iterable[int] = ()) -> None:
         """For sparse data, `entries` are the features that become inputs."""
+        refuse_long_codes(fields, "pmml")
         self._fields = fields
         self._uses: dict[str, int] = {}  # how often each name was asked for
         self._data_fields: list[str] = []
@@ -77,11 +80,21 @@ class Document:
         if self._fields.features[feature].type == "boolean":
             zero_or_one = self.look_up(feature, _BOOLEANS, None, None)
             return self.derive(f"number({name})", zero_or_one, "float")
+        if is_double(self._fields.features[feature], self._fields):
+            return self.derive(f"number({name})", ref(name), "float")
         return name
+
+    def equals(self, feature: int, code: float) -> str:
+        """An expression that compares a number before it is rounded to a float."""
+        return apply("equal", ref(self._inputs[feature]), code)
 
     def look_up(self, feature: int, table: Mapping[str, Any], other: Any, missing: Any) -> str:
         """An expression that gives a text's value in the table. None is the missing value."""
         name = self._inputs[feature]
+        if self._fields.features[feature].name not in self._fields.verbatim:
+            name = self._trimmed(name)
+            table = {text: value for text, value in table.items() if text == text.strip()}
+        table = {text: value for text, value in table.items() if text}
         if unfit := sorted(set(NOT_IN_XML.findall("".join(table)))):
             encoded = ref(name)
             for character in ["%", *unfit]:
@@ -144,6 +157,15 @@ class Document:
         )
         return f'<?xml version="1.0" encoding="UTF-8"?>\n{root}\n'.encode()
 
+    def _trimmed(self, name: str) -> str:
+        """A text of spaces alone becomes missing."""
+        filled = apply("matches", ref(name), constant(f"[^{_SPACES}]", "string"))
+        padded = constant(f"(?s)^[{_SPACES}]*(.*[^{_SPACES}])[{_SPACES}]*$", "string")
+        trimmed = apply("replace", ref(name), padded, constant("$1", "string"))
+        return self.derive(
+            f"trimmed({name})", if_known(name, apply("if", filled, trimmed)), "string"
+        )
+
     def _outputs(self, scores: Sequence[str]) -> tuple[list[str], list[str]]:
         """The last model's output fields, and its tables."""
         target = self._fields.target
@@ -181,7 +203,8 @@ class Document:
 
     def _declare_input(self, name: str, field: Field) -> None:
         words, meaning = self._fields.missing_words(field.name), "missing"
-        data_type = "string" if field.type in ("category", "boolean") else "float"
+        number = "double" if is_double(field, self._fields) else "float"
+        data_type = "string" if field.type in ("category", "boolean") else number
         treatment: dict[str, Any] = {}
         if not field.is_categorical:
             codes = (str(x).replace("inf", "INF") for x in missing_numbers(field, self._fields))

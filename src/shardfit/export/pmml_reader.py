@@ -33,7 +33,12 @@ def _if(test: Values, then: Values, otherwise: Values | None = None) -> Values:
 
 
 def _replace(texts: Values, pattern: Values, replacement: Values) -> Values:
-    return np.array([re.sub(pattern[0], replacement[0], text) for text in texts], object)
+    template = re.sub(r"\$(\d)", r"\\\1", replacement[0])  # PMML names a group as $1
+    return np.array([re.sub(pattern[0], template, text) for text in texts], object)
+
+
+def _matches(texts: Values, pattern: Values) -> Values:
+    return np.array([bool(re.search(pattern[0], text)) for text in texts])
 
 
 _FUNCTIONS: dict[str, Callable[..., Values]] = {
@@ -49,6 +54,7 @@ _FUNCTIONS: dict[str, Callable[..., Values]] = {
     "lessOrEqual": _compared(np.less_equal),
     "threshold": _compared(np.greater),
     "isNotMissing": lambda x: x != "" if x.dtype == object else ~np.isnan(x),
+    "matches": _matches,
     "if": _if,
 }
 _ACTIVATIONS: dict[str, Callable[[Values], Values]] = {
@@ -84,15 +90,16 @@ class PmmlReader:
 
     def _entered(self, name: str, column: Values) -> Values:
         declared, rules = self._declared[name], self._inputs[name].attrib
+        number = np.float64 if declared.get("dataType") == "double" else np.float32
         listed: dict[str, list[Any]] = {"missing": [], "invalid": []}
         for value in declared:
             with suppress(ValueError):  # a word, which no number equals
                 text = value.attrib["value"]
                 is_text = column.dtype == object
-                listed[value.attrib["property"]].append(text if is_text else np.float32(text))
+                listed[value.attrib["property"]].append(text if is_text else number(text))
         if column.dtype == object:
             return np.array(["" if text in listed["missing"] else text for text in column], object)
-        numbers, is_missing = np.ma.getdata(column), np.ma.getmaskarray(column)
+        numbers, is_missing = np.ma.getdata(column).astype(number), np.ma.getmaskarray(column)
         if rules.get("invalidValueTreatment") == "asValue":
             is_invalid = np.isnan(numbers) | np.isin(numbers, listed["invalid"])
             numbers = np.where(is_invalid, np.float32(rules["invalidValueReplacement"]), numbers)

@@ -8,67 +8,63 @@ from numpy.typing import NDArray
 
 from shardfit.data.labelled import Rows
 from shardfit.data.vectors import as_float32
-from shardfit.export.raw_values import missing_numbers
-from shardfit.fields.coarse import CategoryBins, NumberBins
+from shardfit.export.raw_values import is_double, missing_numbers, spellings
+from shardfit.fields.coarse import NumberBins
 from shardfit.fields.meta import Field, FieldMeta
 
 REAL_ROWS = 2048
 MIN_PROBE_ROWS = 8192
 
-# Here a column is float32 with NaN, an array of strings in which "" is missing, or a CSR matrix.
+# Here a column is floats with NaN, an array of strings in which "" is missing, or a CSR matrix.
 Columns = Sequence[Any]
 
 
-def probe_rows(features: Sequence[Field], rows: Rows, more_cases: Columns = ()) -> Columns:
+def probe_rows(fields: FieldMeta, rows: Rows) -> Columns:
     """Real rows; then real rows in which half of the cells are replaced by hard cases."""
     random = np.random.default_rng(0)
-    cases = [_hard_cases(field) for field in features]
-    for at, more in enumerate(more_cases):
-        cases[at] = np.append(cases[at], more)
+    cases = [_hard_cases(field, fields) for field in fields.features]
     n_real = min(len(rows), REAL_ROWS)
     n_probes = max(MIN_PROBE_ROWS, 2 * max(map(len, cases)))
     picks = np.concatenate([np.arange(n_real), random.integers(len(rows), size=n_probes)])
     columns = []
-    for field, values in zip(features, cases, strict=True):
+    for field, values in zip(fields.features, cases, strict=True):
         real = rows.column(field.name).take(picks)
         if field.is_categorical:
             column = real.fill_null("").to_numpy(zero_copy_only=False)
         else:
-            column = as_float32(real.to_numpy(zero_copy_only=False))
+            numbers = real.to_numpy(zero_copy_only=False)
+            column = numbers.copy() if is_double(field, fields) else as_float32(numbers)
         replaced = n_real + random.permutation(n_probes)[: n_probes // 2]
         column[replaced] = np.resize(values, len(replaced))
         columns.append(column)
     return columns
 
 
-def missing_cases(field: Field, fields: FieldMeta) -> NDArray[Any]:
-    """The words or numbers that mean missing in a column."""
-    if field.is_categorical:
-        return np.array(fields.missing_words(field.name), object)
-    return missing_numbers(field, fields)
-
-
 def without_codes(fields: FieldMeta, columns: Columns) -> Columns:
-    """With those made missing, as reading a file would."""
+    """With the codes of `data.missing` among numbers made NaN, as reading a file would."""
     cleaned = [column.copy() for column in columns]
     for field, column in zip(fields.features, cleaned, strict=True):
-        cells = column.data if field.vector else column
-        for code in missing_cases(field, fields):
-            cells[cells == code] = "" if field.is_categorical else np.nan
+        if not field.is_categorical:
+            cells = column.data if field.vector else column
+            cells[np.isin(cells, missing_numbers(field, fields))] = np.nan
     return cleaned
 
 
-def _hard_cases(field: Field) -> NDArray[Any]:
-    if field.type == "boolean":
-        return np.array([np.nan, 0, 1], np.float32)
+def _hard_cases(field: Field, fields: FieldMeta) -> NDArray[Any]:
     if field.categories is not None:
-        unseen = max(field.categories, key=len, default="") + "?"
-        grouped = field.coarse.lookup.bins if isinstance(field.coarse, CategoryBins) else {}
-        return np.array(["", unseen, *field.lookup.bins | grouped], object)
-    coarse = (
-        field.coarse.edges + field.coarse.special if isinstance(field.coarse, NumberBins) else []
+        texts = spellings(field, fields)
+        return np.array([*texts, max(texts, key=len) + "?"], object)
+    missing = missing_numbers(field, fields)
+    if field.type == "boolean":
+        return np.append(np.array([np.nan, 0, 1], np.float32), missing)
+    coarse = field.coarse if isinstance(field.coarse, NumberBins) else NumberBins([])
+    special = [*coarse.special, *(field.unordered or [])]
+    cases = hard_numbers(
+        np.append(field.edge_array, np.array([*coarse.edges, *special], np.float32))
     )
-    return hard_numbers(np.concatenate([field.edge_array, np.array(coarse, np.float32)]))
+    codes = np.append(missing, special)
+    neighbours = (codes[:, None] + np.arange(-2, 3)).ravel()
+    return np.append(cases, neighbours if is_double(field, fields) else as_float32(neighbours))
 
 
 def hard_numbers(edges: NDArray[np.float32]) -> NDArray[np.float32]:

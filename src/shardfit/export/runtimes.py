@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from shardfit.data.vectors import select_columns
+from shardfit.data.vectors import as_float32, select_columns
 from shardfit.export.probes import Columns, without_codes
 from shardfit.export.vector_probes import dense_chunks
 from shardfit.fields.meta import FieldMeta
@@ -28,9 +28,10 @@ def _onnx(exported: bytes, fields: FieldMeta) -> Runtime:
         if fields.vector:
             feeds = ({names[0]: chunk} for chunk in dense_chunks(columns[0]))
             return np.concatenate([session.run(None, feed)[0] for feed in feeds])
-        return session.run(
-            None, {name: x[:, None] for name, x in zip(names, columns, strict=True)}
-        )[0]
+        floats = {x.name for x in session.get_inputs() if x.type == "tensor(float)"}
+        named = zip(names, columns, strict=True)
+        feed = {name: (as_float32(x) if name in floats else x)[:, None] for name, x in named}
+        return session.run(None, feed)[0]
 
     return run
 

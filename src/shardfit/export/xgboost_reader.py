@@ -45,12 +45,9 @@ class XGBoostReader:
         return np.hstack([1 - scores, scores]) if is_one_chance else scores
 
     def _table(self, columns: Columns) -> Cells:
-        encoded = [
-            [rule["codes"].get(text, np.nan) for text in column]
-            if "codes" in rule
-            else _numbers(column, rule["missing"])
-            for rule, column in zip(self._encoding["columns"], columns, strict=True)
-        ]
+        rules = self._encoding["columns"]
+        by_name = dict(zip((rule["name"] for rule in rules), columns, strict=False))
+        encoded = [_encoded(by_name[rule["name"]], rule) for rule in rules]
         matrix = np.array(encoded, np.float32)
         return lambda rows, columns: matrix[columns, rows]
 
@@ -69,7 +66,17 @@ class XGBoostReader:
         return cells
 
 
-def _numbers(column: NDArray[np.float32], missing: list[float]) -> NDArray[np.float32]:
+def _encoded(column: NDArray[Any], rule: dict[str, Any]) -> Any:
+    if rule["type"] == "category":
+        return [rule["codes"].get(text, np.nan) for text in column]
+    rounded = column.clip(-_LARGEST, _LARGEST).astype(np.float32)
+    matched = np.where(np.abs(column) >= 2**24, column, rounded) if "exact" in rule else rounded
+    if rule["type"] == "special":
+        return sum(place * (matched == code) for place, code in enumerate(rule["codes"], 1))
+    return _numbers(matched, rule["missing"])
+
+
+def _numbers(column: NDArray[Any], missing: list[float]) -> NDArray[Any]:
     numbers = column.clip(-_LARGEST, _LARGEST)
     numbers[np.isin(numbers, missing)] = np.nan
     return numbers

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from shardfit.fields import evidence
+from shardfit.fields.drift_bins import psi_shown
 from shardfit.fields.params import ColumnParams
-from shardfit.fields.tally import Tally
+from shardfit.fields.tally import Floats, Tally
 
 _PREFIXES = {"rows": "", "weight": "weighted_"}
 
@@ -47,13 +48,19 @@ def strength(tally: Tally, params: ColumnParams, is_ordered: bool) -> dict[str, 
     return found | {"smoothing": params.smoothing}
 
 
-def drift(tally: Tally, periods: Sequence[str]) -> dict[str, dict[str, float]]:
-    """The PSI of each other set, and of each period, against the training rows."""
-    train = tally.by_set["train"]
-    others = {name: rows for name, rows in tally.by_set.items() if name != "train"}
-    by_period = dict(zip(periods, tally.by_period.T, strict=False))
-    return {
-        key: {name: evidence.psi(train, rows) for name, rows in counts.items()}
-        for key, counts in (("psi", others), ("psi_by_period", by_period))
-        if counts
-    }
+def drift(
+    tally: Tally, finer: Tally, periods: Sequence[str], kept_share: float
+) -> dict[str, dict[str, float]]:
+    """The PSI of each other set, and of each period, against the training rows.
+
+    Down-sampling has kept `kept_share` of some rows, whose counts are that much less sure.
+    """
+    train, finer_train = tally.by_set["train"], finer.by_set["train"] * kept_share
+
+    def psi(rows: Floats, finer_rows: Floats) -> float:
+        return psi_shown(evidence.psi(train, rows), finer_train, finer_rows)
+
+    by_set = {x: psi(own, finer.by_set[x]) for x, own in tally.by_set.items() if x != "train"}
+    counts = zip(periods, tally.by_period.T, finer.by_period.T * kept_share, strict=False)
+    by_period = {name: psi(rows, finer_rows) for name, rows, finer_rows in counts if rows.any()}
+    return {key: found for key, found in (("psi", by_set), ("psi_by_period", by_period)) if found}

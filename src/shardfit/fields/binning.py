@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from shardfit.arrays import roomy_zeros
 from shardfit.data.values import Column
 from shardfit.data.vectors import as_float32
-from shardfit.fields.meta import MISSING_BIN, Field
+from shardfit.fields.meta import MISSING_BIN, Field, FieldMeta
 from shardfit.fields.number_columns import column_records
 from shardfit.fields.sparse import Bins
 from shardfit.fields.vector_binning import assign_sparse_bins
@@ -18,6 +18,13 @@ from shardfit.parallel.threads import call_native, in_threads, runs_of
 
 _TASK_CELLS = 1 << 21
 _MIN_TASK_ROWS = 512
+
+
+def bins_of(
+    meta: FieldMeta, columns: Sequence[Column], kernels: str = "auto", threads: int | None = None
+) -> Bins:
+    """From the features' columns, the bins of the trees' inputs."""
+    return assign_bins(meta.input_fields, meta.input_columns(columns), kernels, threads)
 
 
 def assign_bins(

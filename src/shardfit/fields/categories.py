@@ -1,7 +1,7 @@
 """Matches values to a field's categories."""
 
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,22 +9,20 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from shardfit.data.identity import canonical
+
 _WHOLE = re.compile(r"(-?)0*([0-9]+)(?:\.0+)?")
 
 
 class CategoryLookup:
-    """Also knows the other spellings that tools give a value: 7 for 007, 7.0 for 7, TRUE for true.
+    """Takes canonical texts, and also knows 7 for 007 unless the field has another such category.
 
-    Exports carry the same table, so they agree with the model on every spelling.
+    The categories themselves may be as an earlier release, or a user, wrote them.
     """
 
     def __init__(self, categories: Sequence[str]) -> None:
         exact = {category: number for number, category in enumerate(categories, 1)}
-        claims: dict[str, int] = {}  # 0 if several categories claim the spelling
-        for category, number in exact.items():
-            for spelling in _other_spellings(category):
-                claims[spelling] = 0 if spelling in claims else number
-        self.bins = {text: claims[text] for text in sorted(claims) if text and claims[text]} | exact
+        self.bins = _claims(exact, _unpadded) | _claims(exact, canonical) | exact
         self._index()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -52,10 +50,14 @@ def _take(numbers: NDArray[np.int32], places: pa.Array) -> NDArray[Any]:
     return numbers.take((places.fill_null(-1) if places.null_count else places).to_numpy())
 
 
-def _other_spellings(category: str) -> Collection[str]:
-    text = category.strip()
-    if text.lower() in ("true", "false"):
-        return {text.lower(), text.title(), text.upper()}
-    if whole := _WHOLE.fullmatch(text):
-        return {text, whole[1] + whole[2], f"{whole[1]}{whole[2]}.0"}
-    return (text,)
+def _claims(numbers: dict[str, int], respell: Callable[[str], str]) -> dict[str, int]:
+    """The other spellings that only one category has."""
+    claims: dict[str, int] = {}
+    for category, number in numbers.items():
+        if (spelling := respell(category)) != category:
+            claims[spelling] = 0 if spelling in claims else number
+    return {text: claims[text] for text in sorted(claims) if text and claims[text]}
+
+
+def _unpadded(category: str) -> str:
+    return whole[1] + whole[2] if (whole := _WHOLE.fullmatch(category.strip())) else category

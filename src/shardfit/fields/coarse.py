@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from shardfit.data.identity import is_among, is_wide
 from shardfit.data.values import Column
 from shardfit.data.vectors import as_float32
 from shardfit.fields.categories import CategoryLookup
@@ -22,11 +23,13 @@ _SECONDS_A_DAY = 86_400
 class NumberBins:
     """A bin for each range, then one for each special value, then one for missing values.
 
-    An edge belongs to the range above it. Values are compared as float32, as exports get them.
+    An edge belongs to the range above it. Values are compared as float32, as exports get them,
+    but with `exact` not to a special value that float32 would take for its neighbours.
     """
 
     edges: list[float]
     special: list[float] = field(default_factory=list)
+    exact: bool = False
 
     @property
     def n_ranges(self) -> int:
@@ -43,10 +46,19 @@ class NumberBins:
         else:
             for edge in edges:
                 bins += (values >= edge).view(np.uint8)
-        for number, value in enumerate(self.special, self.n_ranges):
-            bins[values == np.float32(value)] = number
+        if self.special:
+            places = special_places(column, self.special, self.exact)
+            bins[places > 0] = places[places > 0].astype(bins.dtype) + (self.n_ranges - 1)
         bins[np.isnan(values)] = len(self) - 1
         return bins
+
+    def is_special(self, column: Column) -> NDArray[np.bool_]:
+        return special_places(column, self.special, self.exact) > 0
+
+    def to_stored(self) -> dict[str, Any]:
+        return {"edges": self.edges, "special": self.special} | (
+            {"exact": True} if self.exact else {}
+        )
 
     def labels(self, column_type: str | None) -> list[str]:
         spell = spell_date if column_type == "date" else _spell_number
@@ -94,6 +106,9 @@ class CategoryBins:
     def labels(self, column_type: str | None) -> list[str]:
         return [*map(" | ".join, self.groups), *[OTHER] * self.other, MISSING]
 
+    def to_stored(self) -> dict[str, Any]:
+        return {"groups": self.groups, "other": self.other}
+
 
 CoarseBins = NumberBins | CategoryBins
 
@@ -102,8 +117,12 @@ def coarse_from_stored(stored: dict[str, Any]) -> CoarseBins:
     return CategoryBins(**stored) if "groups" in stored else NumberBins(**stored)
 
 
-def is_among(column: NDArray[Any], special: list[float]) -> NDArray[np.bool_]:
-    return np.isin(as_float32(column), np.array(special, np.float32))
+def special_places(column: NDArray[Any], special: list[float], exact: bool) -> NDArray[Any]:
+    """Each value's place among the special ones, from 1; or 0."""
+    rounded, places = as_float32(column), np.zeros(len(column), np.min_scalar_type(len(special)))
+    for place, code in enumerate(special, 1):
+        places[is_among(column if exact and is_wide(code) else rounded, [code])] = place
+    return places
 
 
 def _spell_number(value: float) -> str:

@@ -3,6 +3,7 @@
 So the least size, the rule for rare categories and monotone WOE hold exactly, not just in a sample.
 """
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from shardfit.data.columns import numeric_codes
+from shardfit.data.identity import canonical, is_wide, numeric_codes
 from shardfit.data.vectors import as_float32
+from shardfit.errors import InputError
 from shardfit.fields import evidence
-from shardfit.fields.coarse import CategoryBins, CoarseBins, NumberBins, is_among
+from shardfit.fields.coarse import CategoryBins, CoarseBins, NumberBins
 from shardfit.fields.fitting import equal_count_cuts
 from shardfit.fields.meta import Field
 from shardfit.fields.monotone import monotone_starts
@@ -29,12 +31,13 @@ def draft_bins(field: Field, sample: Piece, params: ColumnParams) -> CoarseBins:
     if field.is_categorical:
         return CategoryBins(_draft_groups(column, _sizes(sample, params), params), other=True)
     special = special_numbers(field, params)
+    bins = NumberBins(params.edges or [], special, exact=any(map(is_wide, special)))
     if params.edges is not None:
-        return NumberBins(params.edges, special)
+        return bins
     if field.type == "boolean":
         return NumberBins([1.0])
     values, sizes = as_float32(column), _sizes(sample, params)
-    counts = np.isfinite(values) & ~is_among(values, special)
+    counts = np.isfinite(values) & ~bins.is_special(column)
     if params.binning in ("equal_positives", "equal_negatives"):
         counts &= sample.classes == (params.binning == "equal_positives")
     if params.binning == "equal_width":
@@ -42,15 +45,26 @@ def draft_bins(field: Field, sample: Piece, params: ColumnParams) -> CoarseBins:
     else:
         n_bins = _MONOTONE_DRAFT if params.binning == "monotone" else params.bins
         edges = _equal_size_edges(values[counts], None if sizes is None else sizes[counts], n_bins)
-    return NumberBins([float(str(edge)) for edge in edges], special)  # the shortest spelling
+    return replace(bins, edges=[float(str(edge)) for edge in edges])  # the shortest spelling
 
 
 def special_numbers(field: Field, params: ColumnParams) -> list[float]:
     if field.type in ("category", "boolean"):
         return []
-    codes = np.array(numeric_codes(params.special or []))
-    _, firsts = np.unique(as_float32(codes), return_index=True)
-    return [code for code in codes[firsts].tolist() if abs(code) <= np.finfo(np.float32).max]
+    codes: dict[float, int | float] = {}  # by what they are matched as
+    for code in numeric_codes(params.special or []):
+        if abs(code) <= float(np.finfo(np.float32).max):
+            first = codes.setdefault(float(code if is_wide(code) else np.float32(code)), code)
+            if isinstance(first, int) and isinstance(code, int) and first != code:
+                raise InputError(
+                    f"The special codes {first} and {code} of {field.name!r} are one number in "
+                    "float64. List the column in data.categorical, or use shorter codes."
+                )
+    return sorted(map(float, codes.values()))
+
+
+def _special_categories(params: ColumnParams) -> list[str]:
+    return list(dict.fromkeys(map(canonical, params.special or [])))
 
 
 def settle_bins(draft: CoarseBins, tally: Tally, params: ColumnParams) -> tuple[CoarseBins, Tally]:
@@ -59,7 +73,7 @@ def settle_bins(draft: CoarseBins, tally: Tally, params: ColumnParams) -> tuple[
     if params.binning != "monotone" or params.edges is not None:
         return draft, tally
     runs = _monotone_runs(tally, np.arange(draft.n_ranges), params)
-    bins = NumberBins([draft.edges[run[0] - 1] for run in runs[1:]], draft.special)
+    bins = replace(draft, edges=[draft.edges[run[0] - 1] for run in runs[1:]])
     ranges = np.repeat(np.arange(len(runs)), [len(run) for run in runs])
     return bins, tally.merged(np.concatenate([ranges, np.arange(len(runs), len(bins))]))
 
@@ -97,8 +111,8 @@ def _draft_groups(
     column: pa.Array, sizes: NDArray[np.float64] | None, params: ColumnParams
 ) -> list[list[str]]:
     if params.groups is not None:
-        grouped = {category for group in params.groups for category in group}
-        own = [[value] for value in dict.fromkeys(params.special or []) if value not in grouped]
+        grouped = {canonical(category) for group in params.groups for category in group}
+        own = [[value] for value in _special_categories(params) if value not in grouped]
         return params.groups + own
     encoded = pc.dictionary_encode(column)
     names = encoded.dictionary.cast(pa.string())
@@ -108,7 +122,7 @@ def _draft_groups(
     # With a margin, since the sample may have fewer than its share.
     found = found.filter(pc.greater(found["share"], params.rare_share / 2))
     ranked = found.sort_by([("share", "descending"), ("name", "ascending")])[:_MOST_CATEGORIES]
-    return [[name] for name in sorted({*ranked["name"].to_pylist(), *(params.special or [])})]
+    return [[name] for name in sorted({*ranked["name"].to_pylist(), *_special_categories(params)})]
 
 
 def _settle_groups(
@@ -118,7 +132,7 @@ def _settle_groups(
     special = [
         at
         for at, group in enumerate(draft.groups)
-        if at >= n_given and group[0] in (params.special or []) and rows[at]
+        if at >= n_given and group[0] in _special_categories(params) and rows[at]
     ]
     if params.groups is None:
         runs = _common_runs(tally, set(range(len(draft.groups))) - set(special), params)

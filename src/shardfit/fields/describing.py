@@ -8,15 +8,18 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from shardfit.data.identity import canonical
 from shardfit.data.target import Target
 from shardfit.data.values import Column
 from shardfit.errors import InputError, listing
 from shardfit.fields.bin_table import bin_table, drift, strength
-from shardfit.fields.coarse import CoarseBins
+from shardfit.fields.coarse import CategoryBins, CoarseBins
 from shardfit.fields.coarse_fitting import draft_bins, settle_bins, special_numbers
+from shardfit.fields.drift_bins import DriftBins, DriftCounts, refined
 from shardfit.fields.fitting import sample_of
 from shardfit.fields.meta import Field
 from shardfit.fields.params import ColumnParams, FieldsParams
+from shardfit.fields.pooled import with_pool_parted
 from shardfit.fields.rules import FieldRules
 from shardfit.fields.statistics import ColumnSummary
 from shardfit.fields.tally import Piece, Tally
@@ -62,13 +65,13 @@ class _Recipe(NamedTuple):
     """All that it takes to count a column."""
 
     name: str
-    draft: CoarseBins
+    bins: DriftBins
     new_summary: Callable[[], ColumnSummary]
     new_tally: Callable[[], Tally]
 
     def add(self, set_name: str, piece: Piece, summary: ColumnSummary, tally: Tally) -> None:
         column = piece.columns[self.name]
-        tally.add(set_name, self.draft.assign(column), piece)
+        tally.add(set_name, self.bins.assign(column), piece)
         if set_name == "train":
             summary.add(column)
 
@@ -98,11 +101,13 @@ class _Column:
         n_columns: int,
     ) -> None:
         self._field, self._params, self._periods = field, params, periods
-        self._sample = sample.columns[field.name]
-        draft = draft_bins(field, sample, params)
+        self._sample, self._draft = sample, draft_bins(field, sample, params)
+        # Rows are counted once, by bins so fine that the draft's counts follow from theirs.
+        usual = _usual_bins(field, sample, params) or self._draft
+        bins, self._in_draft = refined(self._draft, usual, sample.columns[field.name])
         new_summary = partial(ColumnSummary, n_columns, special_numbers(field, params))
-        new_tally = partial(Tally.empty, len(draft), target, len(periods))
-        self.recipe = _Recipe(field.name, draft, new_summary, new_tally)
+        new_tally = partial(Tally.empty, len(bins), target, len(periods))
+        self.recipe = _Recipe(field.name, bins, new_summary, new_tally)
         self._summary, self._tally = new_summary(), new_tally()
 
     def add(self, set_name: str, piece: Piece) -> None:
@@ -114,20 +119,47 @@ class _Column:
             self._tally.count_in(tally)
 
     def result(self) -> Field:
-        field, params = self._field, self._params
-        coarse, tally = settle_bins(self.recipe.draft, self._tally, params)
+        field, sample, finer = self._field, self._sample, self._tally
+        column = sample.columns[field.name]
+        coarse, tally = settle_bins(self._draft, finer.merged(self._in_draft), self._params)
         labels = coarse.labels(field.type)
-        if unknown := [label for label in params.woe if label not in labels]:
-            raise InputError(
-                f"A WOE is set for the bin {listing(unknown)} of {field.name!r}, "
-                f"but its bins are {listing(labels, most=30)}."
-            )
-        statistics = self._summary.result(self._sample)
+        params = replace(self._params, woe=_by_label(self._params.woe, labels, field.name))
+        statistics = self._summary.result(column)
         statistics |= strength(tally, params, is_ordered=not field.is_categorical)
-        statistics |= drift(tally, self._periods)
+        if isinstance(coarse, CategoryBins) and (
+            parted := with_pool_parted(tally, coarse, column, sample)
+        ):
+            statistics |= strength(parted, params, is_ordered=False) | {
+                "pooled_iv": statistics["iv"]
+            }
+        kept_share = 1.0 if sample.stands_for is None else 1 / sample.stands_for.max()
+        statistics |= drift(tally, finer, self._periods, kept_share)
+        counts = DriftCounts(self.recipe.bins, finer.by_set["train"].tolist())
         table = bin_table(labels, tally, params)
-        field = replace(field, statistics=statistics, coarse=coarse, bins=table)
+        field = replace(field, statistics=statistics, coarse=coarse, bins=table, drift=counts)
         return replace(field, transform=fit_transform(field, tally, params), woe=params.woe or None)
+
+
+def _usual_bins(field: Field, sample: Piece, params: ColumnParams) -> CoarseBins | None:
+    """The draft that the default keys give, or None if that is what `params` gives."""
+    usual = ColumnParams(special=params.special)
+    keys = "binning", "bins", "size_by", "rare_share", "edges", "groups"
+    is_usual = all(getattr(params, key) == getattr(usual, key) for key in keys)
+    return None if is_usual else draft_bins(field, sample, usual)
+
+
+def _by_label(woe: dict[str, float], labels: list[str], name: str) -> dict[str, float]:
+    """A user may spell a category as the file does."""
+    woe = {
+        label if label in labels else " | ".join(map(canonical, label.split(" | "))): value
+        for label, value in woe.items()
+    }
+    if unknown := [label for label in woe if label not in labels]:
+        raise InputError(
+            f"A WOE is set for the bin {listing(unknown)} of {name!r}, "
+            f"but its bins are {listing(labels, most=30)}."
+        )
+    return woe
 
 
 def describe_columns(

@@ -25,10 +25,7 @@ class DistinctCounter:
         self._add(row_hashes(0, "distinct", bits))
 
     def add_categories(self, column: pa.Array) -> None:
-        from pandas.util import hash_array  # slow to import, and a rerun never needs it
-
-        texts = pc.unique(column).drop_null().cast(pa.string())
-        self._add(hash_array(texts.to_numpy(zero_copy_only=False), categorize=False))
+        self._add(text_hashes(pc.unique(column).drop_null()))
 
     def count_in(self, other: "DistinctCounter") -> None:
         other._merge()
@@ -56,6 +53,13 @@ class DistinctCounter:
             merged = merged[: self._capacity].copy()
             self._limit = merged[-1]
         self._hashes = [merged]
+
+
+def text_hashes(texts: pa.Array) -> NDArray[np.uint64]:
+    """Stored counts depend on these, so they must never change."""
+    from pandas.util import hash_array  # slow to import, and a rerun never needs it
+
+    return hash_array(texts.cast(pa.string()).to_numpy(zero_copy_only=False), categorize=False)
 
 
 def _distinct(values: NDArray[Any]) -> NDArray[Any]:

@@ -93,7 +93,7 @@ def _read_field(name: str, stored: _Object, edits: Edits) -> None:
     if role == "dropped":
         edits.reasons[name] = stored.get("reason", str) or "dropped in fields.meta"
 
-    coarse = stored.inner("coarse", "edges", "special", "groups", "other")
+    coarse = stored.inner("coarse", "edges", "special", "exact", "groups", "other")
     transform = stored.inner("transform", "kind", "cutoff", "mean", "std", "values")
     kind = transform.get("kind", _one_of(Kind))
     params = {

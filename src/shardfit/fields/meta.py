@@ -4,25 +4,35 @@ import json
 from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
+from itertools import chain, count
 from typing import Any, Literal
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from shardfit.data.columns import ColumnType
-from shardfit.data.conventions import Conventions
+from shardfit.data.conventions import Conventions, Precedent
+from shardfit.data.identity import is_wide
 from shardfit.data.reader import Batch
 from shardfit.data.target import Target
-from shardfit.data.values import Column, read_column
+from shardfit.data.values import Column, as_column, read_column, with_codes
 from shardfit.fields.categories import CategoryLookup
-from shardfit.fields.coarse import CoarseBins, coarse_from_stored
+from shardfit.fields.coarse import (
+    CategoryBins,
+    CoarseBins,
+    NumberBins,
+    coarse_from_stored,
+    special_places,
+)
+from shardfit.fields.drift_bins import DriftCounts
 from shardfit.fields.evidence import WOE_SIGN
 from shardfit.fields.transform import Transform
 from shardfit.fields.vector import VectorEdges
 from shardfit.storage.store import check_format
 
 FILE_NAME = "fields.json"
-FORMAT = 3
+FORMAT = 4
 _FORMAT_WITH_VECTOR = 2  # it has no coarse bins, so older releases can still open it
 MISSING_BIN = 0
 
@@ -52,6 +62,10 @@ class Field:
     transform: Transform | None = None
     reason: str | None = None  # why it is dropped
     warnings: dict[str, str] | None = None  # by kind
+    drift: DriftCounts | None = None
+    spellings: list[str] | None = None  # that the training files had for categories, for exports
+    # Special codes that trees take as missing. One more input tells them apart.
+    unordered: list[float] | None = None
 
     @property
     def is_categorical(self) -> bool:
@@ -60,6 +74,19 @@ class Field:
     @property
     def n_bins(self) -> int:
         return len(self.edge_array) + 2 if self.categories is None else len(self.categories) + 1
+
+    @property
+    def known_categories(self) -> list[str]:
+        """Those of the fine bins, and then any that only the coarse bins have."""
+        groups = self.coarse.groups if isinstance(self.coarse, CategoryBins) else []
+        return list(dict.fromkeys(chain(self.categories or [], *groups)))
+
+    @property
+    def exact_codes(self) -> list[float]:
+        """The special codes that the model tells from their neighbours, and float32 does not."""
+        is_exact = isinstance(self.coarse, NumberBins) and self.coarse.exact
+        codes = [*(self.unordered or []), *(vars(self.coarse)["special"] if is_exact else [])]
+        return sorted(set(filter(is_wide, codes)))
 
     @cached_property
     def edge_array(self) -> NDArray[np.float32]:
@@ -77,13 +104,16 @@ class Field:
             "type": self.type,
             "reason": self.reason,
             "warnings": self.warnings,
-            "coarse": self.coarse and asdict(self.coarse),
+            "coarse": self.coarse and self.coarse.to_stored(),
             "woe": self.woe,
             "transform": self.transform and self.transform.to_stored(),
             "statistics": self.statistics,
             "bins": self.bins,
+            "drift": self.drift and self.drift.to_stored(),
+            "unordered": self.unordered,
             "edges": self.edges,
             "categories": self.categories,
+            "spellings": self.spellings,
             "vector": self.vector and self.vector.to_stored(),
         }
         return {key: value for key, value in stored.items() if value is not None}
@@ -93,6 +123,7 @@ class Field:
         readers: dict[str, Any] = {
             "vector": VectorEdges.from_stored,
             "coarse": coarse_from_stored,
+            "drift": DriftCounts.from_stored,
             "transform": lambda keys: Transform(**keys),
         }
         return cls(**stored | {key: readers[key](stored[key]) for key in readers if key in stored})
@@ -117,6 +148,7 @@ class FieldMeta:
     missing: list[str]  # the job's `data.missing`, which scoring applies too
     conventions: Conventions | None = None
     periods: dict[str, int] | None = None  # the rows of all sets in each period of `data.time`
+    negative_sample: float = 1.0  # the share of the negative rows that training kept
 
     @cached_property
     def features(self) -> list[Field]:
@@ -137,16 +169,53 @@ class FieldMeta:
             return Inputs(
                 vector.names, vector.n_bins, is_categorical, vector.edges, vector.edge_starts
             )
-        features = self.features
+        features = self.input_fields
         edges = [field.edge_array for field in features]
         return Inputs(
-            names=self.feature_names,
+            names=[field.name for field in features],
             n_bins=np.array([field.n_bins for field in features]),
             is_categorical=np.array([field.is_categorical for field in features]),
             edges=np.concatenate(edges),
             edge_starts=np.cumsum([0, *map(len, edges)]),
             dropped=list(self.reasons),
         )
+
+    @cached_property
+    def input_fields(self) -> list[Field]:
+        """The features, then an input for each with `unordered` codes: 0, or the code's place."""
+        inputs, taken = list(self.features), {field.name for field in self.fields}
+        for field in self.features:
+            if field.unordered:
+                names = (f"{field.name}{' (special)' * n}" for n in count(1))
+                taken.add(name := next(name for name in names if name not in taken))
+                edges = [at + 0.5 for at in range(len(field.unordered))]
+                inputs.append(Field(name, "feature", "number", edges=edges))
+        return inputs
+
+    @property
+    def input_owners(self) -> list[int]:
+        """For each of `input_fields`, its place among the features."""
+        features = self.features
+        return [*range(len(features)), *(at for at, x in enumerate(features) if x.unordered)]
+
+    def by_feature(self, values: NDArray[np.float64]) -> NDArray[np.float64]:
+        """Adds each further input's value, along the last axis, to that of its feature."""
+        n_features, owners = len(self.features), self.input_owners
+        if len(owners) == n_features:
+            return values
+        own = values[..., :n_features].copy()
+        own[..., owners[n_features:]] += values[..., n_features:]
+        return own
+
+    def input_columns(self, columns: Sequence[Column]) -> list[Column]:
+        """From the features' columns, those of `input_fields`."""
+        inputs = list(columns)
+        for at, field in enumerate(self.features):
+            if field.unordered:
+                places = special_places(columns[at], field.unordered, exact=True)
+                inputs[at] = np.where(places, np.nan, columns[at])
+                inputs.append(places.astype(np.float32))
+        return inputs
 
     @property
     def reasons(self) -> dict[str, str]:
@@ -160,10 +229,35 @@ class FieldMeta:
 
     def columns_of(self, batch: Batch) -> list[Column]:
         """The features of raw rows, matched by name and read as they were in training."""
-        return [
-            read_column(batch, field.name, field.type or "number", self.missing, self.conventions)
+        return [self.read(batch, field) for field in self.features]
+
+    def read(self, batch: Batch, field: Field) -> Column:
+        missing, verbatim = self.missing_words(field.name), self.verbatim.get(field.name, ())
+        column = read_column(batch, field.name, field.type or "number", missing, verbatim)
+        if (codes := field.exact_codes) and column.dtype == np.float32:
+            numbers = pa.array(column).cast(pa.float64())
+            return as_column(with_codes(batch, field.name, numbers, codes))
+        return column
+
+    @cached_property
+    def verbatim(self) -> dict[str, list[str]]:
+        """The categories of an earlier release's model that keep their own spelling."""
+        conventions = self.conventions or Conventions()
+        found = {
+            field.name: conventions.verbatim(field.known_categories, self.missing_words(field.name))
             for field in self.features
-        ]
+        }
+        return {name: texts for name, texts in found.items() if texts}
+
+    @property
+    def precedent(self) -> Precedent | None:
+        """How to read the table of a model that goes on from this one."""
+        if self.vector:
+            return None
+        types = {
+            x.name: x.type or "number" for x in self.fields if x.role in ("feature", "dropped")
+        }
+        return Precedent(types, self.conventions or Conventions(), self.verbatim)
 
     def to_json(self) -> bytes:
         stored = {
@@ -173,6 +267,7 @@ class FieldMeta:
             "missing": self.missing,
             "conventions": self.conventions and asdict(self.conventions),
             "periods": self.periods,
+            **({"negative_sample": self.negative_sample} if self.negative_sample < 1 else {}),
             "fields": [field.to_stored() for field in self.fields],
         }
         return f"{_editable_json(stored)}\n".encode()
@@ -184,7 +279,14 @@ class FieldMeta:
         fields = [Field.from_stored(field) for field in stored["fields"]]
         conventions = Conventions(**stored["conventions"]) if stored.get("conventions") else None
         target, periods = Target.from_stored(stored["target"]), stored.get("periods")
-        return cls(fields, target, stored["missing"], conventions, periods)
+        return cls(
+            fields,
+            target,
+            stored["missing"],
+            conventions,
+            periods,
+            stored.get("negative_sample", 1.0),
+        )
 
 
 def _editable_json(value: Any, depth: int = 0) -> str:

@@ -1,10 +1,11 @@
 """All that a job asks of its field meta, and whether that suits a table."""
 
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, fields
+from collections.abc import Collection, Mapping
+from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any, get_args
 
-from shardfit.data.columns import ColumnType, numeric_codes
+from shardfit.data.columns import ColumnType
+from shardfit.data.identity import is_wide, numeric_codes
 from shardfit.data.settings import Role
 from shardfit.data.target import Target
 from shardfit.errors import InputError, listing, suggestion
@@ -30,6 +31,15 @@ class Edits:
         typed = {name: to for name, to in self.types.items() if to != "vector"}
         return typed | {name: None for name, role in self.roles.items() if role == "ignored"}
 
+    def bins_alone(self) -> "Edits":
+        """Without the roles, WOE and transforms. A role such as the target's is still checked."""
+        params = {
+            name: {key: own[key] for key in own.keys() & {"edges", "groups", "special"}}
+            for name, own in self.params.items()
+        }
+        roles = {name: role for name, role in self.roles.items() if role in get_args(Role)}
+        return replace(self, roles=roles, reasons={}, params=params)
+
 
 @dataclass(frozen=True)
 class FieldRules:
@@ -39,6 +49,7 @@ class FieldRules:
     select: SelectParams = field(default_factory=SelectParams)
     columns: dict[str, dict[str, Any]] = field(default_factory=dict)  # keys of ColumnParams
     edits: Edits = field(default_factory=Edits)
+    monotone: Collection[str] = ()  # the columns that the model may only rise, or fall, with
 
     def params_of(self, name: str) -> ColumnParams:
         common = {spec.name: getattr(self.params, spec.name) for spec in fields(FieldsParams)}
@@ -57,7 +68,30 @@ class FieldRules:
             {f"fields.{key}": value for key, value in asdict(self.params).items()}
             | {f"select.{key}": value for key, value in asdict(self.select).items()}
             | {"fields.columns": self.columns, "the content of fields.meta": edits}
+            | {"a monotone column with special codes": self.monotone_with_codes}
         )
+
+    @property
+    def monotone_with_codes(self) -> list[str]:
+        return sorted(name for name in self.monotone if self.params_of(name).special)
+
+    @property
+    def wide_codes(self) -> list[float]:
+        """The special codes, of any column, that float32 would round."""
+        keys = [vars(self.params), *self.columns.values(), *self.edits.params.values()]
+        codes = numeric_codes(code for own in keys for code in own.get("special") or [])
+        return sorted({float(code) for code in codes if is_wide(code)})
+
+    def cautions(self) -> list[str]:
+        rules = "max_missing", "min_iv", "min_ks", "max_psi", "max_correlation", "top"
+        keys = [f"select.{key}" for key in rules if getattr(self.select, key) is not None]
+        n_kept = [*self.edits.roles.values()].count("feature")
+        if not keys or not n_kept:
+            return []
+        return [
+            f"fields.meta gives {n_kept:,} columns the role feature, so {', '.join(keys)} cannot "
+            "drop them. To freeze only the bins, and let select decide, set fields.bins_only: true."
+        ]
 
     def check(self, types: Mapping[str, ColumnType], target: Target | None) -> None:
         """`types` has the features. Without `target`, skips what depends on the task."""

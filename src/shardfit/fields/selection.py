@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from shardfit.errors import InputError
 from shardfit.fields.bin_table import key_by
-from shardfit.fields.coarse import NumberBins, is_among
+from shardfit.fields.coarse import NumberBins
 from shardfit.fields.meta import Field
 from shardfit.fields.rules import FieldRules
 from shardfit.fields.tally import Piece
@@ -16,10 +16,9 @@ from shardfit.fields.tally import Piece
 LEAST_PERIOD_ROWS = 100  # below which ten bins have a PSI of 0.1 by chance alone
 
 
-def select(
+def reasons_to_drop(
     features: Sequence[Field], rules: FieldRules, sample: Piece, period_rows: Mapping[str, int]
-) -> list[Field]:
-    """The same fields, with the role `dropped` and a reason for some."""
+) -> dict[str, str]:
     params = rules.select
     forced = {name for name, role in rules.edits.roles.items() if role == "feature"}
     forced = forced - set(params.drop or []) | set(params.keep or [])
@@ -43,7 +42,7 @@ def select(
     if all(field.name in reasons for field in features):
         shown = "; ".join(f"{field.name!r}: {reasons[field.name]}" for field in features[:5])
         raise InputError(f"select drops every column, so nothing can be learned. {shown}.")
-    return with_reasons(features, reasons)
+    return reasons
 
 
 def with_reasons(features: Sequence[Field], reasons: Mapping[str, str]) -> list[Field]:
@@ -60,7 +59,7 @@ def largest_psi(field: Field, period_rows: Mapping[str, int]) -> tuple[float, st
     statistics = field.statistics or {}
     found = [(psi, name) for name, psi in statistics.get("psi", {}).items()]
     for period, psi in statistics.get("psi_by_period", {}).items():
-        if period_rows[period] >= LEAST_PERIOD_ROWS:
+        if period_rows.get(period, 0) >= LEAST_PERIOD_ROWS:
             found.append((psi, f"the period {period}"))
     return max(found, default=None)
 
@@ -117,7 +116,7 @@ def _standardised(field: Field, sample: Piece) -> NDArray[np.float64]:
     """Centred, and of length 1. What has no value is the mean; a category is its bin's level."""
     column = sample.columns[field.name]
     if isinstance(field.coarse, NumberBins):
-        values = np.where(is_among(column, field.coarse.special), np.nan, column)
+        values = np.where(field.coarse.is_special(column), np.nan, column)
     else:
         assert field.coarse is not None
         levels = [row.get("woe", row.get("mean_target")) for row in field.bins or []]

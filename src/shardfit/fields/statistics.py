@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from shardfit.data.values import Column
-from shardfit.fields.coarse import is_among
+from shardfit.fields.coarse import special_places
 from shardfit.fields.distinct import DistinctCounter
 
 _PERCENTS = 1, 5, 25, 50, 75, 95, 99
@@ -80,7 +80,9 @@ class ColumnSummary:
         self._counts[what] = self._counts.get(what, 0) + count
 
     def _without_special(self, values: NDArray[Any]) -> Floats:
-        return values[~is_among(values, self._special)] if self._special else values
+        if not self._special:
+            return values
+        return values[special_places(values, self._special, exact=True) == 0]
 
 
 def _central_sums(values: Floats) -> tuple[float, ...]:

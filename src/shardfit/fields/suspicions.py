@@ -1,4 +1,4 @@
-"""Warns of columns that look like leaks, identifiers or constants."""
+"""Warns of columns that look like leaks, identifiers or constants, or that lose detail."""
 
 import re
 from collections.abc import Sequence
@@ -8,12 +8,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from shardfit.data.identity import FLOAT32_WHOLES, by_value
 from shardfit.data.target import Target
+from shardfit.data.values import Column
+from shardfit.data.vectors import as_float32
+from shardfit.fields.coarse import OTHER
 from shardfit.fields.meta import Field
 from shardfit.fields.tally import Piece
 
 _LEAK = 0.9  # of the target, explained by one column
+_LEAK_IV, _LEAK_KS = 3, 80
 _LEAST_ROWS = 30
+_LEAST_CLASS_ROWS = 20
+_WIDEST_RANGE = 1e5
 _ROWS_A_BIN = 10
 _UNIQUE_SHARE = 0.95  # low enough for an estimate of the distinct count
 _LIKE_A_KEY = re.compile(r"(?i:(^|[\W_])(id|key|no|nr|number))$|[a-z](Id|ID)$")
@@ -43,7 +50,64 @@ def _warnings(field: Field, sample: Piece) -> dict[str, str]:
         found["leak"] = (
             f"may be a leak: alone, it explains {statistics['explained']:.0%} of the target"
         )
-    return found
+    elif measures := _leaking_measures(field):
+        found["leak"] = f"may be a leak: alone, it has {measures}"
+    if "pooled_iv" in statistics:
+        found["pooled"] = (
+            f"has signal in the rare categories that {OTHER} pools: its IV is "
+            f"{statistics['iv']:.3g}, but a net or a WOE gets only {statistics['pooled_iv']:.3g}"
+        )
+    return found | lost_detail(field, sample.columns[field.name])
+
+
+def lost_detail(field: Field, sample: Column) -> dict[str, str]:
+    """Where the model tells values apart otherwise than the user may think."""
+    if field.categories is not None:
+        firsts: dict[str, str] = {}
+        for text in field.categories:
+            if (first := firsts.setdefault(by_value(text), text)) != text:
+                return {"spelling": f"has both {first!r} and {text!r}, which are two categories"}
+        return {}
+    if field.type != "number" or sample.dtype == np.float32:
+        return {}
+    wide = sample[np.abs(sample) >= FLOAT32_WHOLES]
+    wide = np.setdiff1d(wide[np.isfinite(as_float32(wide))], field.exact_codes)
+    if not len(merged := np.flatnonzero(np.diff(as_float32(wide)) == 0)) or (wide % 1).any():
+        return {}
+    low, high = wide[merged[0] : merged[0] + 2]
+    return {
+        "rounding": f"has whole numbers, such as {low:.0f} and {high:.0f}, that the model cannot "
+        "tell apart, as it rounds them to float32. If they are codes or dates, read them as such"
+    }
+
+
+def has_wide_range(role: str, values: NDArray[np.float64]) -> bool:
+    return _range_ratio(role, values) > _WIDEST_RANGE
+
+
+def _range_ratio(role: str, values: NDArray[np.float64]) -> float:
+    gaps = np.abs(values - np.median(values)) if role == "target" else values
+    # The quartile, as the far values may be most of those that differ from the median.
+    return float(gaps.max() / np.quantile(gaps[gaps > 0], 0.25)) if gaps.any() else 1.0
+
+
+def range_warning(role: str, values: NDArray[np.float64]) -> dict[str, str] | None:
+    """Of a regression's target, or of the weights."""
+    if (ratio := _range_ratio(role, values)) <= _WIDEST_RANGE:
+        return None
+    what = "as far from the median as most" if role == "target" else "as large as most"
+    return {
+        "range": f"has values {ratio:.0e} times {what}. Those few rows rule the fit, and "
+        "differences among the others may be lost. Cap them, or leave them out"
+    }
+
+
+def _leaking_measures(field: Field) -> str | None:
+    statistics, counts = field.statistics or {}, [row["rows"] for row in field.bins or []]
+    if "iv" not in statistics or np.sum(counts, axis=0).min() < _LEAST_CLASS_ROWS:
+        return None
+    iv, ks = statistics["iv"], statistics["ks"]
+    return f"an IV of {iv:.3g} and a KS of {ks:.0f}" if iv >= _LEAK_IV or ks >= _LEAK_KS else None
 
 
 def _is_identifier(field: Field, sample: Piece, filled: int) -> bool:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from shardfit.data.values import Column
 from shardfit.data.vectors import as_float32
-from shardfit.fields.coarse import CoarseBins, NumberBins, is_among
+from shardfit.fields.coarse import CoarseBins, NumberBins
 from shardfit.fields.params import Kind
 
 
@@ -37,16 +37,17 @@ class Transform:
             out[:, 0] = np.array(self.values, np.float32).take(bins.assign(column))
         else:
             assert isinstance(bins, NumberBins)
-            out[:, 0] = self._scaled(as_float32(column).astype(np.float64), bins.special)
+            out[:, 0] = self._scaled(column, bins)
 
     def to_stored(self) -> dict[str, Any]:
         stored = {spec.name: getattr(self, spec.name) for spec in fields(self)}
         return {key: value for key, value in stored.items() if value is not None}
 
-    def _scaled(self, values: NDArray[np.float64], special: list[float]) -> NDArray[np.float64]:
+    def _scaled(self, column: Column, bins: NumberBins) -> NDArray[np.float64]:
+        values = as_float32(column).astype(np.float64)
         is_unknown = ~np.isfinite(values) if self.kind == "none" else np.isnan(values)
-        if special:
-            is_unknown |= is_among(values, special)
+        if bins.special:
+            is_unknown |= bins.is_special(column)
         values[is_unknown] = self.mean
         if self.kind == "none":
             return values

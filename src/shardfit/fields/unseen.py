@@ -1,16 +1,14 @@
 """Counts the categories and the indices that a model does not know, and so cannot use."""
 
-import logging
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
 
 from shardfit.data.vectors import select_columns
+from shardfit.fields.coarse import OTHER, CategoryBins
 from shardfit.fields.meta import MISSING_BIN, Field
-
-log = logging.getLogger(__name__)
 
 _INDICES = ""  # the key that counts a vector's entries; no column has this name
 
@@ -28,10 +26,21 @@ def count_unseen(features: Sequence[Field], columns: Sequence[Any]) -> Counter[s
     return +Counter(counts)
 
 
-def warn_of_unseen(counts: dict[str, int], where: str) -> None:
+def describe_unseen(counts: dict[str, int], where: str, pooled: Collection[str] = ()) -> list[str]:
+    """In the `pooled` columns, a net takes an unseen category as it does the rare ones."""
     if _INDICES in counts:
         count = f"{counts[_INDICES]:,}"
-        log.warning("Entries in %s whose index no training row has were ignored: %s.", where, count)
-    elif counts:
-        columns = ", ".join(f"{count:,} in {name!r}" for name, count in counts.items())
-        log.warning("Unseen categories in %s were scored as missing: %s.", where, columns)
+        return [f"Entries in {where} whose index no training row has were ignored: {count}."]
+    found: dict[str, list[str]] = {}
+    for name, n_rows in counts.items():
+        found.setdefault(OTHER if name in pooled else "missing", []).append(
+            f"{n_rows:,} in {name!r}"
+        )
+    return [
+        f"Unseen categories in {where} were scored as {how}: {', '.join(columns)}."
+        for how, columns in found.items()
+    ]
+
+
+def pooled_columns(features: Sequence[Field]) -> list[str]:
+    return [x.name for x in features if isinstance(x.coarse, CategoryBins) and x.coarse.other]

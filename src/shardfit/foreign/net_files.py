@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from shardfit.data.conventions import VERSION, Conventions
+from shardfit.data.conventions import Conventions
 from shardfit.data.dialect import Dialect
 from shardfit.data.files import header_file
 from shardfit.data.target import Target
@@ -198,4 +198,4 @@ def _meta(
 ) -> FieldMeta:
     name = next((column.name for column in columns if column.use == "target"), "target")
     target = Target(name, "number", "binary", ["0", "1"])
-    return FieldMeta(features, target, [], Conventions(missing_words, VERSION))
+    return FieldMeta(features, target, [], Conventions(missing_words, version=2))

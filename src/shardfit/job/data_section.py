@@ -37,7 +37,9 @@ class Data(Section):
         "`lda`, `pca` and libsvm, where it is `label`.",
     )
     positive: Texts = Field(
-        [], description="The labels of the positive class. By default, the last of two in order."
+        [],
+        description="The labels of the positive class. By default, that of the published model, "
+        "or else the last of two in order.",
     )
     negative: Texts = Field(
         [], description="The labels of the negative class. Given both, other rows are left out."
@@ -52,6 +54,10 @@ class Data(Section):
     )
     group: Text | None = Field(
         None, description="A column, such as a customer's number, whose rows stay on one side."
+    )
+    separate_groups: StrictBool = Field(
+        False,
+        description="Leaves out each valid or test row whose `group` also has training rows.",
     )
     split: SplitKind | None = Field(
         None,
@@ -84,7 +90,8 @@ class Data(Section):
         None, description="The character between cells, or `tab`. By default, detected."
     )
     encoding: Text | None = Field(
-        None, description="Such as `cp1251`. Unicode and Windows-1252 are detected."
+        None,
+        description="Such as `cp1251`. Unicode is detected; any other is guessed, with a warning.",
     )
     decimal: Literal[".", ","] | None = Field(
         None, description="The decimal mark; the other may part thousands. By default, detected."
@@ -150,6 +157,8 @@ class Data(Section):
         split = self._split()
         if split in ("time", "group") and getattr(self, split) is None:
             raise ValueError(f"a split by {split} needs data.{split}")
+        if self.separate_groups and self.group is None:
+            raise ValueError("data.separate_groups needs data.group")
         if isinstance(self.valid, str) and (self.split or self.valid_from):
             raise ValueError("data.valid is a path, so there is no split to make")
         if self.valid_from and (split != "time" or self.valid != _USUAL_SHARE):

@@ -3,7 +3,7 @@
 import os
 from typing import TYPE_CHECKING, Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field, create_model
+from pydantic import BeforeValidator, Field, StrictBool, create_model, model_validator
 
 from shardfit.fields.choices import checked_edges, checked_groups
 from shardfit.fields.edits import read_edits
@@ -57,13 +57,24 @@ class FieldsSection(_CommonKeys):
     meta: Annotated[Location | dict[str, Any] | None, BeforeValidator(_path_or_keys)] = Field(
         None, description="An edited `fields.json` to be honoured: its path, or its keys."
     )
+    bins_only: StrictBool = Field(
+        False,
+        description="Takes only the types and bins of `meta`, so that `select` still decides.",
+    )
+
+    @model_validator(mode="after")
+    def _bins_have_a_source(self) -> Self:
+        if self.bins_only and not self.meta:
+            raise ValueError("fields.bins_only needs fields.meta")
+        return self
 
     def anchored(self, base: str | os.PathLike[str]) -> Self:
         meta = absolute(self.meta, base) if isinstance(self.meta, str) else self.meta
         return self.model_copy(update={"meta": meta})
 
     def edits(self) -> Edits:
-        return read_edits(self.meta) if self.meta else Edits()
+        edits = read_edits(self.meta) if self.meta else Edits()
+        return edits.bins_alone() if self.bins_only else edits
 
     def rules(self, select: SelectSection) -> FieldRules:
         columns = {name: keys.model_dump(exclude_none=True) for name, keys in self.columns.items()}

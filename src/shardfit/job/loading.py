@@ -17,6 +17,7 @@ from shardfit.algorithms.registry import FOREIGN_JOB_LOADER
 from shardfit.data.dialect import Dialect
 from shardfit.data.files import find_files
 from shardfit.data.formats.libsvm import LABEL
+from shardfit.data.formats.text import decoded
 from shardfit.data.reader import TableFile
 from shardfit.errors import InputError, suggestion
 from shardfit.job.data_section import Data
@@ -78,7 +79,7 @@ def _own_keys(path: Path) -> dict[str, Any] | None:
             content = file.read(MAX_JOB_BYTES + 1)
         if len(content) > MAX_JOB_BYTES:
             raise too_large(str(path))
-        text = content.decode("utf-8-sig")
+        text = decoded(content)
     except FileNotFoundError:
         raise InputError(f"The job file {path} does not exist.") from None
     except (OSError, UnicodeDecodeError) as error:

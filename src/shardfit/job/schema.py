@@ -179,11 +179,14 @@ class Job(Section):
         return found
 
     def field_rules(self) -> FieldRules:
-        return self.fields.rules(self.select)
+        directions = (getattr(self.model, key, None) or [] for key in ("increasing", "decreasing"))
+        monotone = [name for names in directions for name in names]
+        return replace(self.fields.rules(self.select), monotone=monotone)
 
     def table_settings(self) -> TableSettings:
         settings = self.data.table_settings(self.model.task, self.seed)
-        return replace(settings, edited=self.fields.edits().types_to_read)
+        rules = self.field_rules()
+        return replace(settings, edited=rules.edits.types_to_read, wide_codes=rules.wide_codes)
 
 
 def job_name(text: str) -> str:

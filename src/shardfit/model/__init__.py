@@ -75,6 +75,8 @@ class Model:
             files = scorer.open_files(find_files(absolute(rows), "rows"))
             batches = list(scorer.score_files(files, Rejects(allowed_share=0)))
             log.info("%s was read as %s.", rows, scorer.describe(files))
+            for doubt in scorer.doubts(files).values():
+                log.warning("%s", doubt)
         else:
             batches = [scorer.score_frame(rows)]
         scorer.warn("the rows")

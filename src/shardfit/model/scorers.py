@@ -1,5 +1,6 @@
 """Turns a table's raw rows into the columns that users get."""
 
+import logging
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -11,16 +12,18 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from shardfit.algorithms.interface import ScoreOptions
-from shardfit.algorithms.problem import Bagged, Learned
+from shardfit.algorithms.problem import Bagged, Learned, pooled_by
 from shardfit.data.conventions import Conventions
 from shardfit.data.dialect import Dialect
-from shardfit.data.reader import Batch, TableFile, describe_files, read_batches
+from shardfit.data.reader import Batch, TableFile, describe_files, doubts_of, read_batches
 from shardfit.data.rejects import Rejects
 from shardfit.data.trained_columns import TrainedColumns
 from shardfit.data.values import Column
 from shardfit.fields.meta import FieldMeta
 from shardfit.fields.transforms import transformed, transformed_names
-from shardfit.fields.unseen import count_unseen, warn_of_unseen
+from shardfit.fields.unseen import count_unseen, describe_unseen, pooled_columns
+
+log = logging.getLogger(__name__)
 
 # Is shown the features, the predictions, and perhaps a 0 for each malformed row and 1 for the rest.
 Watcher = Callable[[list[Column], NDArray[np.float64], NDArray[np.float64] | None], None]
@@ -46,6 +49,9 @@ class TableScorer(ABC):
     def describe(self, files: Sequence[TableFile]) -> str:
         return describe_files(files)
 
+    def doubts(self, files: Sequence[TableFile]) -> dict[str, str]:
+        return doubts_of(files)
+
     @abstractmethod
     def score_batch(self, batch: Batch, rejects: Rejects) -> pa.RecordBatch:
         """A malformed row keeps its place, with NaN for each number and no label."""
@@ -64,6 +70,7 @@ class Scorer(TableScorer):
         trained = TrainedColumns(types, fields.missing, conventions, bool(fields.vector))
         super().__init__(trained, options.dialect)
         self._fields, self._learned, self._dialect_for = fields, learned, options.dialect_for
+        self._pooled = pooled_by(learned, fields)
         self.watcher: Watcher | None = None
         self.schema = self._columns(np.empty((0, self._fields.target.n_scores))).schema
 
@@ -77,7 +84,8 @@ class Scorer(TableScorer):
         return self._score(*rejects.screen(batch, self._fields.columns_of))
 
     def warn(self, source: str) -> None:
-        warn_of_unseen(self.unseen, source)
+        for warning in describe_unseen(self.unseen, source, self._pooled):
+            log.warning("%s", warning)
 
     def _score(self, columns: list[Column], malformed: Sequence[int] = ()) -> pa.RecordBatch:
         self.unseen += count_unseen(self._fields.features, columns)
@@ -127,6 +135,7 @@ class Transformer(Scorer):
 
     def __init__(self, fields: FieldMeta, learned: Learned, options: ScoreOptions) -> None:
         super().__init__(fields, learned, options)
+        self._pooled = pooled_columns(fields.features)
         names = transformed_names(self._fields.features)
         self.schema = pa.schema([(name, pa.float32()) for name in names])
 

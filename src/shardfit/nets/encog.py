@@ -10,6 +10,7 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
+from shardfit.data.formats.text import encoding_of
 from shardfit.errors import InputError
 from shardfit.nets.net import LEAK, Layer, Net
 
@@ -96,7 +97,7 @@ def _faults_of(name: str) -> Iterator[None]:
 
 
 def _sections(content: bytes) -> Sections:
-    text = content.decode("utf-8-sig", errors="replace")
+    text = content.decode(encoding_of(content), errors="replace")
     header, *lines = [line.strip() for line in text.splitlines() if line.strip()] or [""]
     if header.split(",")[:2] not in (["encog", _ENCOG_CLASS], ["encog", _SHIFU_CLASS]):
         raise ValueError(f"it does not start with 'encog,{_ENCOG_CLASS}'")

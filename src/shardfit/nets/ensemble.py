@@ -6,7 +6,7 @@ import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -34,6 +34,7 @@ _COMBINATIONS: dict[Combine, Callable[[Floats], Floats]] = {
 
 @dataclass(frozen=True, eq=False)
 class Ensemble:
+    takes_transforms: ClassVar[bool] = True
     nets: tuple[Net, ...]  # one for each bag
     combine: Combine
     widths: tuple[int, ...]  # how many of the inputs each feature makes

@@ -16,7 +16,6 @@ from shardfit.algorithms.warm_start import Earlier
 from shardfit.data.target import Target
 from shardfit.errors import InputError, suggestion
 from shardfit.estimators.base import GivenRows, TableEstimator
-from shardfit.estimators.inputs import read_later
 from shardfit.estimators.kinds import TableClassifier, TableRegressor
 from shardfit.fields.describing import describe_columns
 from shardfit.fields.meta import Field, FieldMeta
@@ -57,7 +56,7 @@ class _Nets(TableEstimator, NetParams):
         """Each bag's probabilities or values, as (rows, bags, classes or targets)."""
         check_is_fitted(self)
         ensemble: Any = self._learned
-        pieces = read_later(self, X, self._fields.features)
+        pieces = self._read(X)
         return np.concatenate([ensemble.predict_bags(self._fields, piece) for piece in pieces])
 
     @property

@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 from scipy.sparse import issparse
 
 from shardfit.data.batch import BadRows, Batch, Fault
-from shardfit.data.columns import ColumnType, numeric_codes
+from shardfit.data.columns import ColumnType
 from shardfit.data.conventions import Conventions
+from shardfit.data.identity import numeric_codes
 from shardfit.data.vectors import as_matrix
 from shardfit.errors import InputError
 from shardfit.pca import array_column

@@ -18,7 +18,7 @@ from shardfit.data.filtering import RowFilter
 from shardfit.data.formats.libsvm import FEATURES, LABEL
 from shardfit.data.labelled import describe_left_out
 from shardfit.data.numbers import looks_numeric
-from shardfit.data.reader import HEAD_ROWS, TableFile, describe_files, read_batches
+from shardfit.data.reader import HEAD_ROWS, TableFile, describe_files, doubts_of, read_batches
 from shardfit.data.rejects import Rejects
 from shardfit.data.settings import TableSettings
 from shardfit.data.table import open_table
@@ -108,6 +108,7 @@ class Reader:
         yield from parser.by_tasks(staging) if staging and len(parser.files) > 1 else parser
         rejects.check_share()
         self.left_out[name] = dict(parser.left_out)
+        self.warnings += doubts_of(self._files[name]).values()
         if rejects.count:
             self.warnings.append(f"The first malformed row of data.{name} is {rejects.first}")
 
@@ -194,7 +195,7 @@ class Parser:
                 x: batch.typed(x, to, [*self.inputs.missing, *self.missing_words.get(x, ())])
                 for x, to in self.tested.items()
             }
-            return passes(pa.table(typed)) if passes else None
+            return passes(pa.table(typed), batch.cells) if passes else None
 
         for batch in read_batches(self.files, list(self.inputs.types | self.tested)):
             block, malformed = self.rejects.screen(batch, lambda x: self.inputs.block(x, wanted(x)))

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from shardfit.algorithms.problem import Learned
 from shardfit.algorithms.summaries import PrepareSummary
+from shardfit.data.identity import texts_by_value
 from shardfit.data.labelled import Rows
 from shardfit.data.shards import PreparedTable
 from shardfit.data.target import Target
@@ -77,7 +78,7 @@ def _table_for(prepared: Folder, prepare_with: PrepareWith, fields: FieldMeta) -
             table = PreparedTable.open(prepare_with(wanted))
         except InputError as error:
             raise Incomparable(f"the published one's columns cannot be read: {error}") from None
-    if _aim(fields.target) != _aim(table.target):
+    if not _predict_the_same(fields.target, table.target):
         raise Incomparable(f"the published one's task is {fields.target.describe()}")
     for field in fields.features:
         if field.name not in table.types:
@@ -89,8 +90,10 @@ def _table_for(prepared: Folder, prepare_with: PrepareWith, fields: FieldMeta) -
     return table
 
 
-def _aim(target: Target) -> list[Any]:
-    return [(own.task, own.classes, own.name if target.others else "") for own in target.each]
+def _predict_the_same(one: Target, other: Target) -> bool:
+    if (one.others or other.others) and [x.name for x in one.each] != [x.name for x in other.each]:
+        return False
+    return all(map(Target.has_classes_of, one.each, other.each))
 
 
 def _unseen_rows(
@@ -127,7 +130,7 @@ def _values(
 
 def _numbered(groups: pa.Array) -> NDArray[np.int64]:
     """A row with no group is one of its own."""
-    encoded = pc.dictionary_encode(groups)
+    encoded = pc.dictionary_encode(texts_by_value(groups))
     numbers = encoded.indices.fill_null(-1).to_numpy().astype(np.int64)
     is_alone = numbers < 0
     numbers[is_alone] = len(encoded.dictionary) + np.arange(is_alone.sum())

@@ -1,25 +1,28 @@
 """`lineage.json`: what a model has trained on, so that later runs can find rows that it has not."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from datetime import UTC, datetime
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from shardfit.algorithms.summaries import PrepareSummary
 from shardfit.data.dates import day_number
+from shardfit.data.groups import group_keys
+from shardfit.data.identity import texts_by_value
 from shardfit.data.labelled import Rows
 from shardfit.data.shards import PreparedTable
-from shardfit.data.splitting import by_group
+from shardfit.data.splitting import keys_validate
 from shardfit.job.schema import Job
 from shardfit.storage.cache import StepResult
 from shardfit.storage.pointer import model_folder
 from shardfit.storage.store import Folder, check_format, to_json
 
 FILE_NAME = "lineage.json"
-FORMAT = 1
+FORMAT = 2
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,7 @@ class Training:
     group: str | None  # if the split was by it
     valid_share: float
     seed: int
+    groups_by_value: bool = False  # or, as in format 1, a group's side went by its spelling
 
     @classmethod
     def of(cls, job: dict[str, Any], files: dict[str, str], last_time: float | None) -> "Training":
@@ -56,13 +60,22 @@ class Training:
             is_out |= rows.column(self.time).to_numpy(False) > self.last_time
         if self.group and self.group == table.group:
             has_group = rows.column(self.group).is_valid().to_numpy(False)
-            is_out |= has_group & by_group(self.group, self.valid_share, self.seed)(rows)
+            is_out |= has_group & self._validated(rows.column(self.group))
         return is_out
+
+    def _validated(self, groups: pa.Array) -> NDArray[np.bool_]:
+        keys = [group_keys(groups)]
+        if not self.groups_by_value:  # then a number may have trained in another spelling
+            plain = texts_by_value(groups)
+            as_float = pc.replace_substring_regex(plain, r"^(-?\d+)$", r"\1.0")
+            keys = [group_keys(texts, as_written=True) for texts in (groups, plain, as_float)]
+        return np.all([keys_validate(own, self.valid_share, self.seed) for own in keys], axis=0)
 
 
 def lineage_of_run(job: Job, prepared: StepResult[PrepareSummary]) -> bytes:
     last_time = _last_time(PreparedTable.open(prepared.folder)) if job.data.time else None
     own = Training.of(job.model_dump(), prepared.summary["inputs"]["train"], last_time)
+    own = replace(own, groups_by_value=True)
     earlier = model_folder(job.start_from) if job.start_from else None
     inherited = trainings_of(earlier) if earlier else []
     lineage = {

@@ -1,12 +1,15 @@
 """Holds a new model against each of the job's rules, and says why it may be published or not."""
 
+import logging
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import product
 from typing import Any
 
 from shardfit.algorithms.summaries import PrepareSummary
 from shardfit.data.shards import PreparedTable
+from shardfit.data.target import Target
 from shardfit.evaluation.drift import Drift, as_drift, drift_of_table
 from shardfit.fields import meta
 from shardfit.job.schema import Job
@@ -14,10 +17,12 @@ from shardfit.publishing.comparing import Incomparable, PrepareWith, compare
 from shardfit.storage.cache import StepResult
 from shardfit.storage.store import Folder
 
+log = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
 class Check:
-    rule: str  # its key in `gate:`
+    rule: str  # its key in `gate:`, or "positive class"
     passed: bool
     text: str  # a sentence
 
@@ -39,11 +44,17 @@ def judge(
     published: Folder | None,
 ) -> Verdict:
     gate = job.gate
-    if not gate.has_rules:
-        return Verdict(True, "The job has no gate.")
     table = PreparedTable.open(prepared.folder) if job.algorithm.input.has_target else None
+    change = _changed_positive(table.target, published) if table and published else None
+    if not gate.has_rules:
+        if change:
+            log.warning("publish: %s", change)
+        return Verdict(True, f"The job has no gate. {change or ''}".strip())
     metric = gate.metric_of(job.algorithm, table.target.task if table else None)
     checks, comparison, drift = list(_limits(job, metric, new, table)), None, None
+    if change:
+        advice = "If that is meant, publish this version with `shardfit models --promote`."
+        checks.append(Check("positive class", False, f"{change} {advice}"))
     if gate.max_loss is not None:
         check, comparison = _loss(
             job, metric, published, partial(compare, job, prepared, prepare_with, metric, new)
@@ -55,6 +66,21 @@ def judge(
     failed = [check.text for check in checks if not check.passed]
     reason = " ".join(failed) or "The model meets every rule of the gate."
     return Verdict(not failed, reason, checks, comparison, drift)
+
+
+def _changed_positive(target: Target, published: Folder) -> str | None:
+    """Whoever reads the scores would take them for the other class's."""
+    if not published.has(meta.FILE_NAME):
+        return None
+    before = Target.from_stored(published.read_json(meta.FILE_NAME)["target"])
+    for old, new in product(before.each, target.each):
+        is_binary = old.task == new.task == "binary"
+        if is_binary and old.name == new.name and not new.has_classes_of(old):
+            return (
+                f"The positive class of {new.name!r} has changed from {old.classes[-1]!r} to "
+                f"{new.classes[-1]!r}, so the scores no longer mean what the published model's do."
+            )
+    return None
 
 
 def _limits(job: Job, metric: str, new: Folder, table: PreparedTable | None) -> Iterator[Check]:

@@ -73,6 +73,8 @@ def earlier_model(job: Job) -> Earlier | None:
 def log_findings(summary: BinSummary) -> None:
     for note in summary.get("notes", ()):
         log.info("bin: %s", note)
+    for caution in summary.get("cautions", ()):
+        log.warning("bin: %s", caution)
     if n_indices := summary.get("indices"):
         log.info("bin: the features are the %s indices in the training rows.", f"{n_indices:,}")
     dropped, by_column = summary.get("dropped", {}), summary.get("warnings", {})

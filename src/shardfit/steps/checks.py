@@ -14,6 +14,11 @@ def check_exports(job: Job, task: str | None, largest_index: int = 0) -> None:
     for name in job.export:
         job.algorithm.check_export(name, checked(job.algorithm.params, job.model), task)
         require_dense_room(largest_index, name)
+        if job.data.negative_sample < 1 and name in job.algorithm.formats_needing_all_rows:
+            raise InputError(
+                f"export: after data.negative_sample, this model's scores are calibrated in a last "
+                f"step that the {name} format lacks. Export it as 'onnx' or 'pmml'."
+            )
 
 
 def check_exports_of(job: Job, fields: FieldMeta | None) -> None:

@@ -17,7 +17,7 @@ from shardfit.native import library_path
 
 _SHARED = {
     "prepare": "shardfit.data shardfit.parallel shardfit.storage shardfit.errors shardfit.hashing "
-    "shardfit.native shardfit.parameters numpy openpyxl pyarrow scipy",
+    "shardfit.native shardfit.parameters chardet numpy openpyxl pyarrow scipy",
     "bin": "shardfit.fields shardfit.arrays libshardfit_native",
     "train": "shardfit.algorithms shardfit.model shardfit.evaluation.metrics jax scikit-learn",
     "evaluate": "shardfit.evaluation",

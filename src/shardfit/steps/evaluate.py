@@ -3,7 +3,7 @@
 import logging
 
 from shardfit.algorithms.summaries import EvaluateSummary
-from shardfit.fields.unseen import warn_of_unseen
+from shardfit.fields.unseen import describe_unseen
 from shardfit.job.schema import Job
 from shardfit.steps.code import code_of
 from shardfit.steps.prepare import Prepared
@@ -21,7 +21,10 @@ def run(job: Job, prepared: Prepared, trained: Trained) -> Evaluated:
     result = run_step(job, plan(job, prepared, trained))
     log_notes(result)
     for name, counts in result.summary.get("unseen", {}).items():
-        warn_of_unseen(counts, f"the {name} rows")
+        if name != "train":  # where they are only the categories too rare for a bin
+            pooled = result.summary.get("pooled", ())
+            for warning in describe_unseen(counts, f"the {name} rows", pooled):
+                log.warning("%s", warning)
     for name, metrics in result.summary["metrics"].items():
         shown = ", ".join(f"{metric} {value:.6g}" for metric, value in metrics.items())
         log.info("evaluate: %s %s.", name, shown)

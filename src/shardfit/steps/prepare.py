@@ -1,42 +1,48 @@
 """prepare: raw files to shards of the train, valid and test rows."""
 
 import logging
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from shardfit.algorithms.interface import Source
-from shardfit.algorithms.summaries import PrepareSummary
-from shardfit.data.conventions import Conventions, Precedent
+from shardfit.algorithms.summaries import PrepareSummary, rows_lost
 from shardfit.data.files import fingerprint, header_file, partition_of
 from shardfit.data.labelled import describe_left_out
 from shardfit.data.rejects import REJECTS
 from shardfit.data.shards import PreparedTable
+from shardfit.data.target import Target
 from shardfit.errors import InputError, PassingError, listing
+from shardfit.fields.meta import FILE_NAME as FIELDS
+from shardfit.fields.meta import FieldMeta
 from shardfit.job.schema import Job
 from shardfit.parameters import checked
 from shardfit.steps.checks import check_gate
 from shardfit.steps.code import code_of
 from shardfit.steps.running import log_notes, model_keys, run_step
 from shardfit.storage.cache import Step, StepResult
-from shardfit.storage.pointer import model_folder
+from shardfit.storage.pointer import model_folder, whole_published_folder
 from shardfit.storage.store import Draft
 
 log = logging.getLogger(__name__)
 
 Prepared = StepResult[PrepareSummary]
 
-_ASKED_FOR = {"filtered out", "down-sampled"}  # reasons to leave a row out
 _JOB_KEYS = {
     "task": "model.task",
     "seed": "seed",
     "other_targets": "the rest of data.target",
     "valid_share": "data.valid",
     "edited": "a type or role in fields.meta",
+    "wide_codes": "a special code in fields",
 }
 
 
 def run(job: Job) -> Prepared:
     result = run_step(job, plan(job))
+    # Only now, so that a job's first publication does not change the key of its next run.
+    if published := _other_classes(job, result):
+        log.info("prepare: reading again, to keep the published model's order of classes.")
+        result = run_step(job, plan(job, published))
     if job.gate.has_rules and job.algorithm.input.has_target:
         table = PreparedTable.open(result.folder)
         check_gate(job, table.target.task, [*table.types, *table.ignored])
@@ -44,9 +50,9 @@ def run(job: Job) -> Prepared:
     return result
 
 
-def plan(job: Job) -> Step[PrepareSummary]:
-    kind, source = job.algorithm.input, source_of(job)
-    urls, settings, precedent = source
+def plan(job: Job, earlier: Target | None = None) -> Step[PrepareSummary]:
+    kind, source = job.algorithm.input, source_of(job, earlier)
+    urls, settings, precedent, earlier = source
     params: object = checked(kind.prepare_params, job.model)
     inputs = {name: {url: fingerprint(url) for url in urls[name]} for name in urls}
     every_url = [url for group in urls.values() for url in group]
@@ -66,6 +72,8 @@ def plan(job: Job) -> Step[PrepareSummary]:
         sources["the name of a partition"] = partitions
     if precedent:
         sources["model.start_from"] = asdict(precedent)
+    if earlier:
+        sources["the earlier model's classes"] = earlier.to_stored()
     others = kind.fingerprints(source)
 
     def prepare(draft: Draft) -> PrepareSummary:
@@ -83,20 +91,37 @@ def plan(job: Job) -> Step[PrepareSummary]:
     return Step("prepare", prepare, code, keys, sources | others, context={"inputs": inputs})
 
 
-def source_of(job: Job) -> Source:
-    precedent = _precedent(job.start_from) if job.start_from else None
-    return Source(job.input_files(), job.table_settings(), precedent)
-
-
-def _precedent(start_from: str) -> Precedent | None:
+def source_of(job: Job, earlier: Target | None = None) -> Source:
+    """The classes follow those of `start_from`, or else those of the `earlier` target."""
+    urls, settings = job.input_files(), job.table_settings()
+    if not job.start_from:
+        return Source(urls, settings, None, earlier)
     try:
-        stored = model_folder(start_from).read_json("fields.json")
+        fields = FieldMeta.from_json(model_folder(job.start_from).read(FIELDS))
     except InputError as error:
         raise InputError(f"model.start_from: {error}") from None
-    types = {x["name"]: x["type"] for x in stored["fields"] if x["role"] in ("feature", "dropped")}
-    if "vector" in types.values():
+    missing = list(dict.fromkeys([*fields.missing, *settings.missing]))
+    return Source(urls, replace(settings, missing=missing), fields.precedent, fields.target)
+
+
+def published_target(job: Job) -> Target | None:
+    """If the job's published model predicts the same column."""
+    live = whole_published_folder(job.folder) if job.algorithm.input.has_target else None
+    if not live or not live.has(FIELDS):
         return None
-    return Precedent(types, Conventions(**stored.get("conventions") or {}))
+    target = Target.from_stored(live.read_json(FIELDS)["target"])
+    return target if target.name == job.data.targets[0] else None
+
+
+def _other_classes(job: Job, result: Prepared) -> Target | None:
+    """The published model's target, if the classes were guessed in another order than its."""
+    is_settled = job.start_from or job.data.positive or job.data.negative
+    if is_settled or not (published := published_target(job)):
+        return None
+    before = {own.name: own for own in published.each}
+    guessed = PreparedTable.open(result.folder).target.each
+    is_same = all(own.ordered_like(before.get(own.name, own)) == own for own in guessed)
+    return None if is_same else published
 
 
 def log_findings(result: Prepared) -> None:
@@ -112,7 +137,7 @@ def log_findings(result: Prepared) -> None:
     log.info("prepare: %s.", "; ".join(facts))
     for name, counts in summary["left_out"].items():
         if counts:
-            level = logging.WARNING if counts.keys() - _ASKED_FOR else logging.INFO
+            level = logging.WARNING if rows_lost(summary, counts) else logging.INFO
             log.log(
                 level, "prepare: rows left out of data.%s: %s.", name, describe_left_out(counts)
             )

@@ -11,6 +11,7 @@ from typing import Any
 
 import shardfit
 from shardfit.algorithms.summaries import PublishSummary
+from shardfit.data.shards import PreparedTable
 from shardfit.errors import ShardfitError
 from shardfit.job.schema import Job
 from shardfit.publishing import lineage
@@ -20,7 +21,7 @@ from shardfit.report.page import write_report
 from shardfit.steps import prepare
 from shardfit.steps.prepare import Prepared
 from shardfit.storage.cache import StepResult, content_key, find_whole, run_cached, write_folder
-from shardfit.storage.pointer import published_folder
+from shardfit.storage.pointer import whole_published_folder
 from shardfit.storage.store import Draft, Folder, to_json
 
 log = logging.getLogger(__name__)
@@ -45,23 +46,21 @@ def run(job: Job, prepared: Prepared, *parts: StepResult[Any]) -> Published:
     def prepare_with(columns: Collection[str]) -> Folder:
         ignored = [name for name in job.data.ignore if name not in columns]
         wider = job.model_copy(update={"data": job.data.model_copy(update={"ignore": ignored})})
-        return run_cached(prepare.plan(wider), job.cache_folder, f"{job.name} (gate)").folder
+        step = prepare.plan(wider, PreparedTable.open(prepared.folder).target)
+        return run_cached(step, job.cache_folder, f"{job.name} (gate)").folder
 
     while True:
-        live = _whole_live_model(job)
+        live = whole_published_folder(job.folder)
         if live and (live.name.startswith(key) or _holds(live, parts)):
             return result(live, "unchanged", Verdict(True, _UNCHANGED))
         model = _keep(job, key, prepared, parts)
         verdict = _objection(job, model, live) or judge(job, prepared, prepare_with, model, live)
-        if _whole_live_model(job) == live:  # or else there is another model to beat by now
+        if (
+            whole_published_folder(job.folder) == live
+        ):  # or else there is another model to beat by now
             outcome: Action = "published" if verdict.published else "refused"
             decide(job.folder, outcome, model, verdict.reason, asdict(verdict))
             return result(model, outcome, verdict)
-
-
-def _whole_live_model(job: Job) -> Folder | None:
-    live = published_folder(job.folder)
-    return live if live and not live.damage() else None
 
 
 def _holds(model: Folder, parts: Sequence[StepResult[Any]]) -> bool:

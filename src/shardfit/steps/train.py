@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardfit.algorithms.interface import Fit, Storable
-from shardfit.algorithms.problem import Learned, usual_shares
+from shardfit.algorithms.problem import Learned, feature_importances, usual_shares
 from shardfit.algorithms.summaries import TrainSummary
 from shardfit.algorithms.training import fit_on_workers
 from shardfit.errors import listing
@@ -83,7 +83,7 @@ def plan(job: Job, binned: Binned, report: Report | None = None) -> Step[TrainSu
 def _importances(learned: Learned, meta: FieldMeta) -> tuple[dict[str, Any], dict[str, Any]]:
     """For `training.json`, and for the summary. The most important feature comes first."""
     names = meta.inputs.names
-    measures = learned.importances(len(names))
+    measures = feature_importances(learned, meta)
     shares = usual_shares(measures)
     if not shares.any():
         log.warning("train: the model is a constant. For a small table, lower model.min_rows.")

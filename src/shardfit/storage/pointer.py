@@ -41,3 +41,9 @@ def point_to(job_folder: Folder, model: Folder) -> None:
         "published": datetime.now(UTC).isoformat(timespec="seconds"),
     }
     job_folder.write(FILE_NAME, to_json(pointer))
+
+
+def whole_published_folder(job_folder: Folder) -> Folder | None:
+    """None too if the published model is damaged."""
+    live = published_folder(job_folder)
+    return live if live and not live.damage() else None

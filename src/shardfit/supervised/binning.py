@@ -11,7 +11,7 @@ from shardfit.algorithms.summaries import BinSummary
 from shardfit.data.shards import PreparedTable
 from shardfit.data.values import as_column
 from shardfit.fields.binned import BinnedRows, BinnedWriter, Shard, write_shard
-from shardfit.fields.binning import assign_bins
+from shardfit.fields.binning import bins_of
 from shardfit.fields.meta import Field, FieldMeta
 from shardfit.fields.sparse import SparseBins
 from shardfit.parallel.compute import Compute
@@ -22,13 +22,18 @@ from shardfit.supervised.field_meta import MetaMaker
 
 def bin_table(prepared: Folder, binning: Binning, draft: Draft, keeps_rows: bool) -> BinSummary:
     table = PreparedTable.open(prepared)
-    meta = MetaMaker(table, *binning).make()
+    meta = MetaMaker(table, *binning, for_trees=keeps_rows).make()
     _write_bins(table, meta, binning.compute, draft, keeps_rows)
     return {
         "no_categories": [field.name for field in meta.features if field.categories == []],
         "indices": len(meta.vector.indices) if meta.vector else None,
         "dropped": meta.reasons,
-        "warnings": {field.name: field.warnings for field in meta.features if field.warnings},
+        "warnings": {
+            field.name: field.warnings
+            for field in meta.fields
+            if field.warnings and field.role != "dropped"
+        },
+        "cautions": binning.rules.cautions(),
         "lacks_periods": table.time is not None and not meta.periods,
     }
 
@@ -50,13 +55,13 @@ def _write_bins(
     def bin_shard(set_name: str, number: int) -> _Binned:
         rows, there = table.read_shard(set_name, table.shards[set_name][number]), Draft.at(url)
         columns = [as_column(rows.column(field.name)) for field in features]
-        bins, shard, counts = assign_bins(features, columns, compute.kernels, threads), None, {}
+        bins, shard, counts = bins_of(meta, columns, compute.kernels, threads), None, {}
         if keeps_rows:
             target = table.target.encode(rows.column(table.target.name))
             binned = BinnedRows(rows.numbers, bins, target, table.weights(rows))
             shard = write_shard(there, set_name, number, binned)
         if set_name == "train" and not isinstance(bins, SparseBins):
-            pairs = zip(features, bins.T, strict=True)
+            pairs = zip(features, bins.T, strict=False)
             counts = {f.name: np.bincount(column, minlength=f.n_bins) for f, column in pairs}
         return _Binned(shard, there.checksums, counts)
 

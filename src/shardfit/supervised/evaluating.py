@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from shardfit.algorithms.problem import Learned
+from shardfit.algorithms.problem import Learned, pooled_by
 from shardfit.algorithms.summaries import EvaluateSummary, TrainSummary
 from shardfit.data.labelled import Rows
 from shardfit.data.shards import PreparedTable
@@ -77,6 +77,7 @@ def _evaluate(
     return {
         "metrics": metrics,
         "unseen": {name: found.unseen for name, found in sets.items()},
+        "pooled": pooled_by(learned, fields),
         "drift": {name: found.drift for name, found in sets.items() if found.drift},
         "rounds": getattr(learned, "n_rounds", None),
     }

@@ -11,21 +11,23 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from shardfit.algorithms.warm_start import inherited_features
+from shardfit.data.identity import canonical, is_wide
 from shardfit.data.labelled import Rows
 from shardfit.data.shards import PreparedTable
 from shardfit.data.values import as_column
 from shardfit.errors import InputError
 from shardfit.fields.binning import assign_bins
+from shardfit.fields.coarse import NumberBins
 from shardfit.fields.coarse_fitting import special_numbers
 from shardfit.fields.describing import Describer
-from shardfit.fields.fitting import Sampler, fit_features, isolating_edges
+from shardfit.fields.fitting import Sampler, fit_features, isolating_edges, quantile_edges
 from shardfit.fields.meta import Field, FieldMeta, Role
 from shardfit.fields.params import BinningParams
 from shardfit.fields.periods import Periods, Unit
 from shardfit.fields.rules import FieldRules
-from shardfit.fields.selection import select, with_reasons
+from shardfit.fields.selection import reasons_to_drop, with_reasons
 from shardfit.fields.statistics import ColumnSummary
-from shardfit.fields.suspicions import with_warnings
+from shardfit.fields.suspicions import range_warning, with_warnings
 from shardfit.fields.tally import Piece
 from shardfit.fields.vector_fitting import fit_vector
 from shardfit.parallel.compute import Compute
@@ -41,6 +43,7 @@ class MetaMaker:
     earlier: FieldMeta | None  # of a model whose features and fine bins the new one must share
     seed: int
     compute: Compute
+    for_trees: bool
 
     def make(self) -> FieldMeta:
         table = self.table
@@ -58,6 +61,7 @@ class MetaMaker:
             table.missing,
             table.conventions,
             periods or None,
+            table.negative_sample,
         )
 
     def _described(self, inherited: list[Field]) -> tuple[list[Field], dict[str, int]]:
@@ -65,19 +69,56 @@ class MetaMaker:
         rows, is_partial = self._sample(len(table.features))
         sample = self._piece(rows)
         features = self._with_fine_bins(inherited, sample, is_partial)
-
-        periods = self._periods()
-        params = {name: self.rules.params_of(name) for name in table.features}
-        describer = Describer(features, sample, table.target, params, list(periods.rows), threads)
-        for set_name in table.shards:
-            self._count(describer, set_name, periods)
-
         columns = [sample.columns[field.name] for field in features]
         fine_bins = assign_bins(features, columns, self.compute.kernels, threads)
-        features = with_warnings(describer.result(), fine_bins, sample, table.target)
+
+        periods = self._periods(table.shards)
+        params = {name: self.rules.params_of(name) for name in table.features}
+        describer = Describer(features, sample, table.target, params, list(periods.rows), threads)
+
+        def described(set_names: list[str]) -> list[Field]:
+            for set_name in set_names:
+                self._count(describer, set_name, periods)
+            return with_warnings(describer.result(), fine_bins, sample, table.target)
+
+        # Test rows decide nothing, so they are counted only once the features are chosen.
+        deciding = [name for name in table.shards if name != "test"]
+        features, has_test = described(deciding), "test" in table.shards
         if self.earlier:
-            return with_reasons(features, self.earlier.reasons), periods.rows
-        return select(features, self.rules, sample, periods.rows), periods.rows
+            reasons = self.earlier.reasons
+        else:
+            period_rows = (self._periods(deciding) if has_test else periods).rows
+            reasons = reasons_to_drop(features, self.rules, sample, period_rows)
+        features = with_reasons(described(["test"]) if has_test else features, reasons)
+        if self.for_trees and not self.earlier:
+            features = [self._with_codes_apart(x, sample, is_partial) for x in features]
+        return list(map(self._with_spellings, features)), periods.rows
+
+    def _with_codes_apart(self, field: Field, sample: Piece, is_partial: bool) -> Field:
+        """Takes special codes out of the order where bins of their own would not do.
+
+        A monotone column would hold them to its order, and float32 would merge wide ones.
+        """
+        bins = field.coarse
+        if not isinstance(bins, NumberBins) or not bins.special or field.role != "feature":
+            return field
+        counted = zip(bins.special, (field.bins or [])[bins.n_ranges :], strict=False)
+        has_wide = any(is_wide(code) and any(row["rows"]) for code, row in counted)
+        if not has_wide and field.name not in self.rules.monotone:
+            return field
+        if "edges" not in self.rules.edits.fine_bins.get(field.name, {}):
+            column = sample.columns[field.name]
+            edges = quantile_edges(
+                column[~bins.is_special(column)], self.params.max_bins, is_partial
+            )
+            field = replace(field, edges=edges.tolist())
+        return replace(field, unordered=bins.special)
+
+    def _with_spellings(self, field: Field) -> Field:
+        known, decimal = {*field.known_categories}, self.table.conventions.decimal
+        seen = self.table.spellings.get(field.name, [])
+        spellings = {*(field.spellings or []), *(x for x in seen if canonical(x, decimal) in known)}
+        return replace(field, spellings=sorted(spellings) or None)
 
     def _count(self, describer: Describer, set_name: str, periods: Periods) -> None:
         as_piece = partial(self._piece, periods=periods)
@@ -92,7 +133,19 @@ class MetaMaker:
     def _with_fine_bins(
         self, inherited: list[Field], sample: Piece, is_partial: bool
     ) -> list[Field]:
-        known = [Field(f.name, "feature", f.type, None, f.edges, f.categories) for f in inherited]
+        known = [
+            Field(
+                f.name,
+                "feature",
+                f.type,
+                None,
+                f.edges,
+                f.categories,
+                spellings=f.spellings,
+                unordered=f.unordered,
+            )
+            for f in inherited
+        ]
         names = {field.name for field in known}
         types = {name: self.table.types[name] for name in self.table.features if name not in names}
         columns, rows = [sample.columns[name] for name in types], np.arange(len(sample.target))
@@ -107,11 +160,11 @@ class MetaMaker:
             known.append(field)
         return known
 
-    def _periods(self) -> Periods:
+    def _periods(self, set_names: Iterable[str]) -> Periods:
         table = self.table
         if (name := table.time) is None:
             return Periods([], None)
-        sets = (table.map(lambda rows: rows.column(name), own, [name]) for own in table.shards)
+        sets = (table.map(lambda rows: rows.column(name), own, [name]) for own in set_names)
         times = chain.from_iterable(sets)
         return Periods(times, self.period if table.types[name] == "date" else None)
 
@@ -190,6 +243,19 @@ class MetaMaker:
         named = [
             Field(name, roles[name], table.types[name]) for name in table.types if name in roles
         ]
-        others, in_order = iter(self._summarised(named)), iter(features)
+        others, in_order = map(self._with_range_warning, self._summarised(named)), iter(features)
         fields = [next(others if name in roles else in_order) for name in table.types]
         return fields + [Field(name, "ignored") for name in table.ignored]
+
+    def _with_range_warning(self, field: Field) -> Field:
+        table, statistics = self.table, field.statistics or {}
+        if field.role != "weight" and (field.role != "target" or table.target.classes):
+            return field
+        sampler = Sampler(self.seed, 1, table.map(lambda rows: rows.numbers, "train", []))
+
+        def sampled(rows: Rows) -> NDArray[np.float64]:
+            return rows.column(field.name).to_numpy(False)[sampler.picks(rows.numbers)]
+
+        ends = [statistics["min"], statistics["max"]]
+        values = np.concatenate([*table.map(sampled, "train", [field.name]), ends])
+        return replace(field, warnings=range_warning(field.role, values))

@@ -5,7 +5,7 @@ import tempfile
 from shardfit.algorithms.interface import Binning, Preview, Source
 from shardfit.algorithms.summaries import PrepareSummary
 from shardfit.algorithms.warm_start import inherited_features
-from shardfit.data.labelled import Rows, describe_left_out
+from shardfit.data.labelled import Rows, describe_left_out, reasons_asked_for
 from shardfit.data.rejects import REJECTS
 from shardfit.data.shards import PreparedTable
 from shardfit.data.staging import ClusterWriter
@@ -18,12 +18,18 @@ from shardfit.storage.store import Draft
 
 
 def prepare_table(source: Source, draft: Draft) -> PrepareSummary:
-    urls, settings, precedent = source
+    urls, settings, precedent, earlier = source
     writer = ClusterWriter(draft, settings) if is_on_cluster() else TableWriter(draft)
     writers = writer.sets
     with writer, tempfile.SpooledTemporaryFile(1 << 24) as rejects:
         reading = read_table(
-            urls, settings, writer.keep, precedent=precedent, rejects_file=rejects, read=writer.read
+            urls,
+            settings,
+            writer.keep,
+            precedent=precedent,
+            earlier=earlier,
+            rejects_file=rejects,
+            read=writer.read,
         )
         if has_rejects := rejects.tell() > 0:
             rejects.seek(0)
@@ -41,6 +47,7 @@ def prepare_table(source: Source, draft: Draft) -> PrepareSummary:
         time=settings.time,
         group=settings.group,
         negative_sample=settings.negative_sample,
+        spellings={name: sorted(texts) for name, texts in sorted(reading.spellings.items())},
     )
     table.save(draft)
     warnings = list(reading.warnings)
@@ -51,6 +58,7 @@ def prepare_table(source: Source, draft: Draft) -> PrepareSummary:
         "features": len(table.features),
         "rows": {name: own.n_rows for name, own in writers.items()},
         "left_out": reading.left_out,
+        "asked_for": reasons_asked_for(settings),
         "class_rows": reading.tally.class_rows(reading.target),
         "absent_labels": reading.tally.absent_labels(reading.target),
         "dialects": reading.dialects,
@@ -67,7 +75,14 @@ def preview_table(source: Source, binning: Binning) -> Preview:
             if column.type == VECTOR:
                 largest_indices.append(as_matrix(rows.column(column.name)).indices.max(initial=0))
 
-    reading = read_table(source.urls, settings, keep, precedent=source.precedent, head_only=True)
+    reading = read_table(
+        source.urls,
+        settings,
+        keep,
+        precedent=source.precedent,
+        earlier=source.earlier,
+        head_only=True,
+    )
     columns, target = reading.columns, reading.target
     types = {name: kind for name, kind in columns.types.items() if name not in settings.roles}
     knows_task = bool(reading.is_complete or settings.task or target.task == "regression")
@@ -80,7 +95,7 @@ def preview_table(source: Source, binning: Binning) -> Preview:
     ]
     return Preview(
         _notes(source, reading),
-        reading.warnings,
+        reading.warnings + binning.rules.cautions(),
         columns=[*columns.types, *columns.ignored],
         inputs=None if "vector" in types.values() else FieldMeta(features, target, []).inputs,
         largest_index=max(largest_indices),

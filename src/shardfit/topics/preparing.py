@@ -118,6 +118,7 @@ def _read(
         if name == "train" and files.format == "table":
             reading["text"] = files.text
         summary["notes"].append(f"data.{name} is read as {files.describe()}.")
+        summary["warnings"] += files.doubts().values()
         summary["left_out"][name] = {"malformed": rejects.count} if rejects.count else {}
         if rejects.count:
             summary["warnings"].append(f"The first malformed row of data.{name} is {rejects.first}")

@@ -74,6 +74,9 @@ class TopicScorer:
     def describe(self, files: CorpusFiles) -> str:
         return files.describe()
 
+    def doubts(self, files: CorpusFiles) -> dict[str, str]:
+        return files.doubts()
+
     def warn(self, source: str) -> None:
         coverage = Coverage(**self.unseen)
         level = logging.WARNING if coverage.empty_documents else logging.INFO

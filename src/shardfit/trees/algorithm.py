@@ -61,6 +61,7 @@ class BoostedTrees(_Trees[BoostingParams]):
 
 class RandomForest(_Trees[ForestParams]):
     title, params = "A random forest", ForestParams
+    formats_needing_all_rows = ("xgboost",)
     check = staticmethod(check_forest)
     learning_curve = staticmethod(forest_history)
 

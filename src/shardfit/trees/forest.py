@@ -14,17 +14,18 @@ from numpy.typing import NDArray
 
 from shardfit.data.settings import Task
 from shardfit.data.values import Column
-from shardfit.fields.binning import assign_bins
+from shardfit.fields.binning import bins_of
 from shardfit.fields.meta import FieldMeta
 from shardfit.fields.sparse import Bins
 from shardfit.native import use_native
 from shardfit.parallel.threads import in_threads, runs_of
 from shardfit.storage.store import check_format
 from shardfit.trees.kernels.native_scoring import NativeScorer
-from shardfit.trees.links import USUAL_LINKS, Link, predictions
+from shardfit.trees.links import USUAL_LINKS, Link, predictions, with_odds_scaled
 from shardfit.trees.records import FEATURE, LEFT, SET_SIZE, SET_START
 
-FORMAT = 2  # the first had no `link` and no `n_bags`
+FORMAT = 3  # the first had no `link` and no `n_bags`
+_FORMAT_WITHOUT_ODDS = 2  # which older releases can still open
 _TASK_MARGINS = 1 << 15
 
 # Kept apart from the forests, which are copied and pickled, since a scorer holds a native pointer.
@@ -43,6 +44,7 @@ class Forest:
     statistics: NDArray[np.float64]  # (nodes, 3): gain, sum of Hessians, training rows
     link: Link | None = None
     n_bags: int = 1  # each has its own margins, and their predictions are averaged
+    odds_factor: float | None = None  # calibrates a random forest of down-sampled rows
 
     @classmethod
     def constant(cls, base: Sequence[float], leaf_width: int, link: Link) -> "Forest":
@@ -56,6 +58,8 @@ class Forest:
         digest = hashlib.sha256(repr([array.shape for array in learned]).encode())
         for array in learned:
             digest.update(np.ascontiguousarray(array).data)
+        if self.odds_factor:
+            digest.update(repr(self.odds_factor).encode())
         return digest.hexdigest()
 
     @property
@@ -72,7 +76,9 @@ class Forest:
         return self.link or USUAL_LINKS[task]
 
     def predict(self, fields: FieldMeta, columns: Sequence[Column]) -> NDArray[np.float64]:
-        margins, task = self.margins(assign_bins(fields.features, columns)), fields.target.task
+        margins, task = self.margins(bins_of(fields, columns)), fields.target.task
+        if self.odds_factor:
+            margins = with_odds_scaled(margins, self.odds_factor)
         by_bag = margins.reshape(len(margins), self.n_bags, len(self.base) // self.n_bags)
         link = self.link_for(task)
         result = np.empty((len(margins), predictions(by_bag[:0], link, task).shape[-1]))
@@ -120,7 +126,7 @@ class Forest:
 
     def to_bytes(self) -> bytes:
         """An npz file, at a quicker level of compression than NumPy's, as a forest is large."""
-        parts = {"format": FORMAT} | self.parts
+        parts = {"format": FORMAT if self.odds_factor else _FORMAT_WITHOUT_ODDS} | self.parts
         buffer = io.BytesIO()
         with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
             for name, part in parts.items():

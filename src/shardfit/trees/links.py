@@ -28,3 +28,8 @@ def predictions(margins: NDArray[np.float64], link: Link, task: Task) -> NDArray
         return np.exp(margins) if link == "exp" else margins
     shares = margins.clip(0, 1)
     return np.concatenate([1 - shares, shares], axis=-1) if task == "binary" else shares
+
+
+def with_odds_scaled(shares: NDArray[np.float64], factor: float) -> NDArray[np.float64]:
+    shares = shares.clip(0, 1)
+    return factor * shares / (1 - shares + factor * shares)

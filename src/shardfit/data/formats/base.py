@@ -19,6 +19,10 @@ class Format(ABC):
     def describe(self) -> list[str]:
         """What was detected, as phrases for the log."""
 
+    def doubts(self) -> dict[str, str]:
+        """Once it is read, a warning of each kind about what had to be guessed."""
+        return {}
+
     @abstractmethod
     def batches(self, names: Sequence[str]) -> Iterator[Batch]:
         """The raw cells of these columns."""

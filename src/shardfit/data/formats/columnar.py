@@ -42,14 +42,19 @@ class _Columnar(Format):
 
 class Parquet(_Columnar):
     def _read_schema(self, file: Any) -> pa.Schema:
-        return pq.read_schema(file)
+        return _parquet_file(file).schema_arrow
 
     def _read(self, file: Any, names: list[str], most_rows: int) -> Iterator[pa.RecordBatch]:
         # With no buffer, Arrow would read each column of a row group whole.
         buffer_size = max(_BUFFERED_BYTES // max(len(names), 1), 1 << 14)
-        parquet = pq.ParquetFile(file, pre_buffer=False, buffer_size=buffer_size)
+        parquet = _parquet_file(file, pre_buffer=False, buffer_size=buffer_size)
         fitting = max(_BATCH_CELLS // _longest_row(parquet.metadata), _LEAST_ROWS)
         return parquet.iter_batches(min(most_rows, fitting), columns=names)
+
+
+def _parquet_file(file: Any, **options: Any) -> pq.ParquetFile:
+    """Spark's INT96 timestamps reach the year 9999, which nanoseconds cannot hold."""
+    return pq.ParquetFile(file, coerce_int96_timestamp_unit="us", **options)
 
 
 def _longest_row(metadata: Any) -> int:

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import fmean
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -23,12 +24,22 @@ from shardfit.data.formats.layout import (
     usual_width,
 )
 from shardfit.data.formats.records import Block, Positions, Syntax, cut_into_blocks
-from shardfit.data.formats.text import TextFile
+from shardfit.data.formats.text import TextFile, whole_lines
 from shardfit.data.limits import MAX_ROW_BYTES, check_width
 from shardfit.data.overlap import map_ahead
 from shardfit.errors import InputError
 
 _STRAY_QUOTE = Fault(f"a quote is opened and never closed, or not within {MAX_ROW_BYTES >> 20} MB")
+
+# Between the cells of a table that is aligned with spaces: any run, or one longer than a space.
+_GAPS = rb"[ \t]+", rb"[ \t]{2,}|\t"
+_LEAST_AGREEMENT = 0.9  # of such a table's rows with its header, or it may be one column of text
+
+
+class _Reading(NamedTuple):
+    block: Block
+    layout: Layout
+    gap: bytes | None = None  # if it is aligned, in which case the block has tabs for those
 
 
 class Delimited(Format):
@@ -41,28 +52,35 @@ class Delimited(Format):
         expected: Expected,
     ) -> None:
         self.url, self._text = text.url, text
-        n_skipped = dialect.skip_rows or 0
-        block, self._layout = _best_reading(self.url, head, dialect, given, expected)
+        block, self._layout, self._gap = _best_reading(self.url, head, dialect, given, expected)
         self._syntax, self.delimiter = block.syntax, block.syntax.delimiter
         self.names = self._layout.names
         if "\ufffd" in "".join(self.names):
             raise InputError(f"{self.url}: the header is not {text.describe()}. Set data.encoding.")
-        self._start = sum(map(len, head[:n_skipped])) + int(block.starts[self._layout.first_row])
         self._first_line = block.line(self._layout.first_row)
+        self._start = sum(map(len, head[: self._first_line - 1]))
+        if self._layout.first_row == len(block):  # a last line with no break after it
+            self._start = sum(map(len, head[: (dialect.skip_rows or 0) + LAYOUT_ROWS]))
         self._positions = {name: str(at) for at, name in enumerate(self.names)}
         self.expect_numbers((), ".", ())
 
     def describe(self) -> list[str]:
         delimiter = DELIMITERS.get(self._syntax.delimiter, repr(self.delimiter))
         parting = f"separated by {delimiter}" if len(self.names) > 1 else "one column"
+        parting = "aligned with spaces" if self._gap else parting
         return [f"text in {self._text.describe()}", parting, *self._layout.describe()]
+
+    def doubts(self) -> dict[str, str]:
+        return self._text.doubts() | self._layout.doubts(self.url)
 
     def expect_numbers(self, names: Collection[str], decimal: str, missing: Sequence[str]) -> None:
         self._numbers = {self._positions[name] for name in names}
         self._decimal, self._missing = decimal, ["", *missing]
 
     def batches(self, names: Sequence[str]) -> Iterator[Batch]:
-        chunks = self._text.chunks(self._start)
+        chunks: Iterator[bytes] = self._text.chunks(self._start)
+        if gap := self._gap:
+            chunks = (_with_tabs(lines, gap) for lines in whole_lines(chunks, MAX_ROW_BYTES))
         blocks = cut_into_blocks(self.url, chunks, self._syntax, self._first_line)
         return map_ahead(lambda block: self._read(block, names), blocks)
 
@@ -159,36 +177,55 @@ class _Records:
 
 def _best_reading(
     url: str, head: list[bytes], dialect: Dialect, given: GivenNames | None, expected: Expected
-) -> tuple[Block, Layout]:
+) -> _Reading:
     """By the delimiter that gives the expected names, and then the most rows of the same width."""
     n_skipped, conventions = dialect.skip_rows or 0, expected.conventions
     data = b"".join(head[n_skipped:][:LAYOUT_ROWS])
-    # The comma comes last, to lose a tie: in 1,5;2,5 it is a decimal mark.
-    usual = dict.fromkeys([*DELIMITERS, conventions.delimiter or ","])
-    present = [delimiter for delimiter in usual if delimiter.encode() in data]
-    spare = next((x for x in reversed(DELIMITERS) if x not in present), ",")  # for one column
 
-    readings = []
-    for delimiter in dialect.delimiter or dict.fromkeys([*present, spare]):
-        block = Block.of(data, Syntax(delimiter, conventions.version > 1), n_skipped + 1)
-        check_width(url, int(block.widths()[:1].sum()))
+    def ranked(delimiter: str, gap: bytes | None = None) -> tuple[tuple[float, ...], _Reading]:
+        text = _with_tabs(data, gap) if gap else data
+        block = Block.of(text, Syntax(delimiter, conventions.version > 1), n_skipped + 1)
+        if not gap:
+            check_width(url, int(block.widths()[:1].sum()))
         rows = [block.syntax.split(block.record(at)) for at in range(len(block))]
         layout = find_layout(rows, dialect, given, expected.names)
         body = [row for row in rows[layout.first_row :] if row != [""]]
         layout = _with_trailing_delimiter(layout, body)
         n_found = 0 if layout.named_by else len(set(layout.names) & set(expected.names))
-        agreement = fmean([len(row) == len(layout.names) for row in body] or [True])
+        agreement = fmean([len(row) == len(layout.names) for row in body] or [not gap])
         if len(layout.names) == 1 and not n_found:
             agreement = 0
         rank = n_found, agreement, 0 if agreement else usual_width(body)
-        readings.append((rank, block, layout))
+        return rank, _Reading(block, layout, gap)
 
-    (_, agreement, width), block, layout = max(readings, key=lambda reading: reading[0])
-    if layout.named_by and not agreement and width != len(layout.names):
+    # The comma comes last, to lose a tie: in 1,5;2,5 it is a decimal mark.
+    usual = dict.fromkeys([*DELIMITERS, conventions.delimiter or ","])
+    present = [delimiter for delimiter in usual if delimiter.encode() in data]
+    spare = next((x for x in reversed(DELIMITERS) if x not in present), ",")  # for one column
+    readings = [ranked(x) for x in dialect.delimiter or dict.fromkeys([*present, spare])]
+    (_, agreement, width), best = max(readings, key=lambda reading: reading[0])
+    has_one_column = len(best.layout.names) == 1 and not best.layout.named_by and not agreement
+    lacks_columns = has_one_column or (width == 1 and len(best.layout.names) > 1)
+    if (dialect.delimiter == " " and agreement < 1) or (
+        dialect.delimiter is None and lacks_columns
+    ):
+        aligned = [ranked("\t", gap) for gap in _GAPS]
+        for rank, reading in sorted(aligned, key=lambda x: x[0], reverse=True):
+            if len(reading.layout.names) > 1 and rank[1] >= max(_LEAST_AGREEMENT, agreement):
+                return reading
+    if best.layout.named_by and not agreement and width != len(best.layout.names):
         raise InputError(
-            f"{url} has {width} columns, but {layout.named_by} names {len(layout.names)}."
+            f"{url} has {width} columns, but {best.layout.named_by} names {len(best.layout.names)}."
         )
-    return block, layout
+    return best
+
+
+def _with_tabs(lines: bytes, gap: bytes) -> bytes:
+    """A tab for each gap between two cells, other than inside quotes."""
+    lines = re.sub(rb"(?<![^\r\n])[ \t]+|(?<![ \t])[ \t]++(?![^\r\n])", b"", lines)
+    if b'"' not in lines:
+        return re.sub(gap, b"\t", lines)
+    return re.sub(rb'((?<!\S)"[^"\r\n]*")|' + gap, lambda found: found[1] or b"\t", lines)
 
 
 def _with_trailing_delimiter(layout: Layout, body: list[list[str]]) -> Layout:

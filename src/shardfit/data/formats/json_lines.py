@@ -57,6 +57,9 @@ class JsonLines(Format):
         )
         return [f"JSON Lines in {self._text.describe()}"] + [unread] * bool(late)
 
+    def doubts(self) -> dict[str, str]:
+        return self._text.doubts()
+
     def batches(self, names: Sequence[str]) -> Iterator[Batch]:
         for block in filter(None, self._blocks()):
             rows = [self._cells(line, names) for _, line in block]

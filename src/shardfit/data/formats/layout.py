@@ -3,13 +3,14 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import pairwise
 
 from shardfit.data.dialect import Dialect
 from shardfit.data.formats.records import Syntax
 from shardfit.data.formats.text import TextFile
 from shardfit.data.limits import MAX_COLUMNS
-from shardfit.errors import InputError
+from shardfit.errors import InputError, listing
 
 DELIMITERS = {"\t": "tabs", ";": "semicolons", "|": "pipes", "\x01": "Ctrl-A", ",": "commas"}
 
@@ -44,6 +45,15 @@ class Layout:
     n_titles: int = 0  # filled rows above the table
     has_header: bool = True
     named_by: str | None = None  # if not by its header
+    header_may_be_data: bool = False
+
+    def doubts(self, url: str) -> dict[str, str]:
+        warning = (
+            f"The first row of {url} is taken for its header, but it looks like data: "
+            f"{listing(self.names, most=4)}. If the file has no header, name its columns in "
+            "data.columns, or set data.header: false. If it has one, set data.header: true."
+        )
+        return {"header": warning} if self.header_may_be_data else {}
 
     def describe(self) -> list[str]:
         phrases = [] if self.has_header else ["no header row"]
@@ -66,7 +76,8 @@ def find_layout(
 
     if given is None and dialect.header is not False:
         header = _likeliest_header(rows, places, expected)
-        return below(header, rows[header])
+        is_in_doubt = dialect.header is None and _looks_like_data(rows[header], rows[header + 1 :])
+        return replace(below(header, rows[header]), header_may_be_data=is_in_doubt)
     if given and dialect.header is True:
         return below(_likeliest_header(rows, places, given.names), given.names, given.source)
     if given and dialect.header is not False:
@@ -109,6 +120,18 @@ def _is_header(row: Row, given: GivenNames, expected: Sequence[str]) -> bool:
         return True
     has_expected = bool(expected) and set(expected) <= set(row)
     return not given.is_stated and has_expected and not _has_number(row)
+
+
+def _looks_like_data(names: Row, body: Sequence[Row]) -> bool:
+    """Whether the names are numbers, other than a run of years or positions, or are values too."""
+    named = [(at, name) for at, name in enumerate(names) if name]
+    n_values = sum(any(row[at : at + 1] == [name] for row in body) for at, name in named)
+    numbers = [name for name in names if _NUMBER.fullmatch(name)]
+    steps = {int(b) - int(a) for a, b in pairwise(filter(str.isdecimal, numbers))}
+    is_a_run = all(map(str.isdecimal, numbers)) and (
+        steps == {1} or (len(steps) == 1 and len(numbers) > 2 and min(steps) > 0)
+    )
+    return 2 * n_values > len(named) or (not is_a_run and 4 * len(numbers) >= len(named))
 
 
 def _has_number(row: Row) -> bool:

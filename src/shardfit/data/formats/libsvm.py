@@ -15,14 +15,13 @@ from scipy.sparse import csr_array
 from shardfit.data.batch import Batch, Lines
 from shardfit.data.columns import BadCell, cast
 from shardfit.data.formats.base import Format
-from shardfit.data.formats.unpacking import opened
+from shardfit.data.formats.text import TextFile, whole_lines
 from shardfit.data.limits import MAX_LIBSVM_LINE_BYTES, row_too_long
 from shardfit.data.vectors import kept_entries, vector_array
 from shardfit.errors import InputError
 
 LABEL, FEATURES = "label", "features"
 
-_BLOCK_CHARACTERS = 4 << 20
 _INDEX_DIGITS = 18  # so that any index fits in 64 bits
 _LINES_JUDGED = 1000
 _COMMENT = re.compile(r"#.*")
@@ -51,26 +50,27 @@ def looks_like_libsvm(head: str) -> bool:
 class Libsvm(Format):
     """A line without a label has a null one."""
 
-    def __init__(self, url: str, is_empty: bool) -> None:
-        self.url, self.names = url, [] if is_empty else [LABEL, FEATURES]
+    def __init__(self, text: TextFile, is_empty: bool) -> None:
+        self._text, self.url = text, text.url
+        self.names = [] if is_empty else [LABEL, FEATURES]
 
     def describe(self) -> list[str]:
         return ["libsvm"]
 
     def batches(self, names: Sequence[str]) -> Iterator[Batch]:
-        with opened(self.url) as file:
-            # Comments may be in any encoding. Anywhere else, a replaced character is an error.
-            text = io.TextIOWrapper(file, "utf-8-sig", errors="replace")
-            first_line = 1
-            while block := text.read(_BLOCK_CHARACTERS):
-                if len(rest := text.readline(MAX_LIBSVM_LINE_BYTES)) == MAX_LIBSVM_LINE_BYTES:
-                    raise row_too_long(
-                        self.url, first_line + block.count("\n"), MAX_LIBSVM_LINE_BYTES
-                    )
-                words = _Words(block := block + rest, self.url, first_line)
-                cells = pa.record_batch({LABEL: words.labels(), FEATURES: words.vectors()})
-                yield Batch(self.url, 1, cells.select(names), True, Lines(words.lines))
-                first_line += block.count("\n")
+        first_line = 1
+        for block in self._blocks():
+            if len(block) > MAX_LIBSVM_LINE_BYTES and not block.endswith(b"\n"):
+                raise row_too_long(self.url, first_line, MAX_LIBSVM_LINE_BYTES)
+            # Comments may hold any bytes. Anywhere else, a replaced character is an error.
+            words = _Words(block.decode(errors="replace"), self.url, first_line)
+            cells = pa.record_batch({LABEL: words.labels(), FEATURES: words.vectors()})
+            yield Batch(self.url, 1, cells.select(names), True, Lines(words.lines))
+            first_line += block.count(b"\n")
+
+    def _blocks(self) -> Iterator[bytes]:
+        for lines in whole_lines(self._text.chunks(), MAX_LIBSVM_LINE_BYTES):
+            yield lines.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
 
 
 class _Words:

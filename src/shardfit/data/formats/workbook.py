@@ -1,12 +1,13 @@
 """Reads one sheet of an xlsx workbook."""
 
+import re
 import warnings
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime, time, timedelta
 from itertools import islice
-from typing import Any
+from typing import IO, Any
 
 from shardfit.data.batch import Batch, Lines
 from shardfit.data.dialect import Dialect, Expected
@@ -18,6 +19,11 @@ from shardfit.errors import InputError, listing
 
 _BATCH_ROWS = 2000
 _SHEET_ROWS = 1 << 20  # all that a sheet can have
+_MOST_NOTES = 100  # rows under a table
+_FORMULA = re.compile(rb"<(\w+:)?f[ >/]")
+_NOT_CALCULATED = re.compile(rb'fullCalcOnLoad="(1|true)"')  # by a library, whose results are 0
+
+_Numbered = tuple[int, Row]
 
 
 class Workbook(Format):
@@ -30,6 +36,8 @@ class Workbook(Format):
     ) -> None:
         self.url, self._decimal = url, dialect.decimal or "."
         n_skipped = dialect.skip_rows or 0
+        self._notes: list[int] = []  # the rows under the table
+        self._used: set[str] = set()
         with self._open() as book:
             self._sheet = self._choose_sheet(book, dialect.sheet, expected.conventions.sheet)
             head = list(islice(self._rows(book[self._sheet], n_skipped), LAYOUT_ROWS))
@@ -45,19 +53,71 @@ class Workbook(Format):
     def describe(self) -> list[str]:
         return [f"the sheet {self._sheet!r} of a workbook", *self._layout.describe()]
 
+    def doubts(self) -> dict[str, str]:
+        found = self._layout.doubts(self.url)
+        if self._notes:
+            found["notes"] = (
+                f"In {self.url}, what stands under the table from row {self._notes[0]} on is "
+                "taken for notes, and is not read."
+            )
+        if names := self._columns_not_calculated():
+            found["formulas"] = (
+                f"In {self.url}, the column {listing(names)} has formulas with no stored value, "
+                "which are read as missing or 0. Open the workbook in a spreadsheet, and save it."
+            )
+        return found
+
     def batches(self, names: Sequence[str]) -> Iterator[Batch]:
+        self._used.update(names)
         position = {name: at for at, name in enumerate(self.names)}
         wanted = [position[name] for name in names]
         with self._open() as book:
             numbered = enumerate(self._rows(book[self._sheet], self._start), self._start + 1)
-            filled = ((number, row) for number, row in numbered if row)
+            filled = self._without_notes((number, row) for number, row in numbered if row)
             while block := list(islice(filled, _BATCH_ROWS)):
                 rows = [[row[at] if at < len(row) else "" for at in wanted] for _, row in block]
                 origin = Lines([number for number, _ in block], ["\t".join(r) for _, r in block])
                 yield Batch(self.url, 1, text_cells(rows, names), True, origin)
 
+    def _without_notes(self, rows: Iterable[_Numbered]) -> Iterator[_Numbered]:
+        """Notes end the sheet, and have a cell or two. They follow a blank row, or are phrases."""
+        held: list[_Numbered] = []
+        previous, most_cells = self._start, min(len(self.names) // 2, 2)
+        for number, row in rows:
+            cells = [cell for cell in row if cell]
+            is_text = len(cells) <= most_cells and any(map(str.isalpha, cells[0]))
+            is_phrase = len(cells) == 1 and row[0].count(" ") > 1
+            if is_text and (held or is_phrase or number > previous + 1) and len(held) < _MOST_NOTES:
+                held.append((number, row))
+            else:
+                yield from (*held, (number, row))
+                held = []
+            previous = number
+        self._notes = [number for number, _ in held]
+
+    def _columns_not_calculated(self) -> list[str]:
+        with opened(self.url) as file, zipfile.ZipFile(file) as archive:
+            sheets = [name for name in archive.namelist() if name.startswith("xl/worksheets/")]
+            if not any(_holds(archive.open(name), _FORMULA) for name in sheets):
+                return []
+            may_hold_zeros = _NOT_CALCULATED.search(archive.read("xl/workbook.xml"))
+        # Columns, by their formulas' stored values.
+        empty, zero, other = set[str](), set[str](), set[str]()
+        with self._open(data_only=False) as written, self._open() as stored:
+            both = [book[self._sheet] for book in (written, stored)]
+            for sheet in both:
+                sheet.reset_dimensions()
+            stop = self._notes[0] - 1 if self._notes else _SHEET_ROWS
+            for rows in islice(zip(*both, strict=True), self._start, stop):
+                for name, formula, result in zip(self.names, *rows, strict=False):
+                    if formula.data_type == "f":
+                        is_empty = result.value is None and result.data_type == "n"
+                        (empty if is_empty else zero if result.value == 0 else other).add(name)
+        lacking = empty | (zero - other if may_hold_zeros else set())
+        return [name for name in self.names if name in lacking & self._used]
+
     @contextmanager
-    def _open(self) -> Iterator[Any]:
+    def _open(self, data_only: bool = True) -> Iterator[Any]:
         import openpyxl  # slow to import, and few jobs need it
 
         with opened(self.url) as file:
@@ -69,7 +129,7 @@ class Workbook(Format):
                 raise InputError(f"{self.url} unpacks to over {limit}. Save the sheet as CSV.")
             try:
                 with warnings.catch_warnings(action="ignore"):  # about styles and extensions
-                    book = openpyxl.load_workbook(file, read_only=True, data_only=True)
+                    book = openpyxl.load_workbook(file, read_only=True, data_only=data_only)
                 yield book
             except InputError:
                 raise
@@ -116,3 +176,9 @@ class Workbook(Format):
             case datetime() if value.time() == time():
                 return str(value.date())
         return str(value).strip()
+
+
+def _holds(part: IO[bytes], pattern: re.Pattern[bytes]) -> bool:
+    """A sheet with formulas has many, so one that is cut in two can be missed."""
+    with part:
+        return any(map(pattern.search, iter(lambda: part.read(1 << 22), b"")))

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from shardfit.algorithms.summaries import PrepareSummary
+from shardfit.algorithms.summaries import PrepareSummary, rows_lost
 from shardfit.errors import listing
 from shardfit.evaluation.drift import LARGE, Drift, is_alarming
 from shardfit.report.blocks import Table
@@ -13,7 +13,6 @@ from shardfit.storage.cache import StepResult
 _MOST_WARNINGS = 12
 _MOST_TILES = 6
 _NOTABLE_LOSS = 0.01  # the share of rows that are left out unasked
-_ASKED_FOR = "filtered out", "down-sampled"
 _COUNTS = "empty_documents", "unknown_tokens"
 
 
@@ -76,6 +75,7 @@ def _warnings(steps: Mapping[str, StepResult[Any]], of_gate: Drift | None) -> It
         if len(prepared["rows"]) == 1:
             yield "No rows were held out, so the curves are of the training rows, and flatter it."
     yield from _lost_rows(prepared)
+    yield from steps["bin"].summary.get("cautions", ())
     drifts = [(f"The {name} rows", "training", x) for name, x in evaluated.get("drift", {}).items()]
     for rows, usual, found in [("The rows", "the published model's", of_gate), *drifts]:
         if found and is_alarming(found):
@@ -93,8 +93,7 @@ def _warnings(steps: Mapping[str, StepResult[Any]], of_gate: Drift | None) -> It
 
 
 def _lost_rows(prepared: PrepareSummary) -> Iterator[str]:
-    counts = [x for own in prepared["left_out"].values() for x in own.items()]
-    n_lost = sum(count for reason, count in counts if reason not in _ASKED_FOR)
+    n_lost = sum(rows_lost(prepared, counts) for counts in prepared["left_out"].values())
     if (share := n_lost / (n_lost + sum(prepared["rows"].values()))) > _NOTABLE_LOSS:
         yield f"{n_lost:,} rows ({percent(share)}) could not be used. The section Data says why."
 

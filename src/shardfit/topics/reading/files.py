@@ -11,7 +11,7 @@ from shardfit.data.formats.columnar import ARROW_FILE, ARROW_STREAM
 from shardfit.data.formats.json_lines import looks_like_json_lines
 from shardfit.data.formats.text import TextFile
 from shardfit.data.formats.unpacking import ZIP, opened
-from shardfit.data.reader import TableFile, describe_files
+from shardfit.data.reader import TableFile, describe_files, doubts_of
 from shardfit.data.rejects import Rejects
 from shardfit.errors import InputError, listing
 from shardfit.parallel.threads import runs_of
@@ -64,6 +64,11 @@ class CorpusFiles:
             if self.format == "files"
             else _READERS[self.format][1]
         )
+
+    def doubts(self) -> dict[str, str]:
+        """Once the files are read, a warning of each kind."""
+        of_texts = {kind: x for file in reversed(self._files) for kind, x in file.doubts().items()}
+        return of_texts | doubts_of(self._tables)
 
     @property
     def urls(self) -> list[str]:

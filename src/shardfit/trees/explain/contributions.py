@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from shardfit.data.values import Column
-from shardfit.fields.binning import assign_bins
+from shardfit.fields.binning import bins_of
 from shardfit.fields.meta import MISSING_BIN, FieldMeta
 from shardfit.fields.sparse import Bins, SparseBins
 from shardfit.parallel.threads import in_threads, runs_of
@@ -36,7 +36,7 @@ def contributions(
     With bags, they sum to the mean of the bags' margins. The result is dense even for sparse
     rows, so pass few of those at a time.
     """
-    bins = assign_bins(fields.features, columns)
+    bins = bins_of(fields, columns)
     n_outputs, cover = len(forest.base) // forest.n_bags, covers(forest)
     result = np.zeros((len(bins), n_outputs, bins.shape[1] + 1))
     result[..., -1] = forest.base.reshape(-1, n_outputs).sum(axis=0)
@@ -46,6 +46,12 @@ def contributions(
         blocks = runs_of(len(bins), max(_BLOCK_CELLS // len(group.parents), _FEWEST_ROWS))
         in_threads(partial(group.add, bins, result), blocks)
     result /= forest.n_bags
+    if factor := forest.odds_factor:  # in proportion, so that they still sum to the score
+        base, score = (1 + (factor - 1) * x for x in (result[..., -1:], result.sum(-1)[..., None]))
+        result[..., :-1] *= factor / (base * score)
+        result[..., -1:] *= factor / base
+    if any(field.unordered for field in fields.features):
+        return np.concatenate([fields.by_feature(result[..., :-1]), result[..., -1:]], axis=-1)
     return result
 
 

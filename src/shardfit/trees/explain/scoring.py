@@ -26,7 +26,10 @@ class Explainer(Scorer):
 
     def __init__(self, fields: FieldMeta, learned: Learned, options: ScoreOptions) -> None:
         super().__init__(fields, learned, options)
-        self._forest, names = cast(Forest, learned), fields.inputs.names
+        self._forest, names = (
+            cast(Forest, learned),
+            fields.inputs.names if fields.vector else fields.feature_names,
+        )
         self._shown: NDArray[Any] = np.arange(len(names))
         if fields.vector:  # most of whose features no tree uses
             self._shown = np.flatnonzero(self._forest.importances(len(names))["count"])

@@ -31,11 +31,19 @@ def export(forest: Forest, fields: FieldMeta) -> bytes:
     attributes = _ensemble_attributes(forest, fields)
     margins = graph.add("ai.onnx.ml.TreeEnsembleRegressor", features, **attributes)
     task, link = fields.target.task, forest.link_for(fields.target.task)
+    if factor := forest.odds_factor:
+        margins = _with_odds_scaled(graph, margins, factor)
     if forest.n_bags == 1:
         return graph.finish(_predictions(graph, margins, link, task))
     shape = graph.constant([-1, forest.n_bags, len(forest.base) // forest.n_bags])
     by_bag = _predictions(graph, graph.add("Reshape", margins, shape), link, task)
     return graph.finish(graph.add("ReduceMean", by_bag, axes=[1], keepdims=0))
+
+
+def _with_odds_scaled(graph: Graph, shares: str, factor: float) -> str:
+    scaled = graph.add("Mul", shares, graph.constant(np.float32(factor)))
+    rest = graph.add("Sub", graph.constant(np.float32(1)), shares)
+    return graph.add("Div", scaled, graph.add("Add", rest, scaled))
 
 
 def _predictions(graph: Graph, margins: str, link: Link, task: Task) -> str:

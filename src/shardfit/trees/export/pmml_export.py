@@ -20,6 +20,7 @@ from shardfit.export.pmml_elements import (
     text_element,
     up_to,
 )
+from shardfit.export.pmml_transforms import without_unordered
 from shardfit.export.raw_values import fine_bins
 from shardfit.fields.meta import MISSING_BIN, FieldMeta
 from shardfit.trees.export.single_trees import Tree, single_trees
@@ -44,6 +45,9 @@ def export(forest: Forest, fields: FieldMeta) -> bytes:
             "Limit model.max_depth or model.min_rows, or leave 'pmml' out of `export`."
         )
     margins = np.array([_add_sum(document, trees, names) for trees in by_margin], object)
+    if factor := forest.odds_factor:
+        scaled = apply("*", margins[0], factor)
+        margins[0] = apply("/", scaled, apply("+", apply("-", 1, margins[0]), scaled))
     task = fields.target.task
     by_bag = [
         _predictions(document, list(own), forest.link_for(task), task)
@@ -55,6 +59,9 @@ def export(forest: Forest, fields: FieldMeta) -> bytes:
 
 def _tested_field(document: Document, fields: FieldMeta, feature: int) -> str:
     """The name of a field that has the feature's number, or its category's bin."""
+    if not fields.vector and fields.features[owner := fields.input_owners[feature]].unordered:
+        usual, place = without_unordered(document, owner, fields)
+        return usual if owner == feature else place
     if not fields.inputs.is_categorical[feature]:
         return document.number(feature)
     field = fields.features[feature]

@@ -8,14 +8,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shardfit.export.raw_values import LARGEST, fine_bins, missing_numbers
+from shardfit.data.identity import is_wide
+from shardfit.export.raw_values import (
+    LARGEST,
+    fine_bins,
+    is_double,
+    missing_numbers,
+    refuse_long_codes,
+)
 from shardfit.fields.meta import MISSING_BIN, Field, FieldMeta
 from shardfit.trees.export.single_trees import Tree, limits_of, single_trees
 from shardfit.trees.forest import Forest, starts_of
 from shardfit.trees.links import Link
 from shardfit.trees.records import FEATURE, LEFT, MISSING_LEFT
 
-ENCODING_FORMAT = 1
+ENCODING_FORMAT = 2  # an encoding with no `exact` column is written as the first
 _XGBOOST_VERSION = [2, 1, 0]
 _NO_PARENT = 2**31 - 1
 # XGBoost refuses the first three in a name, and misreads JSON's escapes of the others.
@@ -31,13 +38,14 @@ _OBJECTIVES: dict[Link, tuple[str, str]] = {
 
 
 def export(forest: Forest, fields: FieldMeta) -> bytes:
+    refuse_long_codes(fields, "xgboost")
     link, n_outputs = forest.link_for(fields.target.task), len(forest.base) // forest.n_bags
     trees, encoding = _trees(forest, fields, link), _encoding(fields)
     if vector := fields.vector:
         trees = [replace(tree, features=vector.indices[tree.features]) for tree in trees]
         needing_zeros = _features_needing_zeros(forest, fields)
         encoding["explicit_zeros"] = vector.indices[needing_zeros].tolist()
-    width = encoding.get("width", len(fields.features))
+    width = encoding.get("width", len(fields.input_fields))
     objective, base_score = _OBJECTIVES[link]
     n_classes = n_outputs if link == "softmax" else 0
     model = {
@@ -137,21 +145,37 @@ def _codes(bins: list[int], field: Field) -> list[int]:
 
 
 def _encoding(fields: FieldMeta) -> dict[str, Any]:
-    def column(field: Field) -> dict[str, Any]:
-        named = {"name": field.name, "type": field.type}
-        if field.is_categorical:
-            return named | {"codes": {x: at - 1 for x, at in fine_bins(field, fields).items()}}
-        return named | {"missing": missing_numbers(field, fields).clip(-LARGEST, LARGEST).tolist()}
-
-    encoding = {"format": ENCODING_FORMAT, "classes": fields.target.classes}
-    columns = [column(field) for field in fields.features]
+    columns = [_rule(field, fields) for field in fields.features]
+    columns += [
+        {"name": x.name, "type": "special", "exact": True, "codes": _as_matched(x.unordered)}
+        for x in fields.features
+        if x.unordered
+    ]
+    is_exact = any("exact" in rule for rule in columns)
+    encoding = {"format": ENCODING_FORMAT if is_exact else 1, "classes": fields.target.classes}
     if vector := fields.vector:
         return encoding | {"width": int(vector.indices[-1]) + 1, "missing": columns[0]["missing"]}
     return encoding | {"columns": columns}
 
 
+def _rule(field: Field, fields: FieldMeta) -> dict[str, Any]:
+    rule: dict[str, Any] = {"name": field.name, "type": field.type}
+    if field.is_categorical:
+        return rule | {"codes": {x: at - 1 for x, at in fine_bins(field, fields).items()}}
+    missing = missing_numbers(field, fields).clip(-LARGEST, LARGEST).tolist()
+    if field.unordered or (is_double(field, fields) and any(map(is_wide, missing))):
+        return rule | {"exact": True, "missing": _as_matched([*missing, *(field.unordered or [])])}
+    if field.type == "date" and fields.conventions and fields.conventions.date_format:
+        rule["format"] = fields.conventions.date_format
+    return rule | {"missing": np.float32(missing).tolist()}
+
+
+def _as_matched(codes: list[float]) -> list[float]:
+    return [code if is_wide(code) else float(np.float32(code)) for code in codes]
+
+
 def _names_and_types(fields: FieldMeta) -> dict[str, list[str]]:
-    features = [] if fields.vector else fields.features
+    features = [] if fields.vector else fields.input_fields
     names = [field.name for field in features]
     return {
         "feature_names": [] if any(map(_UNFIT_FOR_A_NAME.search, names)) else names,

@@ -43,6 +43,7 @@ class Plan:
     max_splits: int  # that there is room for
     feature_draws: Literal["none", "tree", "node"] = "none"
     is_monotone: bool = False
+    has_wide_range: bool = False  # of the target or the weights
     top_k: int = 0
     elected_bins: int = 0  # the most that one worker's share of the elected features can have
     on_gpu: bool = False

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from shardfit.parallel.collectives import metered, metered_range
+from shardfit.trees.growing.exact_leaves import with_exact_leaves
 from shardfit.trees.growing.native_builder import tree_builder
 from shardfit.trees.growing.plan import Plan
 from shardfit.trees.growing.sharding import WorkerData
@@ -48,7 +49,9 @@ class Averager:
 
         def add_tree(index: Array, carry: Carry) -> Carry:
             (sums, counts), pool, trees = carry
-            made = builder.make(gradients, hessians, request.first_round + index, pool)
+            number = request.first_round + index
+            made = builder.make(gradients, hessians, number, pool)
+            made = with_exact_leaves(builder, made, gradients, hessians, number)
             if request.recipe.draw_limits is not None:
                 is_out = made.weights == 0
                 sums = jnp.where(is_out, builder.mode.add_tree(sums, made.tree.ready()), sums)

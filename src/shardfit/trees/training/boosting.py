@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from shardfit.parallel.collectives import all_sum, metered, metered_loop, metered_range
+from shardfit.trees.growing.exact_leaves import leaf_of_rows, with_exact_leaves
 from shardfit.trees.growing.monotone import kept_in_order
 from shardfit.trees.growing.native_builder import tree_builder
 from shardfit.trees.growing.plan import Plan
@@ -74,9 +75,10 @@ class Booster:
             )
             number = (request.first_round + index) * n_trees + output
             made = builder.make(gradients, hessians, number, carry.pool)
-            steps = made.tree.values
             if isinstance(objective, Quantile):
                 steps = _quantile_steps(builder, made, carry.margins["train"], objective)
+            else:
+                steps = with_exact_leaves(builder, made, gradients, hessians, number).tree.values
             tree = made.tree._replace(values=sealed(steps * request.learning_rate))
             margins = self._added(builder, tree, output, carry.margins)
             trees = carry.trees.holding(tree, index * n_trees + output)
@@ -115,9 +117,7 @@ class Booster:
 
 
 def _quantile_steps(builder: TreeBuilder, made: Made, margins: Array, objective: Quantile) -> Array:
-    n_nodes = len(made.tree.nodes)
-    numbered = made.tree._replace(values=jnp.arange(n_nodes, dtype=jnp.float64)[:, None])
-    leaves = builder.mode.add_tree(jnp.zeros_like(margins), numbered.ready())[0].astype(jnp.int32)
+    n_nodes, leaves = len(made.tree.nodes), leaf_of_rows(builder, made.tree)
     residuals = builder.data.train.target - margins[0]
     quantiles = leaf_quantiles(
         residuals, made.weights, leaves, n_nodes, objective.quantile, builder.mode.sum_rows

@@ -1,12 +1,15 @@
 """Scores a random forest on the rows that each tree left out."""
 
 import logging
+import math
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.optimize import brentq
 
 from shardfit.algorithms.problem import Problem
+from shardfit.data.settings import Task
 from shardfit.evaluation.metrics import Scorecard
 from shardfit.parallel import peers
 from shardfit.parallel.workers import every_copy
@@ -14,12 +17,15 @@ from shardfit.trees.forest import Forest
 from shardfit.trees.growing.sharding import row_keys
 from shardfit.trees.growing.tree_builder import Recipe
 from shardfit.trees.kernels.sampling import row_draws, row_noise
-from shardfit.trees.links import predictions
+from shardfit.trees.links import predictions, with_odds_scaled
 from shardfit.trees.records import SET_SIZE, SET_START
 from shardfit.trees.training.averaging import OutOfBag
 from shardfit.trees.training.session import Session
+from shardfit.trees.training.totals import Floats
 
 log = logging.getLogger(__name__)
+
+_FURTHEST = 50  # times that the factor may lie from the share of negatives kept
 
 
 def start(session: Session, problem: Problem, grown: Forest, recipe: Recipe, width: int) -> None:
@@ -38,25 +44,55 @@ def start(session: Session, problem: Problem, grown: Forest, recipe: Recipe, wid
     session.start([OutOfBag(own.T, own_counts) for own, own_counts in dealt])
 
 
-def metrics(problem: Problem, session: Session, centre: float, n_outputs: int) -> dict[str, float]:
-    """On a cluster, only the first process has them."""
-    train, runs, task = problem.sets["train"], session.runs["train"], problem.fields.target.task
+class Scored(NamedTuple):
+    margins: Floats
+    target: Floats
+    weight: Floats
+
+
+def scored(problem: Problem, session: Session, centre: float, n_outputs: int) -> Scored | None:
+    """The rows that some tree left out. On a cluster, only the first process has them."""
+    train, runs = problem.sets["train"], session.runs["train"]
     sums = runs.join([part.T for part in every_copy(session.state.sums)])[:, -n_outputs:]
     counts = runs.join(every_copy(session.state.counts))
     rows = np.flatnonzero(counts)
     n_drawn_by_all = peers.total(len(train) - len(rows))
     parts = peers.collect(
-        (sums[rows] / counts[rows, None], train.target[rows], train.weights[rows])
+        (centre + sums[rows] / counts[rows, None], train.target[rows], train.weights[rows])
     )
     if not any(len(part[0]) for part in parts):
-        return {}
+        return None
     if n_drawn_by_all:
         log.info(
             "Every tree drew %d of the rows, so they have no out-of-bag score.", n_drawn_by_all
         )
-    means, target, weight = map(np.concatenate, zip(*parts, strict=True))
-    scorecard = Scorecard(task)
-    scorecard.add(predictions(centre + means, "identity", task), target, weight)
+    return Scored(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def odds_factor(rows: Scored | None, kept: float) -> float:
+    """That with which the mean score is the rate of positives before down-sampling.
+
+    It would be `kept`, the share of negatives that trained, if a forest's shares had no noise.
+    """
+    factor = kept
+    if rows:
+
+        def excess(log_factor: float) -> float:
+            scores = with_odds_scaled(rows.margins[:, 0], math.exp(log_factor))
+            return math.fsum((scores - rows.target) * rows.weight)
+
+        low, high = math.log(kept / _FURTHEST), math.log(kept * _FURTHEST)
+        if excess(low) < 0 < excess(high):
+            factor = float(f"{math.exp(brentq(excess, low, high)):.4g}")
+    return peers.gather(factor)[0]
+
+
+def metrics(rows: Scored | None, task: Task, factor: float | None) -> dict[str, float]:
+    if not rows:
+        return {}
+    (margins, target, weight), scorecard = rows, Scorecard(task)
+    margins = with_odds_scaled(margins, factor) if factor else margins
+    scorecard.add(predictions(margins, "identity", task), target, weight)
     found = scorecard.result()
     if task == "regression" and np.ptp(target):
         gaps = target - np.average(target, weights=weight)

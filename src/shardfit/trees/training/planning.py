@@ -13,6 +13,7 @@ from shardfit.algorithms.problem import Problem
 from shardfit.errors import InputError
 from shardfit.fields.meta import Inputs
 from shardfit.fields.sparse import SparseBins
+from shardfit.fields.suspicions import has_wide_range
 from shardfit.hashing import row_hashes
 from shardfit.parallel import peers
 from shardfit.parallel.compute import Compute, usable_cores
@@ -27,6 +28,7 @@ from shardfit.trees.kernels.cuda import SCRATCH_BYTES_PER_CELL
 from shardfit.trees.params import TreeParams
 from shardfit.trees.records import CATEGORY, DECREASING, INCREASING, NUMBER, Rules
 from shardfit.trees.training.costs import Workload, seconds_per_tree
+from shardfit.trees.training.totals import sample_with_ends
 
 log = logging.getLogger(__name__)
 
@@ -85,12 +87,23 @@ def _kernels_for(workers: Workers, compute: Compute) -> Kernels:
     return choose_kernels(compute.kernels, workers.platform, threads)
 
 
+def _has_wide_range(problem: Problem) -> bool:
+    train, has_classes = problem.sets["train"], problem.fields.target.classes
+    columns = {"target": None if has_classes else train.target, "weight": train.weight}
+    return any(
+        has_wide_range(role, sample_with_ends(values, train.numbers))
+        for role, values in columns.items()
+        if values is not None
+    )
+
+
 class _Planner:
     def __init__(
         self, problem: Problem, params: TreeParams, spec: TreeSpec, workers: Workers, kernels: Any
     ) -> None:
         self._params, self._spec, self._workers, self._kernels = params, spec, workers, kernels
         self._bins, self._n_bins = problem.sets["train"].bins, problem.fields.inputs.n_bins
+        self._has_wide_range = _has_wide_range(problem)
         self._depth = params.max_depth or NO_DEPTH_LIMIT
         n_rows = peers.total(len(self._bins))
         self._most_leaves = min(2 ** min(self._depth, 62), padded_size(n_rows // params.min_rows))
@@ -151,6 +164,7 @@ class _Planner:
             growth=params.growth,
             max_splits=max_leaves - 1 if max_leaves else min(self._most_leaves - 1, affordable),
             feature_draws=spec.drawn_by if draws_features else "none",
+            has_wide_range=self._has_wide_range,
             is_monotone=bool(np.isin(spec.kinds, [DECREASING, INCREASING]).any()),
             on_gpu=self._workers.on_gpu,
             over_network=peers.count() > 1,

@@ -33,6 +33,10 @@ from shardfit.trees.training.totals import extremes, weighted_quantile
 
 _SHARES = {"all": 1, "half": 1 / 2, "onethird": 1 / 3, "twothirds": 2 / 3}
 _LEAST_WEIGHT = 2.0**-24  # of the largest; a smaller one would round to nothing
+_NOT_CALIBRATED = (
+    "Every tree took every row, so none is left to calibrate the scores on after "
+    "data.negative_sample. They may be too high. Set model.bootstrap: true."
+)
 
 
 def grow_forest(
@@ -40,7 +44,8 @@ def grow_forest(
 ) -> Fit:
     """Trains a random forest on this process's devices, and those of its peers."""
     check_forest(params, problem.fields.inputs, problem.fields.target)
-    train, target = _weighted(problem.sets["train"]), problem.fields.target
+    given, target, kept = problem, problem.fields.target, problem.fields.negative_sample
+    train = _weighted(_as_sampled(problem.sets["train"], kept))
     problem = replace(problem, sets={"train": train})
     spec = _spec(problem, params)
     centre: Any = np.float64(0 if target.classes else _round_centre(train.target))
@@ -66,12 +71,23 @@ def grow_forest(
             if report:
                 report(done, params.trees, {})
             problem.checkpoints.offer(done, lambda: builder.build().parts)
-        facts = {"parallel": traffic(planned, session.bytes_sent, session.n_trees)}
-        if metrics := out_of_bag.metrics(problem, session, centre, n_outputs):
+        facts: dict[str, Any] = {"parallel": traffic(planned, session.bytes_sent, session.n_trees)}
+        scored = out_of_bag.scored(given, session, centre, n_outputs)
+        odds_factor = out_of_bag.odds_factor(scored, kept) if kept < 1 else None
+        if metrics := out_of_bag.metrics(scored, target.task, odds_factor):
             facts["oob"] = metrics
-    forest = builder.build()
+        if odds_factor and not params.bootstrap and params.row_sample == 1:
+            facts["warnings"] = [_NOT_CALIBRATED]
+    forest = replace(builder.build(), odds_factor=odds_factor)
     np.divide(forest.values, params.trees, out=forest.values)
     return Fit(replace(forest, base=np.full(n_outputs, centre)), facts)
+
+
+def _as_sampled(rows: BinnedRows, kept: float) -> BinnedRows:
+    """Without the weights that make up for down-sampling, which a pure leaf would ignore."""
+    if kept == 1:
+        return rows
+    return replace(rows, weight=rows.weights / np.where(rows.target == 0, 1 / kept, 1))
 
 
 def _weighted(rows: BinnedRows) -> BinnedRows:

@@ -18,7 +18,7 @@ from shardfit.trees.growing.plan import Plan
 from shardfit.trees.growing.sharding import Runs, deal
 from shardfit.trees.growing.tree_builder import GrownTree
 from shardfit.trees.training.planning import Planned
-from shardfit.trees.training.totals import weighted_mean
+from shardfit.trees.training.totals import sample_with_ends, weighted_mean
 
 log = logging.getLogger(__name__)
 
@@ -112,6 +112,9 @@ def with_weights_scaled(rows: BinnedRows) -> BinnedRows:
     if rows.weight is None:
         return rows
     mean = weighted_mean(rows.weight, None)
+    median = float(np.median(sample_with_ends(rows.weight, rows.numbers)))
+    if mean > 100 * median > 0:  # a few huge weights would leave the rest next to nothing
+        mean = median
     return replace(rows, weight=rows.weight / (mean / min(max(mean, 1.0), 10.0)))
 
 

@@ -11,11 +11,20 @@ from shardfit.parallel import peers
 Floats = NDArray[np.float64]
 Weights = Floats | None  # None if every row's is 1
 
+_SAMPLE_ROWS = 20_000
+
 
 def extremes(values: Floats) -> tuple[float, float]:
     own = float(values.min(initial=math.inf)), float(values.max(initial=-math.inf))
     lowest, highest = zip(*peers.gather(own), strict=True)
     return min(lowest), max(highest)
+
+
+def sample_with_ends(values: Floats, numbers: NDArray[np.int64]) -> Floats:
+    """Those of every so many rows, by the rows' numbers; then the least and the greatest."""
+    step = peers.total(len(values)) // _SAMPLE_ROWS + 1
+    parts = peers.gather(values[numbers % step == 0].tolist())
+    return np.concatenate([*parts, extremes(values)])
 
 
 def exact_sum(terms: Floats) -> float:
