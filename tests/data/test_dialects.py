@@ -141,7 +141,8 @@ def test_a_form_gives_the_values_and_row_numbers_of_a_clean_file(tmp_path, form)
     assert columns(table) == VALUES
     assert row_numbers(table) == [0, 1, 2, 3]
     assert described in summary["dialects"]["train"]
-    assert not summary["warnings"]
+    is_guessed = ["Set data.encoding" in warning for warning in summary["warnings"]]
+    assert is_guessed == [True] * (form == "windows-1252")
 
 
 REFUSALS = {
@@ -153,7 +154,6 @@ REFUSALS = {
     "y as a value": ("1,n\n2,y\n3,n\n", {}, "no column 'y'.*data.columns"),
     "unknown delimiter": (as_csv(sep="^"), {}, "data.delimiter"),
     "repeated names": ("x,x,y\n1,2,a\n", {}, "named 'x'.*data.columns and set data.header"),
-    "cyrillic": ("x,y\nа,a\nМосква,b\n".encode("cp1251"), {}, "line 2.*data.encoding"),  # noqa: RUF001
     "two encodings": ("x,y\nü,a\n".encode() + b"\xfc,b\n", {}, "line 3, column 'x'.*data.encoding"),
     "cut utf-16": (as_csv(encoding="utf-16")[:-1], {}, "cannot be read"),
     "cut zstd": (pa.compress(CLEAN, "zstd", asbytes=True)[:-9], {}, "cannot be read"),
@@ -211,10 +211,23 @@ def test_a_key_or_another_cell_settles_what_a_cell_means(tmp_path, content, keys
     assert columns(prepare(tmp_path, content, **keys)[0])["x"] == values
 
 
-def test_dates_with_a_short_year_are_categories_with_a_warning(tmp_path):
-    table, summary = prepare(tmp_path, "x,y\n31/01/65,a\n28/02/24,b\n")
-    assert table.types["x"] == "category"
-    assert re.search("mostly dates.*'31/01/65'.*data.date_format", summary["warnings"][0])
+@pytest.mark.parametrize(("encoding", "city"), [("cp1250", "Łódź"), ("cp1251", "Москва")])
+def test_a_code_page_is_warned_of_until_it_is_stated(tmp_path, encoding, city):
+    content = f"x,y\n{city},a\nb,b\n".encode(encoding)
+    (warning,) = prepare(tmp_path, content)[1]["warnings"]
+    assert re.search("train.csv is not Unicode.*data.encoding", warning)
+    table, summary = prepare(tmp_path, content, encoding=encoding)
+    assert (columns(table)["x"], summary["warnings"]) == ([city, "b"], [])
+
+
+@pytest.mark.parametrize("is_parquet", [False, True])
+def test_dates_with_a_short_year_are_read_with_a_warning(tmp_path, is_parquet):
+    frame = pd.DataFrame({"x": ["9/17/17", "1/2/70"], "y": ["a", "b"]})
+    content = frame.to_parquet() if is_parquet else frame.to_csv(index=False)
+    table, summary = prepare(tmp_path, content)
+    assert (table.types["x"], columns(table)["x"]) == ("date", [17426, 1])
+    assert re.search("two digits.*'9/17/17'.*data.date_format", summary["warnings"][0])
+    assert not prepare(tmp_path, content, date_format="%m/%d/%y")[1]["warnings"]
 
 
 def test_an_encoding_that_shows_late_is_read_and_reported(tmp_path, monkeypatch):

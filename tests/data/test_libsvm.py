@@ -224,7 +224,7 @@ def test_missing_codes_apply_to_entries_and_the_meta_says_it_is_newer(tmp_path):
     expected = {"rows": 2, "entries": 3, "missing": 1, "mean": 3}
     assert expected.items() <= stored["fields"][1]["statistics"].items()
     table = write_job(tmp_path / "table", pd.DataFrame({"x": [1, 2], "y": [0, 1]}), {"valid": 0})
-    assert run_steps(table).folder.read_json("fields.json")["format"] == 3
+    assert run_steps(table).folder.read_json("fields.json")["format"] == 4
 
 
 def test_an_index_too_large_for_a_dense_row_cannot_be_exported(tmp_path):

@@ -109,8 +109,8 @@ def test_json_lines_give_their_values(read, rows, size):
 )
 def test_libsvm_gives_its_entries(read, rows):
     lines = [" ".join(["1", *(f"{at}:{x}" for at, x in row.items())]) for row in rows]
-    (batch,) = read("\n".join(lines), 1000, ["features"])
-    dense = as_matrix(batch.cells["features"]).toarray()
+    batches = read("\n".join(lines), 1000, ["features"])
+    dense = [row for batch in batches for row in as_matrix(batch.cells["features"]).toarray()]
     assert [{at: x for at, x in enumerate(row) if x} for row in dense] == rows
 
 

@@ -55,11 +55,11 @@ def test_each_rule_drops_with_its_reason(tmp_path, select, dropped):
 
 def test_a_drifting_column_is_dropped_and_is_not_in_the_bins(tmp_path):
     table = wide_table("regression")
-    table.assign(age=table.age + 30).to_csv(tmp_path / "test.csv", index=False)
+    table.assign(age=table.age + 30).to_csv(tmp_path / "valid.csv", index=False)
     select = {"max_psi": 0.25, "top": 4, "max_correlation": 0.9}
-    job = write_job(tmp_path, table, data={"test": "test.csv"}, select=select)
+    job = write_job(tmp_path, table, data={"valid": "valid.csv"}, select=select)
     meta, sets = read_binned(run_steps(job).folder)
-    assert re.match(r"PSI [\d.]+ in test is above", meta.reasons["age"])
+    assert re.match(r"PSI [\d.]+ in valid is above", meta.reasons["age"])
     assert meta.feature_names[:3] == ["amount", "gappy", "city"]
     assert sets["train"].bins.shape[1] == len(meta.features) == 4
 

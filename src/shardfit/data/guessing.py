@@ -58,7 +58,7 @@ def are_long_labels(texts: pa.Array, settings: TableSettings) -> bool:
     if settings.task == "regression" or not (are_few or listed or settings.task):
         return False
     numbers = numeric_codes([*distinct.to_pylist(), *listed])
-    return any(FLOAT64_WHOLES <= abs(number) < float("inf") for number in numbers)
+    return any(FLOAT64_WHOLES <= abs(number) < 2**127 for number in numbers)
 
 
 def missing_words(cells: pa.Array, missing: Sequence[str]) -> list[str]:

@@ -140,7 +140,8 @@ class Forest:
         with np.load(io.BytesIO(stored), allow_pickle=False) as arrays:
             check_format(arrays, FORMAT, "The file of trees")
             parts = {spec.name: arrays[spec.name] for spec in fields(cls) if spec.name in arrays}
-        return cls(**{name: part if part.ndim else part.item() for name, part in parts.items()})
+        plain: dict[str, Any] = {name: x if x.ndim else x.item() for name, x in parts.items()}
+        return cls(**plain)
 
 
 def as_bags(forests: Sequence[Forest]) -> Forest:

@@ -1,6 +1,7 @@
 """Reads a text file as UTF-8, whatever it was saved as. All decoding of users' files is here."""
 
 import codecs
+import re
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
 from itertools import chain
@@ -99,7 +100,7 @@ def decoded(content: bytes) -> str:
 
 
 def encoding_of(content: bytes) -> str:
-    """By the first line that is not plain ASCII, so that a later stray byte spoils only its row."""
+    """By the first letters that are not ASCII, so that a later stray byte spoils only its cell."""
     if _is_plain(content):
         return _UTF8
     import chardet  # slow to import, and most files never need it
@@ -107,7 +108,8 @@ def encoding_of(content: bytes) -> str:
     sample = content[:_SAMPLE_BYTES]
     if b"\0" not in sample:
         line = next(line for line in content.splitlines() if not line.isascii())
-        sample = line.replace(b"\x01", b",")  # Hive's delimiter, which would look binary
+        sample = re.split(rb"(?<=[\x80-\xff][\0-\x7f])", line, maxsplit=1)[0] + b"\n"
+        sample = sample.replace(b"\x01", b",")  # Hive's delimiter, which would look binary
     found = chardet.detect(
         sample, max_bytes=len(sample), include_encodings=_ENCODINGS, no_match_encoding=_WINDOWS
     )
