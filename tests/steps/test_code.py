@@ -18,6 +18,7 @@ def covered(name):
     after = {"bin": "prepare", "train": "bin", "evaluate": "train", "export": "train"}
     for step, own in declared.items():
         others = [x for other, names in declared.items() if other != step for x in names]
+        others += code._IN_NO_STEP
         so_far[step] = {*so_far.get(after.get(step), ()), *source_files(own, others), *own}
     return so_far
 

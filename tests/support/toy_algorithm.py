@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from shardfit.algorithms.interface import Fit
-from shardfit.fields.binning import assign_bins
+from shardfit.errors import InputError
+from shardfit.fields.binning import bins_of
 from shardfit.fields.params import BinningParams
 from shardfit.parameters import parameter
 from shardfit.supervised.algorithm import SupervisedAlgorithm
@@ -32,7 +33,7 @@ class Means:
         return stored.getvalue()
 
     def predict(self, fields, columns):
-        bins = assign_bins(fields.features, columns, "auto", None)
+        bins = bins_of(fields, columns)
         return np.take_along_axis(self.table, bins, axis=0).sum(axis=1, keepdims=True)
 
     def importances(self, n_features):
@@ -43,12 +44,17 @@ class BinMeans(SupervisedAlgorithm):
     input = BinnedTable()
     title, params, file_name = "A table of means", BinMeansParams, "means.npy"
 
+    def check(self, params, inputs, target):
+        if target and target.classes:
+            raise InputError("A table of means needs a regression.")
+
     def fit(self, data, params, context):
+        self.check(params, data.fields.inputs, data.fields.target)
         rows, n_bins = data.sets["train"], data.fields.inputs.n_bins.max()
         bins, table = rows.bins[:, params.feature], np.zeros((n_bins, rows.bins.shape[1]))
         counts = np.bincount(bins, minlength=n_bins)
         table[:, params.feature] = np.bincount(bins, rows.target, n_bins) / counts.clip(1)
-        return Fit(Means(table), {"parallel": {"workers": 1}})
+        return Fit(Means(table))
 
     def load(self, content):
         return Means(np.load(io.BytesIO(content)))

@@ -94,7 +94,7 @@ class Storable(Protocol):
 @dataclass(frozen=True)
 class Fit:
     learned: Any  # a Storable
-    facts: dict[str, Any]  # for the TrainSummary: `parallel`, and any of its optional keys
+    facts: dict[str, Any] = field(default_factory=dict)  # keys of the TrainSummary
     history: list[dict[str, float]] = field(default_factory=list)  # each round's metrics
     stored: bytes | None = None  # `learned.to_bytes()`, if that is at hand
 

@@ -9,6 +9,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from functools import cache
 from importlib.metadata import PackageNotFoundError, version
+from itertools import chain
 from pathlib import Path
 
 import shardfit
@@ -23,6 +24,8 @@ _SHARED = {
     "evaluate": "shardfit.evaluation",
     "export": "shardfit.export onnx onnxruntime",
 }
+# These lie in a step's packages, but no step runs them.
+_IN_NO_STEP = "shardfit.storage.cleaning", "shardfit.trees.estimators", "shardfit.nets.estimators"
 
 
 def declared_code(chosen: AnyAlgorithm) -> dict[str, list[str]]:
@@ -37,7 +40,7 @@ def declared_code(chosen: AnyAlgorithm) -> dict[str, list[str]]:
 def code_of(step: str, chosen: AnyAlgorithm) -> str:
     names = declared_code(chosen)
     own = names.pop(step)
-    return code_version(tuple(own), tuple(name for other in names.values() for name in other))
+    return code_version(tuple(own), (*chain(*names.values()), *_IN_NO_STEP))
 
 
 @cache

@@ -73,7 +73,8 @@ def plan(job: Job, binned: Binned, report: Report | None = None) -> Step[TrainSu
         in_full, in_brief = _importances(fit.learned, meta) if meta else ({}, {})
         draft.write("training.json", to_json({"format": 1, **in_full, "history": fit.history}))
         Checkpoints(resuming.checkpoints).clear()
-        return cast(TrainSummary, {"digest": fit.learned.digest, **in_brief, **fit.facts})
+        usual = {"digest": fit.learned.digest, "parallel": {"workers": 1}}
+        return cast(TrainSummary, usual | in_brief | fit.facts)
 
     inputs = {"the binned table": binned.key}
     step = Step("train", train, code_of("train", chosen), settings, inputs)
