@@ -108,7 +108,7 @@ def test_the_xgboost_recipe_takes_each_type_of_column(tmp_path, run_job):
 def test_the_parity_check_tries_a_codes_neighbours(tmp_path, run_job, monkeypatch):
     monkeypatch.setattr(pmml_document, "is_double", lambda *_: False)
     table = pd.DataFrame({"debt": [GAP, 5, 6] * 100, "y": [1, 0, 0] * 100})
-    with pytest.raises(ShardfitError, match="pmml export differs.*'debt' is 8888888"):
+    with pytest.raises(ShardfitError, match=r"pmml export differs.*'debt' is 8888888"):
         run_job(write_job(tmp_path, table, {"missing": [GAP]}, export=["pmml"]))
 
 

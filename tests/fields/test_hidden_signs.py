@@ -113,5 +113,5 @@ def test_special_codes_that_float32_would_merge_have_a_bin_each(tmp_path):
     assert {x["label"]: sum(x["rows"]) for x in rows[-4:-1]} == {f"= {code}": 10 for code in codes}
 
     table.astype({"x": "float32"}).to_parquet(tmp_path / "train.csv")
-    with pytest.raises(InputError, match="stores 'x' as float32.*99999997 and 99999998"):
+    with pytest.raises(InputError, match=r"stores 'x' as float32.*99999997 and 99999998"):
         field_meta(tmp_path, None, fields={"special": codes})
