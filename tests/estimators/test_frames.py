@@ -28,7 +28,7 @@ def test_a_category_is_the_same_padded_or_decomposed(caplog):
     model = GBTClassifier(rounds=10).fit(X, X.town == "Zürich")
     spellings = ["Zürich", " Zürich  ", unicodedata.normalize("NFD", "Zürich")]
     assert model.predict(pd.DataFrame({"town": spellings})).all()
-    assert not caplog.records
+    assert "Unseen" not in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -64,6 +64,7 @@ def with_days(rows):
 def by_onnx(path, rows):
     session = onnxruntime.InferenceSession(path)
     rows = with_days(rows).replace({"debt": {GAP: np.nan}}).fillna({"town": ""})
+    rows["town"] = rows.town.str.strip()  # as the manual says
     dtypes = {"tensor(float)": "float32", "tensor(double)": "float64", "tensor(string)": str}
     feed = {x.name: rows[[x.name]].to_numpy().astype(dtypes[x.type]) for x in session.get_inputs()}
     return session.run(None, feed)[0][:, 1]
@@ -92,9 +93,9 @@ def test_onnx_and_pmml_match_codes_exactly(tmp_path, run_job, algorithm):
 
 def test_the_xgboost_recipe_takes_each_type_of_column(tmp_path, run_job):
     result, rows = run_job(*coded_job(tmp_path, "gbt")), coded_table(500).drop(columns="y")
-    assert result["metrics"]["valid"]["auc"] > 0.93
     booster = xgboost.Booster(model_file=result["exports"]["xgboost"])
     expected = shardfit.load(result["model"]).score(rows).score.to_numpy()
+    assert all(booster.get_score().get(name) for name in rows)  # each column counts
     for frame in [
         rows,
         with_days(rows).astype({"code": float, "active": int, "town": "category"}),

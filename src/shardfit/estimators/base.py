@@ -79,7 +79,7 @@ class TableEstimator(Compute, BaseEstimator):
             raise InputError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
             )
-        types, columns, missing, conventions, doubts = read_first(
+        types, columns, missing, conventions, doubts, spellings = read_first(
             self, X, earlier.fields if earlier else None
         )
         target = self._fit_target(y)
@@ -94,6 +94,9 @@ class TableEstimator(Compute, BaseEstimator):
             _require_same_matrix(earlier.fields, list(types), columns)
         else:
             features = _fit_features(types, columns, numbers, seed, params, compute)
+        features = [
+            x.with_spellings(spellings[x.name]) if spellings.get(x.name) else x for x in features
+        ]
         fields = FieldMeta(features, target, missing, conventions)
         for doubt in (*doubts, *_doubts(fields, columns, numbers, encoded, weight)):
             log.warning("%s", doubt)

@@ -7,17 +7,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 from scipy.sparse import csr_array, issparse
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import validate_data
 
 from shardfit.data.batch import Batch
-from shardfit.data.columns import ColumnType
+from shardfit.data.columns import ColumnType, as_text, is_string
 from shardfit.data.conventions import VERSION, Conventions
 from shardfit.data.dialect import Dialect
 from shardfit.data.formats.libsvm import FEATURES
 from shardfit.data.frames import frame_batch, matrix_batch
+from shardfit.data.identity import canonical_texts
 from shardfit.data.notation import with_notation
 from shardfit.data.survey import survey_frame
 from shardfit.data.target import Target
@@ -36,6 +38,7 @@ class FirstReading(NamedTuple):
     missing: list[str]
     conventions: Conventions
     warnings: list[str]
+    spellings: dict[str, list[str]]  # of a frame's categories, other than the canonical
 
 
 def read_first(estimator: Any, X: Any, earlier: FieldMeta | None = None) -> FirstReading:
@@ -48,11 +51,12 @@ def read_first(estimator: Any, X: Any, earlier: FieldMeta | None = None) -> Firs
         (earlier.conventions or Conventions()) if earlier else Conventions(version=VERSION)
     )
     types: dict[str, ColumnType]
-    warnings = []
+    warnings, spellings = [], {}
     if isinstance(X, Batch):
         declared = _declared(estimator, X.cells.column_names)
         survey = survey_frame(X, declared, earlier.precedent if earlier else None)
         types, warnings = survey.types, survey.warnings
+        spellings = {x: _other_spellings(X.cells[x]) for x, to in types.items() if to == "category"}
         date_format = with_notation(X, types, Dialect(), conventions).notation.date_format
         conventions = replace(
             conventions, missing_words=survey.missing_words, date_format=date_format
@@ -71,7 +75,7 @@ def read_first(estimator: Any, X: Any, earlier: FieldMeta | None = None) -> Firs
     ]
     missing = earlier.missing if earlier else []
     reading = FieldMeta(features, Target("y", "number", "regression"), missing, conventions)
-    return FirstReading(types, _columns(X, reading), missing, conventions, warnings)
+    return FirstReading(types, _columns(X, reading), missing, conventions, warnings, spellings)
 
 
 def read_later(estimator: Any, X: Any, fields: FieldMeta) -> Iterator[list[Column]]:
@@ -128,6 +132,13 @@ def _columns(X: Any, fields: FieldMeta) -> list[Column]:
     return fields.columns_of(
         with_notation(batch, types, Dialect(), fields.conventions or Conventions())
     )
+
+
+def _other_spellings(cells: pa.Array) -> list[str]:
+    if not is_string(cells.type):
+        return []
+    texts = as_text(cells.dictionary if pa.types.is_dictionary(cells.type) else pc.unique(cells))
+    return texts.filter(pc.not_equal(texts, canonical_texts(texts))).to_pylist()
 
 
 def _from_array(column: NDArray[Any], field: Field, fields: FieldMeta) -> Column:

@@ -1,8 +1,8 @@
 """Field meta, and its stored form `fields.json`."""
 
 import json
-from collections.abc import Collection, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from itertools import chain, count
 from typing import Any, Literal
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from shardfit.data.columns import ColumnType
 from shardfit.data.conventions import Conventions, Precedent
-from shardfit.data.identity import is_wide
+from shardfit.data.identity import canonical, is_wide
 from shardfit.data.reader import Batch
 from shardfit.data.target import Target
 from shardfit.data.values import Column, as_column, read_column, with_codes
@@ -80,6 +80,12 @@ class Field:
         """Those of the fine bins, and then any that only the coarse bins have."""
         groups = self.coarse.groups if isinstance(self.coarse, CategoryBins) else []
         return list(dict.fromkeys(chain(self.categories or [], *groups)))
+
+    def with_spellings(self, seen: Iterable[str], decimal: str | None = None) -> "Field":
+        """With those of the texts that are other spellings of its categories."""
+        known = {*self.known_categories}
+        others = {text for text in seen if text not in known and canonical(text, decimal) in known}
+        return replace(self, spellings=sorted({*(self.spellings or []), *others}) or None)
 
     @property
     def exact_codes(self) -> list[float]:

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from shardfit.algorithms.warm_start import inherited_features
-from shardfit.data.identity import canonical, is_wide
+from shardfit.data.identity import is_wide
 from shardfit.data.labelled import Rows
 from shardfit.data.shards import PreparedTable
 from shardfit.data.values import as_column
@@ -92,7 +92,8 @@ class MetaMaker:
         features = with_reasons(described(["test"]) if has_test else features, reasons)
         if self.for_trees and not self.earlier:
             features = [self._with_codes_apart(x, sample, is_partial) for x in features]
-        return list(map(self._with_spellings, features)), periods.rows
+        seen, decimal = table.spellings, table.conventions.decimal
+        return [x.with_spellings(seen.get(x.name, ()), decimal) for x in features], periods.rows
 
     def _with_codes_apart(self, field: Field, sample: Piece, is_partial: bool) -> Field:
         """Takes special codes out of the order where bins of their own would not do.
@@ -113,12 +114,6 @@ class MetaMaker:
             )
             field = replace(field, edges=edges.tolist())
         return replace(field, unordered=bins.special)
-
-    def _with_spellings(self, field: Field) -> Field:
-        known, decimal = {*field.known_categories}, self.table.conventions.decimal
-        seen = self.table.spellings.get(field.name, [])
-        spellings = {*(field.spellings or []), *(x for x in seen if canonical(x, decimal) in known)}
-        return replace(field, spellings=sorted(spellings) or None)
 
     def _count(self, describer: Describer, set_name: str, periods: Periods) -> None:
         as_piece = partial(self._piece, periods=periods)
