@@ -3,11 +3,13 @@
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import write_job
-from scipy.special import expit
+from helpers import run_steps, write_job
+from reading import row_numbers
+from scipy.special import expit, logit
 
 import shardfit
-from shardfit import GBTRegressor, RandomForestRegressor
+from shardfit import GBTClassifier, GBTRegressor, RandomForestRegressor
+from shardfit.data.shards import PreparedTable
 from shardfit.errors import InputError
 
 ONE_STEP = {"rounds": 1, "learning_rate": 1, "l2": 0}
@@ -85,6 +87,25 @@ def test_scores_are_calibrated_after_down_sampling(tmp_path, run_job, quick_fits
     assert scores.mean() == pytest.approx(chance.mean(), rel=0.1)
     is_high = scores > scores.quantile(0.8)
     assert scores[is_high].mean() == pytest.approx(chance[is_high].mean(), rel=0.25)
+
+
+def test_boosting_fits_the_sample_and_shifts_its_odds(tmp_path, run_job, quick_fits):
+    table = rare_events(20_000, 0)[0]
+    data = {"negative_sample": 0.02, "valid": 0}
+    job = write_job(tmp_path, table, data, {"rounds": 20})
+    prepared = PreparedTable.open(run_steps(job, until="prepare").folder)
+    sample = table.iloc[row_numbers(prepared)]
+    plain = GBTClassifier(rounds=20).fit(sample[[*"abcde"]], sample.y)
+    expected = expit(logit(plain.predict_proba(table[[*"abcde"]])[:, 1]) + np.log(0.02))
+    result = run_job(job)
+    np.testing.assert_allclose(
+        shardfit.load(result["model"]).score(table).score, expected, rtol=1e-3
+    )
+    digests = {
+        run_job(job, "compute.workers=3", f"compute.kernels={x}", f"cache={x}")["digest"]
+        for x in ("auto", "plain")
+    }
+    assert digests == {result["digest"]}
 
 
 def test_a_calibrated_forest_is_explained_and_exported_or_refused(tmp_path, run_job, quick_fits):

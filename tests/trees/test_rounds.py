@@ -131,7 +131,7 @@ def test_a_model_that_cannot_be_continued_is_refused():
     cases = [
         (X.drop(columns="age"), y, first, "has the feature 'age', which this table lacks"),
         (X.assign(more=1), y, first, "lacks the feature 'more'"),
-        (X.astype({"age": str}), y, first, "read 'age' as a number, but here it is a category"),
+        (X.assign(age="old"), y, first, "column 'age': 'old' is not a number"),
         (X[X.columns[::-1]], y, first, "in the order 'amount'"),
         (X, y == "yes", first, "predicts the classes 'no', 'yes', but"),
         (X, y, forest, "of the algorithm rf"),
@@ -141,6 +141,8 @@ def test_a_model_that_cannot_be_continued_is_refused():
     for rows, target, earlier, message in cases:
         with pytest.raises(InputError, match=message):
             GBTClassifier().fit(rows, target, start_from=earlier)
+    with pytest.raises(InputError, match="read 'age' as a number, but here it is a category"):
+        GBTClassifier(categorical=["age"]).fit(X, y, start_from=first)
     with pytest.raises(InputError, match="bags"):
         GBTClassifier(bags=2).fit(X, y, start_from=first)
 

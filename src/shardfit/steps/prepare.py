@@ -40,9 +40,9 @@ _JOB_KEYS = {
 def run(job: Job) -> Prepared:
     result = run_step(job, plan(job))
     # Only now, so that a job's first publication does not change the key of its next run.
-    if published := _other_classes(job, result):
+    if ordered := _other_classes(job, result):
         log.info("prepare: reading again, to keep the published model's order of classes.")
-        result = run_step(job, plan(job, published))
+        result = run_step(job, plan(job, ordered))
     if job.gate.has_rules and job.algorithm.input.has_target:
         table = PreparedTable.open(result.folder)
         check_gate(job, table.target.task, [*table.types, *table.ignored])
@@ -114,14 +114,15 @@ def published_target(job: Job) -> Target | None:
 
 
 def _other_classes(job: Job, result: Prepared) -> Target | None:
-    """The published model's target, if the classes were guessed in another order than its."""
+    """The target with its classes in the published model's order, if that is not the guess."""
     is_settled = job.start_from or job.data.positive or job.data.negative
     if is_settled or not (published := published_target(job)):
         return None
     before = {own.name: own for own in published.each}
-    guessed = PreparedTable.open(result.folder).target.each
-    is_same = all(own.ordered_like(before.get(own.name, own)) == own for own in guessed)
-    return None if is_same else published
+    guessed = PreparedTable.open(result.folder).target
+    first, *others = (own.ordered_like(before.get(own.name, own)) for own in guessed.each)
+    ordered = replace(first, others=tuple(others))
+    return None if ordered == guessed else ordered
 
 
 def log_findings(result: Prepared) -> None:

@@ -11,7 +11,8 @@ from shardfit.fields.binned import BinnedWriter, read_binned
 from shardfit.fields.params import BinningParams
 from shardfit.storage.store import Draft, Folder
 from shardfit.supervised.binning import bin_table
-from shardfit.supervised.preparing import prepare_table, preview_table
+from shardfit.supervised.preparing import prepare_table
+from shardfit.supervised.previewing import preview_table
 
 
 class Table(InputKind[Data]):

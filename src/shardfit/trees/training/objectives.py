@@ -150,6 +150,24 @@ class Logistic(Objective):
 
 @register_dataclass
 @dataclass(frozen=True)
+class DownSampled(Logistic):
+    """Fits the odds of the sample, and undoes the weights that make up for the lost negatives.
+
+    With those weights, a leaf that happens to lack negatives would get far too high a score.
+    The margins, and so the metrics, stay those of all the rows.
+    """
+
+    kept: Any
+    offset: Any  # the sample's log odds, less those of all the rows
+
+    def derivatives(self, margins: Array, target: Array) -> tuple[Array, Array]:
+        gradients, hessians = super().derivatives(margins + self.offset, target)
+        factors = jnp.where(target > 0, 1.0, self.kept)
+        return sealed(gradients * factors), sealed(hessians * factors)
+
+
+@register_dataclass
+@dataclass(frozen=True)
 class Softmax(Objective):
     """With `is_full`, the Hessians are the diagonal, then the triangle below it, row by row."""
 
@@ -196,7 +214,10 @@ def _rounded_log(x: float) -> float:
 
 def choose_objective(problem: Problem, params: BoostingParams) -> Objective:
     if problem.fields.target.task == "binary":
-        return Squared() if params.loss == "squared" else Logistic()
+        if params.loss == "squared":
+            return Squared()
+        kept = problem.fields.negative_sample
+        return Logistic() if kept == 1 else DownSampled(kept, round(-math.log(kept), 12))
     if problem.fields.target.task == "multiclass":
         return Softmax(is_full=params.multiclass == "full_hessian")
     match params.loss:

@@ -28,7 +28,7 @@ from shardfit.trees.training.planning import (
     set_width,
     share_of,
 )
-from shardfit.trees.training.session import Session, traffic, with_weights_scaled
+from shardfit.trees.training.session import Session, as_sampled, traffic, with_weights_scaled
 from shardfit.trees.training.totals import extremes, weighted_quantile
 
 _SHARES = {"all": 1, "half": 1 / 2, "onethird": 1 / 3, "twothirds": 2 / 3}
@@ -45,7 +45,7 @@ def grow_forest(
     """Trains a random forest on this process's devices, and those of its peers."""
     check_forest(params, problem.fields.inputs, problem.fields.target)
     given, target, kept = problem, problem.fields.target, problem.fields.negative_sample
-    train = _weighted(_as_sampled(problem.sets["train"], kept))
+    train = _weighted(as_sampled(problem.sets["train"], kept))  # as a pure leaf ignores weights
     problem = replace(problem, sets={"train": train})
     spec = _spec(problem, params)
     centre: Any = np.float64(0 if target.classes else _round_centre(train.target))
@@ -81,13 +81,6 @@ def grow_forest(
     forest = replace(builder.build(), odds_factor=odds_factor)
     np.divide(forest.values, params.trees, out=forest.values)
     return Fit(replace(forest, base=np.full(n_outputs, centre)), facts)
-
-
-def _as_sampled(rows: BinnedRows, kept: float) -> BinnedRows:
-    """Without the weights that make up for down-sampling, which a pure leaf would ignore."""
-    if kept == 1:
-        return rows
-    return replace(rows, weight=rows.weights / np.where(rows.target == 0, 1 / kept, 1))
 
 
 def _weighted(rows: BinnedRows) -> BinnedRows:

@@ -103,16 +103,24 @@ def _compiled(workers: Workers, program: Any) -> Callable[..., Any]:
     return workers.program(program)
 
 
-def with_weights_scaled(rows: BinnedRows) -> BinnedRows:
-    """Brings the mean weight into 1 to 10.
+def as_sampled(rows: BinnedRows, kept: float) -> BinnedRows:
+    """Without the weights that make up for keeping only that share of the negatives."""
+    if kept == 1:
+        return rows
+    return replace(rows, weight=rows.weights / np.where(rows.target == 0, 1 / kept, 1))
+
+
+def with_weights_scaled(rows: BinnedRows, kept: float = 1.0) -> BinnedRows:
+    """Brings the mean weight, as sampled, into 1 to 10.
 
     Far smaller weights would be drowned by the L2 penalty, and amounts of money would switch it
     off. Small counts are left alone, so that a weight of 2 still means a repeated row.
     """
     if rows.weight is None:
         return rows
-    mean = weighted_mean(rows.weight, None)
-    median = float(np.median(sample_with_ends(rows.weight, rows.numbers)))
+    weights = as_sampled(rows, kept).weights
+    mean = weighted_mean(weights, None)
+    median = float(np.median(sample_with_ends(weights, rows.numbers)))
     if mean > 100 * median > 0:  # a few huge weights would leave the rest next to nothing
         mean = median
     return replace(rows, weight=rows.weight / (mean / min(max(mean, 1.0), 10.0)))

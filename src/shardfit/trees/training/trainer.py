@@ -47,7 +47,8 @@ def boost(
 ) -> Fit:
     """Trains boosted trees on this process's devices, and those of its peers."""
     check_boosting(params, problem.fields.inputs, problem.fields.target)
-    sets = {name: with_weights_scaled(rows) for name, rows in problem.sets.items()}
+    kept = {"train": problem.fields.negative_sample}
+    sets = {x: with_weights_scaled(rows, kept.get(x, 1.0)) for x, rows in problem.sets.items()}
     problem = replace(problem, sets=sets)
     with engine_settings():
         trainer = _Trainer(problem, params, compute, report)
