@@ -128,3 +128,11 @@ def test_a_partition_that_cannot_be_listed_is_an_error(pattern):
         os.chmod(f"{folder}/day=2", 0)
         with without_roots_rights(), pytest.raises(InputError, match="day=2 cannot be listed"):
             find_files(folder + pattern, "data.train")
+
+
+@pytest.mark.parametrize("notes", [[["Source: survey"]], [[], ["Source:", "a survey"]]])
+def test_a_note_with_a_heading_is_no_row_of_a_narrow_sheet(tmp_path, notes):
+    rows = [["n", "x", "y"], *([at, at % 7, at % 2] for at in range(50)), *notes]
+    table, summary = prepare(tmp_path, workbook(rows))
+    assert columns(table)["n"] == list(range(50))
+    assert any("taken for notes" in warning for warning in summary["warnings"])

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import features_and_target, make_table, write_job
+from sklearn.metrics import get_scorer
 
 import shardfit
 from shardfit import GBTClassifier, NetClassifier
@@ -60,7 +61,8 @@ def test_training_on_keeps_the_earlier_models_codes_and_classes(tmp_path, run_jo
     first = run_job(job)["model"]
     X, gaps = coded.drop(columns="y"), table.drop(columns="y")
     estimator = GBTClassifier(rounds=2).fit(X, coded.y, start_from=first)
-    assert list(estimator.classes_) == ["yes", "no"]
+    assert list(estimator.classes_) == ["no", "yes"]
+    assert get_scorer("roc_auc")(estimator, X, coded.y) > 0.9
     assert (estimator.predict_proba(X) == estimator.predict_proba(gaps)).all()
     assert estimator.score(X, coded.y) > 0.85
 

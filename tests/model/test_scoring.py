@@ -29,7 +29,14 @@ def test_a_stored_model_scores_as_it_did_when_it_was_written(model):
 
 
 @pytest.mark.parametrize(
-    ("name", "rows"), [("rf-format-2", ".csv"), ("bags-format-2", ".svm"), ("gbt-format-3", ".csv")]
+    ("name", "rows"),
+    [
+        ("rf-format-2", ".csv"),
+        ("bags-format-2", ".svm"),
+        ("gbt-format-3", ".csv"),
+        ("gbt-format-4", ".csv"),
+        ("rf-format-3", ".csv"),
+    ],
 )
 def test_later_stored_formats_score_as_they_did(name, rows):
     folder = STORED.with_name(name)

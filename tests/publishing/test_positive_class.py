@@ -48,3 +48,12 @@ def test_labels_that_are_stored_anew_can_still_be_compared(tmp_path, run_job):
     )
     assert result["outcome"] == "published"
     assert result["gate"]["comparison"]["rows"] == result["rows"]["valid"]
+
+
+def test_a_guess_never_replaces_the_published_positive_class(tmp_path, run_job):
+    run_job(write_job(tmp_path, labelled("bad", "good"), {"positive": "bad"}, export=[]))
+    job = write_job(tmp_path, labelled("default", "good"), export=[])
+    result = run_job(job)
+    assert result["outcome"] == "refused"
+    assert "from 'bad' to 'good'" in result["gate"]["reason"]
+    assert run_job(job, "data.positive=default")["outcome"] == "published"

@@ -119,3 +119,27 @@ def test_a_calibrated_forest_is_explained_and_exported_or_refused(tmp_path, run_
     assert list(result["exports"]) == ["onnx", "pmml"]
     with pytest.raises(InputError, match="calibrated in a last step that the xgboost format lacks"):
         run_job(job, forest, "export=[xgboost]")
+
+
+@pytest.mark.parametrize("trees", [1, 3, 10])
+def test_a_small_forest_is_calibrated_too(tmp_path, run_job, quick_fits, trees):
+    table, _ = rare_events(40_000, 0)
+    job = write_job(tmp_path, table, {"negative_sample": 0.1}, export=[])
+    trained = shardfit.load(run_job(job, f"model={{algorithm: rf, trees: {trees}}}")["model"])
+    scores = trained.score(rare_events(20_000, 1)[0]).score
+    assert scores.mean() == pytest.approx(table.y.mean(), rel=0.15)
+
+
+@pytest.mark.parametrize("share", [0.3, 0.5, 0.8, 0.95])
+def test_far_targets_are_warned_of_however_many_they_are(share, caplog):
+    x = np.arange(2000) / 2000
+    GBTRegressor(rounds=1).fit(x[:, None], np.where(x < share, 1e9, 3 + 7 * (x * 2000 % 2 > 0.5)))
+    assert "y has values 1e+08 times as far apart" in caplog.text
+
+
+def test_ordinary_targets_get_no_warning_of_their_range(caplog):
+    random = np.random.default_rng(0)
+    claims = random.lognormal(7, 1.5, 5000) * (random.random(5000) < 0.2)
+    for y in (claims, random.choice([0.3, 0.1 + 0.2, 1.0], 5000), 1e9 + random.normal(size=5000)):
+        GBTRegressor(rounds=1).fit(random.random((5000, 1)), y)
+    assert "y has values" not in caplog.text

@@ -169,12 +169,8 @@ class TableEstimator(Compute, BaseEstimator):
         raise NotImplementedError
 
     def _follow_target(self, target: Target, earlier: Target) -> Target:
-        """With the classes in the order of an earlier model's, if they are the same."""
-        ordered = target.ordered_like(earlier)
-        if ordered != target:
-            places = [ordered.class_of(label) or 0 for label in target.classes]
-            self.classes_: NDArray[Any] = self.classes_[np.argsort(places)]
-        return ordered
+        """The target of a fit that goes on from an earlier model."""
+        return target
 
     def _encode_target(self, y: Any) -> NDArray[np.float64]:
         raise NotImplementedError

@@ -18,11 +18,15 @@ _FEW_LABELS = 20
 
 
 class TableClassifier(ClassifierMixin):
+    # Each class's place in the model, if `start_from` gave it another order. scikit-learn's
+    # metrics need `classes_` sorted.
+    _places: NDArray[Any] | None = None
+
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
-        return self._predict(X)
+        return self._predict(X) if self._places is None else self._predict(X)[:, self._places]
 
     def predict(self, X: Any) -> NDArray[Any]:
-        likeliest = self._predict(X).argmax(axis=1)
+        likeliest = self.predict_proba(X).argmax(axis=1)
         return self.classes_[likeliest]
 
     def _fit_target(self, y: Any) -> Target:
@@ -31,18 +35,21 @@ class TableClassifier(ClassifierMixin):
         labels, _ = _distinct(y)
         # Among many labels, scikit-learn also looks at how often they repeat.
         check_classification_targets(labels if len(labels) <= _FEW_LABELS else y)
-        self.classes_ = np.unique(labels)
+        self.classes_, self._places = np.unique(labels), None
         names = [str(label) for label in self.classes_]
         return Target("y", "category", "multiclass" if len(names) > 2 else "binary", names)
 
+    def _follow_target(self, target: Target, earlier: Target) -> Target:
+        if (ordered := target.ordered_like(earlier)) != target:
+            self._places = np.array([ordered.class_of(label) for label in target.classes])
+        return ordered
+
     def _encode_target(self, y: Any) -> NDArray[np.float64]:
         labels, codes = _distinct(column_or_1d(y, warn=True))
-        order = np.argsort(self.classes_)  # that of `start_from` may not be sorted
-        numbers = order[
-            np.searchsorted(self.classes_, labels, sorter=order).clip(max=len(order) - 1)
-        ]
+        numbers = np.searchsorted(self.classes_, labels).clip(max=len(self.classes_) - 1)
         if len(unknown := np.unique(labels[self.classes_[numbers] != labels])):
             raise InputError(f"eval_set has labels that y lacks: {listing(unknown.tolist())}.")
+        numbers = numbers if self._places is None else self._places[numbers]
         encoded = roomy_zeros(codes.shape, np.float64)
         return numbers.astype(np.float64).take(codes, out=encoded, mode="clip")
 

@@ -86,18 +86,34 @@ def has_wide_range(role: str, values: NDArray[np.float64]) -> bool:
 
 
 def _range_ratio(role: str, values: NDArray[np.float64]) -> float:
-    gaps = np.abs(values - np.median(values)) if role == "target" else values
+    centre = np.median(values) if role == "target" else 0
+    gaps = np.abs(values - centre)
+    gaps = gaps[gaps > 1e-12 * abs(centre)]  # less is a rounding error
     # The quartile, as the far values may be most of those that differ from the median.
-    return float(gaps.max() / np.quantile(gaps[gaps > 0], 0.25)) if gaps.any() else 1.0
+    ratio = float(gaps.max() / np.quantile(gaps, 0.25)) if len(gaps) else 1.0
+    return max(ratio, _cluster_ratio(np.sort(values))) if role == "target" else ratio
+
+
+def _cluster_ratio(ordered: NDArray[np.float64]) -> float:
+    """The whole range over that of the narrowest cluster, which may lie far from the median."""
+    span = ordered[-1] - ordered[0]
+    clusters = np.split(ordered, np.flatnonzero(np.diff(ordered) > span / 100) + 1)
+    widths = [
+        width
+        for own in clusters
+        if len(own) >= max(len(ordered) / 100, _LEAST_ROWS)
+        and (width := own[-1] - own[0]) > 1e-6 * abs(own[0])  # less is a rounding error
+    ]
+    return float(span / min(widths)) if widths else 1.0
 
 
 def range_warning(role: str, values: NDArray[np.float64]) -> dict[str, str] | None:
     """Of a regression's target, or of the weights."""
     if (ratio := _range_ratio(role, values)) <= _WIDEST_RANGE:
         return None
-    what = "as far from the median as most" if role == "target" else "as large as most"
+    what = "as far apart as many others" if role == "target" else "as large as most"
     return {
-        "range": f"has values {ratio:.0e} times {what}. Those few rows rule the fit, and "
+        "range": f"has values {ratio:.0e} times {what}. Those rows rule the fit, and "
         "differences among the others may be lost. Cap them, or leave them out"
     }
 

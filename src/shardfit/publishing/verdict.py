@@ -47,6 +47,9 @@ def judge(
     table = PreparedTable.open(prepared.folder) if job.algorithm.input.has_target else None
     change = _changed_positive(table.target, published) if table and published else None
     if not gate.has_rules:
+        if change and not (job.data.positive or job.data.negative):
+            text = f"{change} Name the positive class in data.positive."
+            return Verdict(False, text, [Check("positive class", False, text)])
         if change:
             log.warning("publish: %s", change)
         return Verdict(True, f"The job has no gate. {change or ''}".strip())

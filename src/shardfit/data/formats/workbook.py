@@ -20,6 +20,7 @@ from shardfit.errors import InputError, listing
 _BATCH_ROWS = 2000
 _SHEET_ROWS = 1 << 20  # all that a sheet can have
 _MOST_NOTES = 100  # rows under a table
+_HEADING = re.compile(r"[^\W\d][\w ]*:( |$)")  # such as Source:
 _FORMULA = re.compile(rb"<(\w+:)?f[ >/]")
 _NOT_CALCULATED = re.compile(rb'fullCalcOnLoad="(1|true)"')  # by a library, whose results are 0
 
@@ -87,7 +88,9 @@ class Workbook(Format):
             cells = [cell for cell in row if cell]
             is_text = len(cells) <= most_cells and any(map(str.isalpha, cells[0]))
             is_phrase = len(cells) == 1 and row[0].count(" ") > 1
-            if is_text and (held or is_phrase or number > previous + 1) and len(held) < _MOST_NOTES:
+            is_headed = len(cells) <= min(len(self.names) - 1, 2) and _HEADING.match(cells[0])
+            is_note = is_headed or (is_text and (held or is_phrase or number > previous + 1))
+            if is_note and len(held) < _MOST_NOTES:
                 held.append((number, row))
             else:
                 yield from (*held, (number, row))

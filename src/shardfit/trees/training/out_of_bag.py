@@ -25,7 +25,8 @@ from shardfit.trees.training.totals import Floats
 
 log = logging.getLogger(__name__)
 
-_FURTHEST = 50  # times that the factor may lie from the share of negatives kept
+_FURTHEST = 50  # times that an odds factor may lie below the share of negatives kept, or above 1
+_SCALES = 1.0, 0.99, 0.96, 0.9, 0.8, 0.6, 0.3
 
 
 def start(session: Session, problem: Problem, grown: Forest, recipe: Recipe, width: int) -> None:
@@ -69,29 +70,47 @@ def scored(problem: Problem, session: Session, centre: float, n_outputs: int) ->
     return Scored(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def odds_factor(rows: Scored | None, kept: float) -> float:
-    """That with which the mean score is the rate of positives before down-sampling.
+class Calibration(NamedTuple):
+    """The leaves are multiplied by `scale`, and then the odds of their mean by `odds_factor`."""
 
-    It would be `kept`, the share of negatives that trained, if a forest's shares had no noise.
+    scale: float
+    odds_factor: float
+
+    def of(self, shares: Floats) -> Floats:
+        return with_odds_scaled(self.scale * shares, self.odds_factor)
+
+
+def calibration(rows: Scored | None, kept: float) -> Calibration:
+    """Of those whose mean score is the rate before down-sampling, the best by Brier score.
+
+    If a forest's shares had no noise, it would only multiply the odds by `kept`, the share of
+    negatives that trained. But a few trees often give a share of 1, which no odds factor moves.
     """
-    factor = kept
-    if rows:
-
-        def excess(log_factor: float) -> float:
-            scores = with_odds_scaled(rows.margins[:, 0], math.exp(log_factor))
-            return math.fsum((scores - rows.target) * rows.weight)
-
-        low, high = math.log(kept / _FURTHEST), math.log(kept * _FURTHEST)
-        if excess(low) < 0 < excess(high):
-            factor = float(f"{math.exp(brentq(excess, low, high)):.4g}")
-    return peers.gather(factor)[0]
+    best = Calibration(1.0, kept)
+    if rows and (fitted := [x for scale in _SCALES if (x := _with_true_mean(rows, scale, kept))]):
+        best = min(fitted, key=lambda own: math.fsum(_errors(rows, own) ** 2 * rows.weight))
+    return Calibration(*peers.gather(list(best))[0])
 
 
-def metrics(rows: Scored | None, task: Task, factor: float | None) -> dict[str, float]:
+def _with_true_mean(rows: Scored, scale: float, kept: float) -> Calibration | None:
+    def excess(log_factor: float) -> float:
+        return math.fsum(_errors(rows, Calibration(scale, math.exp(log_factor))) * rows.weight)
+
+    low, high = math.log(kept / _FURTHEST), math.log(_FURTHEST)
+    if not excess(low) < 0 < excess(high):
+        return None
+    return Calibration(scale, float(f"{math.exp(brentq(excess, low, high, xtol=1e-6)):.4g}"))
+
+
+def _errors(rows: Scored, calibration: Calibration) -> Floats:
+    return calibration.of(rows.margins[:, 0]) - rows.target
+
+
+def metrics(rows: Scored | None, task: Task, calibration: Calibration | None) -> dict[str, float]:
     if not rows:
         return {}
     (margins, target, weight), scorecard = rows, Scorecard(task)
-    margins = with_odds_scaled(margins, factor) if factor else margins
+    margins = calibration.of(margins) if calibration else margins
     scorecard.add(predictions(margins, "identity", task), target, weight)
     found = scorecard.result()
     if task == "regression" and np.ptp(target):

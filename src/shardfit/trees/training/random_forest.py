@@ -73,13 +73,14 @@ def grow_forest(
             problem.checkpoints.offer(done, lambda: builder.build().parts)
         facts: dict[str, Any] = {"parallel": traffic(planned, session.bytes_sent, session.n_trees)}
         scored = out_of_bag.scored(given, session, centre, n_outputs)
-        odds_factor = out_of_bag.odds_factor(scored, kept) if kept < 1 else None
-        if metrics := out_of_bag.metrics(scored, target.task, odds_factor):
+        calibration = out_of_bag.calibration(scored, kept) if kept < 1 else None
+        if metrics := out_of_bag.metrics(scored, target.task, calibration):
             facts["oob"] = metrics
-        if odds_factor and not params.bootstrap and params.row_sample == 1:
+        if calibration and not params.bootstrap and params.row_sample == 1:
             facts["warnings"] = [_NOT_CALIBRATED]
+    scale, odds_factor = calibration or (1, None)
     forest = replace(builder.build(), odds_factor=odds_factor)
-    np.divide(forest.values, params.trees, out=forest.values)
+    np.divide(forest.values, params.trees / scale, out=forest.values)
     return Fit(replace(forest, base=np.full(n_outputs, centre)), facts)
 
 

@@ -1,0 +1,33 @@
+"""Samples of field meta 4, trees 3, lineage 2, XGBoost encoding 2 and prepared shards 3."""
+
+import numpy as np
+import pandas as pd
+import xgboost
+from export_cases import STORED, documented
+from reading import columns
+
+from shardfit.data.shards import PreparedTable
+from shardfit.publishing.lineage import trainings_of
+from shardfit.storage.store import Folder
+
+MODEL = STORED / "gbt-format-4"
+
+
+def test_an_encoding_with_exact_codes_is_still_read_as_the_docs_say():
+    booster = xgboost.Booster(model_file=MODEL / "model.xgboost.json")
+    scores = booster.predict(documented("encode")(booster, pd.read_csv(f"{MODEL}.csv")))
+    np.testing.assert_allclose(scores, pd.read_csv(f"{MODEL}-scores.csv").score, atol=1e-5)
+
+
+def test_a_lineage_says_whether_its_groups_went_by_value():
+    (later,) = trainings_of(Folder(str(MODEL)))
+    (earlier,) = trainings_of(Folder(str(min((STORED / "history-format-1/models").iterdir()))))
+    assert (later.group, later.groups_by_value) == ("id", True)
+    assert (earlier.group, earlier.groups_by_value) == ("id", False)
+
+
+def test_prepared_shards_open():
+    table = PreparedTable.open(Folder(str(STORED / "prepared-format-3")))
+    incomes = columns(table)["income"] + columns(table, "valid")["income"]
+    assert sorted(incomes) == sorted(pd.read_csv(f"{MODEL}.csv").income)
+    assert table.spellings == {"code": ["1.0", "2.0", "30.0"]}
