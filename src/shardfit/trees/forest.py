@@ -155,7 +155,7 @@ def as_bags(forests: Sequence[Forest]) -> Forest:
     spans[:, 0] = starts_of(spans[:, 1])
     bag_of_tree = np.repeat(np.arange(len(forests)), [len(bag.spans) for bag in forests])
     spans[:, 2] += bag_of_tree * len(forests[0].base)
-    return Forest(**parts, link=forests[0].link, n_bags=len(forests))
+    return Forest(**parts, link=forests[0].link, n_bags=len(forests), odds_factor=None)
 
 
 def starts_of(sizes: NDArray[Any]) -> NDArray[np.int64]:
