@@ -35,6 +35,10 @@ def test_what_tools_make_of_a_value_has_one_spelling(spellings, one):
     assert set(map(identity.canonical, spellings)) == {one}
 
 
+def test_a_label_is_the_same_in_either_case():
+    assert set(map(identity.label_key, ["1E-2", "1e-2", "0.010"])) == {"0.01"}
+
+
 @given(st.lists(TEXTS))
 def test_a_column_is_spelt_as_each_of_its_cells_would_be(texts):
     column = pa.array(texts, pa.string())

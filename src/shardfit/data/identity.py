@@ -58,7 +58,7 @@ def by_value(text: str) -> str:
 
 
 def label_key(text: str) -> str:
-    return by_value(text).lower()
+    return by_value(by_value(text).lower())  # in lower case, 1E-5 is a number too
 
 
 def canonical_texts(texts: pa.Array, decimal: str | None = None) -> pa.Array:
