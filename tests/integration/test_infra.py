@@ -102,7 +102,8 @@ def test_the_local_stack_runs_a_job_on_its_worker_and_keeps_it_over_a_restart(tm
         assert not list(Path(folder).rglob("prefect.db"))
 
         Path(folder, "worker.log").unlink()
-        with background([INFRA / "local-stack", "--dir", folder], env=env) as stack:
+        deaf = ["bash", "-c", 'trap "" INT; exec "$@"', "-"]  # as a script's & leaves a command
+        with background([*deaf, INFRA / "local-stack", "--dir", folder], env=env) as stack:
             wait_for(is_up, 400)
             assert "COMPLETED" in as_user("COLUMNS=200 prefect flow-run ls")
             as_user("shardfit score s3://shardfit/runs/job train.csv --out scores.csv")
