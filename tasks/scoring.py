@@ -7,7 +7,7 @@ from shardfit.errors import InputError
 from shardfit.job.schema import Job
 from shardfit.parallel.compute import Launch
 from shardfit.parameters import checked
-from shardfit.publishing.versions import version_of
+from shardfit.publishing.history import version_of
 from shardfit.storage.cache import StepResult
 from shardfit.storage.pointer import published_folder
 from shardfit.tasks.artifacts import announce, show_table

@@ -12,6 +12,7 @@ from shardfit.errors import InputError
 from shardfit.job.loading import load_undated
 from shardfit.job.schema import Job
 from shardfit.publishing import versions
+from shardfit.publishing.history import version_of
 from shardfit.publishing.lineage import read_lineage
 from shardfit.steps import deliver
 from shardfit.storage.cache import StepResult
@@ -51,7 +52,7 @@ def _move_pointer(folder: Folder, job: Job | None, promote: str | None, reason: 
         live = versions.roll_back(folder, reason)
     else:
         live = versions.promote(folder, promote, reason)
-    print(f"The version {versions.version_of(live)} is published.", file=sys.stderr)
+    print(f"The version {version_of(live)} is published.", file=sys.stderr)
     if job and job.deliver.to:
         # Its own data, since a layout may list the columns that the model was trained with.
         own = job.model_copy(update={"data": Job.model_validate(live.read_json("job.json")).data})

@@ -22,7 +22,7 @@ from shardfit.fields.meta import FILE_NAME as FIELDS
 from shardfit.fields.meta import FieldMeta
 from shardfit.job.schema import Job
 from shardfit.model import read_parts
-from shardfit.publishing.lineage import trainings_of
+from shardfit.publishing.lineage import Training, trainings_of
 from shardfit.storage.cache import StepResult
 from shardfit.storage.store import Folder
 
@@ -105,19 +105,39 @@ def _unseen_rows(
             raise Incomparable("there is no record of the rows that one of them trained on")
         trainings += own
     if test_files := prepared.summary["inputs"].get("test"):
-        # We take the job's word that its two filters part the rows of one file.
-        parted_by = job.data.test_filter and job.data.filter
-        trainings = [
-            training
-            for training in trainings
-            if training.has_read(test_files) and not (parted_by and training.filter == parted_by)
-        ]
+        trainings = _that_read(trainings, job, "test", test_files)
     for rows in table.read("test" if test_files else "valid"):
         is_unseen = np.ones(len(rows), bool)
         for training in trainings:
             is_unseen &= training.kept_out(rows, table)
         if is_unseen.any():
             yield rows.where(is_unseen)
+
+
+def may_have_trained_on(
+    job: Job,
+    prepared: StepResult[PrepareSummary],
+    table: PreparedTable | None,
+    model: Folder,
+    set_name: str,
+) -> bool:
+    """On any row of a held-out set that has files of its own."""
+    if set_name == "train" or not (files := prepared.summary["inputs"].get(set_name)):
+        return False
+    if (trainings := trainings_of(model)) is None:
+        return True
+    return any(
+        not table or not all(own.kept_out(rows, table).all() for rows in table.read(set_name))
+        for own in _that_read(trainings, job, set_name, files)
+    )
+
+
+def _that_read(
+    trainings: list[Training], job: Job, set_name: str, files: dict[str, str]
+) -> list[Training]:
+    # We take the job's word that its two filters part the rows of one file.
+    parted_by = set_name == "test" and job.data.test_filter and job.data.filter
+    return [x for x in trainings if x.has_read(files) and not (parted_by and x.filter == parted_by)]
 
 
 def _values(

@@ -13,7 +13,7 @@ from shardfit.data.target import Target
 from shardfit.evaluation.drift import Drift, as_drift, drift_of_table
 from shardfit.fields import meta
 from shardfit.job.schema import Job
-from shardfit.publishing.comparing import Incomparable, PrepareWith, compare
+from shardfit.publishing.comparing import Incomparable, PrepareWith, compare, may_have_trained_on
 from shardfit.storage.cache import StepResult
 from shardfit.storage.store import Folder
 
@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Check:
-    rule: str  # its key in `gate:`, or "positive class"
+    rule: str  # its key in `gate:`, "positive class" or "published model"
     passed: bool
     text: str  # a sentence
 
@@ -54,7 +54,7 @@ def judge(
             log.warning("publish: %s", change)
         return Verdict(True, f"The job has no gate. {change or ''}".strip())
     metric = gate.metric_of(job.algorithm, table.target.task if table else None)
-    checks, comparison, drift = list(_limits(job, metric, new, table)), None, None
+    checks, comparison, drift = list(_limits(job, prepared, metric, new, table)), None, None
     if change:
         advice = "If that is meant, publish this version with `shardfit models --promote`."
         checks.append(Check("positive class", False, f"{change} {advice}"))
@@ -69,6 +69,19 @@ def judge(
     failed = [check.text for check in checks if not check.passed]
     reason = " ".join(failed) or "The model meets every rule of the gate."
     return Verdict(not failed, reason, checks, comparison, drift)
+
+
+def judge_again(job: Job, prepared: StepResult[PrepareSummary], published: Folder) -> Verdict:
+    """The published model stays so, but the job's limits may have changed since."""
+    reason = "This model is already the published one."
+    if not job.gate.has_limits:
+        return Verdict(True, reason)
+    table = PreparedTable.open(prepared.folder) if job.algorithm.input.has_target else None
+    metric = job.gate.metric_of(job.algorithm, table.target.task if table else None)
+    checks = list(_limits(job, prepared, metric, published, table))
+    if failed := [check.text for check in checks if not check.passed]:
+        reason = " ".join([reason, "It fails the job's present gate.", *failed])
+    return Verdict(True, reason, checks)
 
 
 def _changed_positive(target: Target, published: Folder) -> str | None:
@@ -86,7 +99,13 @@ def _changed_positive(target: Target, published: Folder) -> str | None:
     return None
 
 
-def _limits(job: Job, metric: str, new: Folder, table: PreparedTable | None) -> Iterator[Check]:
+def _limits(
+    job: Job,
+    prepared: StepResult[PrepareSummary],
+    metric: str,
+    new: Folder,
+    table: PreparedTable | None,
+) -> Iterator[Check]:
     if not job.gate.has_limits:
         return
     sets = new.read_json("metrics.json")["metrics"]
@@ -95,10 +114,15 @@ def _limits(job: Job, metric: str, new: Folder, table: PreparedTable | None) -> 
     else:
         set_name = next((x for x in ("test", "valid") if metric in sets.get(x, ())), "train")
     several = table.target.each if table and table.target.others else ()
+    may_be_seen = may_have_trained_on(job, prepared, table, new, set_name)
     for name in [f"{metric}_{own.name}" for own in several] or [metric]:
         value = sets.get(set_name, {}).get(name)
         for rule, sign, side in (("at_least", 1, "below"), ("at_most", -1, "above")):
             if (limit := getattr(job.gate, rule)) is None:
+                continue
+            if may_be_seen:
+                text = f"The model may have trained on the {set_name} rows, as it read their file."
+                yield Check(rule, False, f"{text} Give data.{set_name} rows of its own.")
                 continue
             if value is None:
                 text = f"The {set_name} rows are too few, or of one class, so there is no {name}."

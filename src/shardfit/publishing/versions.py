@@ -1,98 +1,37 @@
-"""A job's models as versions, and the history of its pointer.
+"""A job's models as versions, which a person may promote or roll back."""
 
-Each decision is a file of its own in `history/`, so two that come at once need no lock. It is
-written before the pointer moves, so a model is never live without its record.
-"""
-
-import secrets
 from contextlib import suppress
-from dataclasses import asdict, dataclass
-from datetime import UTC, datetime
-from typing import Any, Literal
+from dataclasses import dataclass
+from datetime import UTC
+from typing import Literal
 
-from shardfit.errors import InputError, ShardfitError, listing
+from shardfit.errors import InputError, listing
 from shardfit.publishing import lineage
-from shardfit.storage.pointer import point_to, published_folder
-from shardfit.storage.store import MANIFEST, DamagedError, Folder, check_format, filesystem, to_json
+from shardfit.publishing.history import (
+    Decision,
+    Live,
+    decide,
+    digest_of,
+    history,
+    live_model,
+    restore_pointer,
+    version_of,
+)
+from shardfit.storage.store import MANIFEST, DamagedError, Folder, filesystem
 
-FORMAT = 1
-Action = Literal["published", "refused", "promoted", "restored"]
 Status = Literal["published", "superseded", "refused", "rolled back", "kept"]
 
 
-@dataclass(frozen=True)
-class Decision:
-    time: str
-    action: Action  # the last two are a person's; a version is restored by rolling back
-    version: str
-    reason: str
-    previous: str | None  # the version that was live
-    previous_digest: str | None
-    verdict: dict[str, Any] | None
-
-    @property
-    def is_by_hand(self) -> bool:
-        return self.action in ("promoted", "restored")
-
-
-def version_of(model: Folder) -> str:
-    """From the steps' keys, so two runs that make one model at once make one version."""
-    return model.name[:8]
-
-
-def digest_of(model: Folder) -> str:
-    return model.read_json("model.json")["digest"]
-
-
-def decide(
-    job_folder: Folder,
-    action: Action,
-    model: Folder,
-    reason: str,
-    verdict: dict[str, Any] | None = None,
-) -> None:
-    """Records the decision and, unless it is a refusal, moves the pointer."""
-    now, previous, digest = datetime.now(UTC), None, None
-    with suppress(ShardfitError, FileNotFoundError, ValueError, KeyError):  # it is damaged
-        if live := published_folder(job_folder):
-            previous = version_of(live)
-            digest = digest_of(live)
-    time = now.isoformat(timespec="microseconds")
-    decision = Decision(time, action, version_of(model), reason, previous, digest, verdict)
-    name = f"history/{now:%Y%m%dT%H%M%S.%fZ}-{secrets.token_hex(4)}.json"
-    job_folder.write(name, to_json({"format": FORMAT, **asdict(decision)}))
-    if action != "refused":
-        point_to(job_folder, model)
-
-
-def history(job_folder: Folder) -> list[Decision]:
-    """The oldest first."""
-    folder, decisions = job_folder / "history", []
-    for name in (child.name for child in folder.children("2")):
-        try:
-            stored = folder.read_json(name)
-            check_format(stored, FORMAT, folder.path(name))
-            del stored["format"]
-            decisions.append(Decision(**stored))
-        except InputError:
-            raise
-        except (ValueError, KeyError, TypeError):
-            raise InputError(
-                f"{folder.path(name)} is damaged. It may say that a model was rolled back, "
-                "so restore it or, if you are sure, delete it."
-            ) from None
-    return decisions
-
-
-def withdrawal_of(job_folder: Folder, model: Folder, live: Folder | None) -> Decision | None:
+def withdrawal_of(job_folder: Folder, model: Folder, live: Live) -> Decision | None:
     """The decision by which a person took this model down, unless one has put it back since.
 
     It goes by the digest too, as an upgrade or a new export makes a new version of the same model.
     """
     version, digest = version_of(model), digest_of(model)
-    by_digest = live is None or digest_of(live) != digest  # or it was not the model that was wrong
+    # If the live version has the same digest, it was not the model that was wrong.
+    by_digest = live.whole is None or digest_of(live.whole) != digest
     withdrawals: dict[str | None, Decision] = {}
-    for decision in filter(lambda x: x.is_by_hand, history(job_folder)):
+    for decision in filter(lambda x: x.is_by_hand, history(job_folder, live)):
         if decision.previous == version or (by_digest and decision.previous_digest == digest):
             withdrawals[decision.previous] = decision
         withdrawals.pop(decision.version, None)
@@ -111,7 +50,8 @@ class Version:
 
 def versions(job_folder: Folder) -> list[Version]:
     """The newest first."""
-    live, decisions = published_folder(job_folder), history(job_folder)
+    published = live_model(job_folder)
+    live, decisions = published.folder, history(job_folder, published)
     found: dict[str, Folder] = {}
     for folder in (job_folder / "models").children(""):
         name = version_of(folder)
@@ -160,6 +100,8 @@ def promote(job_folder: Folder, name: str, reason: str) -> Folder:
         raise InputError(f"The version {version.name} is not whole: {damage}.")
     if version.status != "published":
         decide(job_folder, "promoted", version.folder, reason)
+    else:
+        restore_pointer(job_folder, live_model(job_folder))
     return version.folder
 
 

@@ -1,5 +1,6 @@
 """The one sequence of steps, which the flow and the `run_job` fixture both run."""
 
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +16,8 @@ from shardfit.steps.publish import Published, record_run
 from shardfit.steps.train import Trained
 from shardfit.storage.cache import StepResult
 from shardfit.storage.leases import leasing
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -39,8 +42,23 @@ class Pipeline:
             evaluated = self.evaluate(job, prepared, trained)
             exported = self.export(job, prepared, trained)
             published = self.publish(job, prepared, trained, evaluated, exported)
-            delivers = job.deliver.to and published.summary["verdict"]["published"]
-            delivered = [self.deliver(job, published)] if delivers else []
-            return record_run(
-                job, [prepared, binned, trained, evaluated, exported, published, *delivered]
-            )
+            steps: list[StepResult[Any]] = [
+                prepared,
+                binned,
+                trained,
+                evaluated,
+                exported,
+                published,
+            ]
+            if not published.summary["verdict"]["published"]:
+                return record_run(job, steps)
+            try:
+                delivered = [self.deliver(job, published)] if job.deliver.to else []
+                return record_run(job, [*steps, *delivered])
+            except Exception:
+                log.error(
+                    "The version %s is published and live, but the run failed after that. "
+                    "Run it again to finish the rest.",
+                    published.summary["version"],
+                )
+                raise

@@ -16,11 +16,12 @@ from shardfit.fields.meta import FILE_NAME as FIELDS
 from shardfit.fields.meta import FieldMeta
 from shardfit.job.schema import Job
 from shardfit.parameters import checked
+from shardfit.publishing.history import live_model
 from shardfit.steps.checks import check_gate
 from shardfit.steps.code import code_of
 from shardfit.steps.running import log_notes, model_keys, run_step
 from shardfit.storage.cache import Step, StepResult
-from shardfit.storage.pointer import model_folder, whole_published_folder
+from shardfit.storage.pointer import model_folder
 from shardfit.storage.store import Draft
 
 log = logging.getLogger(__name__)
@@ -106,7 +107,7 @@ def source_of(job: Job, earlier: Target | None = None) -> Source:
 
 def published_target(job: Job) -> Target | None:
     """If the job's published model predicts the same column."""
-    live = whole_published_folder(job.folder) if job.algorithm.input.has_target else None
+    live = live_model(job.folder).whole if job.algorithm.input.has_target else None
     if not live or not live.has(FIELDS):
         return None
     target = Target.from_stored(live.read_json(FIELDS)["target"])

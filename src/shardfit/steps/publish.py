@@ -15,13 +15,20 @@ from shardfit.data.shards import PreparedTable
 from shardfit.errors import ShardfitError
 from shardfit.job.schema import Job
 from shardfit.publishing import lineage
-from shardfit.publishing.verdict import Verdict, judge
-from shardfit.publishing.versions import Action, decide, version_of, withdrawal_of
+from shardfit.publishing.history import (
+    Action,
+    Live,
+    decide,
+    live_model,
+    restore_pointer,
+    version_of,
+)
+from shardfit.publishing.verdict import Check, Verdict, judge, judge_again
+from shardfit.publishing.versions import withdrawal_of
 from shardfit.report.page import write_report
 from shardfit.steps import prepare
 from shardfit.steps.prepare import Prepared
 from shardfit.storage.cache import StepResult, content_key, find_whole, run_cached, write_folder
-from shardfit.storage.pointer import whole_published_folder
 from shardfit.storage.store import Draft, Folder, to_json
 
 log = logging.getLogger(__name__)
@@ -30,7 +37,6 @@ Published = StepResult[PublishSummary]
 
 _LIBRARIES = "jax", "jaxlib", "numpy", "onnx", "onnxruntime", "optax", "prefect", "pyarrow"
 _ORIGIN = "job.json", "inputs.json", "versions.json", lineage.FILE_NAME
-_UNCHANGED = "This model is already the published one."
 
 
 def run(job: Job, prepared: Prepared, *parts: StepResult[Any]) -> Published:
@@ -38,7 +44,8 @@ def run(job: Job, prepared: Prepared, *parts: StepResult[Any]) -> Published:
     key = content_key([part.key for part in parts])
 
     def result(model: Folder, outcome: str, verdict: Verdict) -> Published:
-        level, name = logging.WARNING if outcome == "refused" else logging.INFO, version_of(model)
+        is_fine = verdict.published and all(check.passed for check in verdict.checks)
+        level, name = logging.INFO if is_fine else logging.WARNING, version_of(model)
         log.log(level, "publish: the version %s is %s. %s", name, outcome, verdict.reason)
         summary = PublishSummary(outcome=outcome, version=name, verdict=asdict(verdict))
         return StepResult("publish", key, model, summary, cached=False)
@@ -50,14 +57,14 @@ def run(job: Job, prepared: Prepared, *parts: StepResult[Any]) -> Published:
         return run_cached(step, job.cache_folder, f"{job.name} (gate)").folder
 
     while True:
-        live = whole_published_folder(job.folder)
-        if live and (live.name.startswith(key) or _holds(live, parts)):
-            return result(live, "unchanged", Verdict(True, _UNCHANGED))
+        if not (live := live_model(job.folder)).is_pointed_to:
+            restore_pointer(job.folder, live)
+            continue
+        if live.whole and (live.whole.name.startswith(key) or _holds(live.whole, parts)):
+            return result(live.whole, "unchanged", judge_again(job, prepared, live.whole))
         model = _keep(job, key, prepared, parts)
-        verdict = _objection(job, model, live) or judge(job, prepared, prepare_with, model, live)
-        if (
-            whole_published_folder(job.folder) == live
-        ):  # or else there is another model to beat by now
+        verdict = _ruling(job, model, live) or judge(job, prepared, prepare_with, model, live.whole)
+        if live_model(job.folder) == live:  # or else there is another model to beat by now
             outcome: Action = "published" if verdict.published else "refused"
             decide(job.folder, outcome, model, verdict.reason, asdict(verdict))
             return result(model, outcome, verdict)
@@ -86,12 +93,20 @@ def _keep(job: Job, key: str, prepared: Prepared, parts: Sequence[StepResult[Any
     return find_whole(models, key)[0] or write_folder(models, key, gather)
 
 
-def _objection(job: Job, model: Folder, live: Folder | None) -> Verdict | None:
-    """What stops a model whatever the gate says."""
+def _ruling(job: Job, model: Folder, live: Live) -> Verdict | None:
+    """What settles the matter whatever the gate says."""
+    if live.damage and live.version == version_of(model):
+        return Verdict(True, f"{live.damage} This is a whole copy of it.")
+    if live.damage:
+        text = (
+            f"{live.damage} So the new model cannot be checked against it. Restore it, or "
+            "choose a version with `shardfit models --promote` or `--rollback`."
+        )
+        return Verdict(False, text, [Check("published model", False, text)])
     if taken_down := withdrawal_of(job.folder, model, live):
         how = "rolled back" if taken_down.action == "restored" else "replaced by hand"
         return Verdict(False, f"This model was {how} on {taken_down.time[:10]}.")
-    live_date = live and lineage.read_lineage(live).get("date")
+    live_date = live.whole and lineage.read_lineage(live.whole).get("date")
     if job.date and live_date and job.date.isoformat() < live_date:
         return Verdict(False, f"It is for {job.date}, and the published model is for {live_date}.")
     return None

@@ -9,6 +9,10 @@ FILE_NAME = "published.json"
 FORMAT = 1
 
 
+class DamagedPointer(InputError):
+    """The job's history tells where it pointed."""
+
+
 def published_folder(job_folder: Folder) -> Folder | None:
     if not job_folder.has(FILE_NAME):
         return None
@@ -19,8 +23,9 @@ def published_folder(job_folder: Folder) -> Folder | None:
     except InputError:
         raise
     except (ValueError, KeyError, TypeError):
-        raise InputError(
-            f"{job_folder.path(FILE_NAME)} is damaged. Delete it and run the job again."
+        raise DamagedPointer(
+            f"{job_folder.path(FILE_NAME)} is damaged. To restore it, run the job again, or "
+            "publish a version with `shardfit models --promote`."
         ) from None
 
 
@@ -41,9 +46,3 @@ def point_to(job_folder: Folder, model: Folder) -> None:
         "published": datetime.now(UTC).isoformat(timespec="seconds"),
     }
     job_folder.write(FILE_NAME, to_json(pointer))
-
-
-def whole_published_folder(job_folder: Folder) -> Folder | None:
-    """None too if the published model is damaged."""
-    live = published_folder(job_folder)
-    return live if live and not live.damage() else None

@@ -181,7 +181,11 @@ class Folder:
         return f"{self.url}/{name}"
 
     def has(self, name: str) -> bool:
-        return filesystem(self.url).isfile(self.path(name))
+        """Raises if the storage cannot say, where fsspec's `isfile` would say no."""
+        try:
+            return filesystem(self.url).info(self.path(name))["type"] == "file"
+        except (FileNotFoundError, NotADirectoryError):
+            return False
 
     def read(self, name: str) -> bytes:
         """The file's bytes, which must match the manifest if there is one that lists the file."""

@@ -1,0 +1,148 @@
+"""The decisions on a job's models, and which model is live.
+
+Each decision is a file of its own in `history/`, so two that come at once need no lock. It is
+written before the pointer moves, so a model is never live without its record. It also names the
+version that was live, and so shows up any earlier move that never happened.
+"""
+
+import logging
+import secrets
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+from shardfit.errors import InputError, ShardfitError
+from shardfit.storage import pointer
+from shardfit.storage.store import MANIFEST, Folder, check_format, filesystem, to_json
+
+log = logging.getLogger(__name__)
+
+FORMAT = 1
+Action = Literal["published", "refused", "promoted", "restored"]
+
+
+@dataclass(frozen=True)
+class Decision:
+    time: str
+    action: Action  # the last two are a person's; a version is restored by rolling back
+    version: str
+    reason: str
+    previous: str | None  # the version that was live
+    previous_digest: str | None
+    verdict: dict[str, Any] | None
+
+    @property
+    def is_by_hand(self) -> bool:
+        return self.action in ("promoted", "restored")
+
+
+def version_of(model: Folder) -> str:
+    """From the steps' keys, so two runs that make one model at once make one version."""
+    return model.name[:8]
+
+
+def digest_of(model: Folder) -> str:
+    return model.read_json("model.json")["digest"]
+
+
+@dataclass(frozen=True)
+class Live:
+    """What a job has published. With no `version`, it never has, unless there is `damage`."""
+
+    version: str | None = None
+    folder: Folder | None = None
+    damage: str | None = None  # a sentence, if the model cannot be used
+    is_pointed_to: bool = True  # or only the history tells of it
+
+    @property
+    def whole(self) -> Folder | None:
+        return None if self.damage else self.folder
+
+
+def live_model(job_folder: Folder) -> Live:
+    """By the pointer or, if that is damaged or gone, by the history. An outage raises."""
+    try:
+        folder = pointer.published_folder(job_folder)
+        has_pointer = folder is not None
+    except pointer.DamagedPointer:
+        folder, has_pointer = None, True
+    if folder and folder.has(MANIFEST):
+        return Live(version_of(folder), folder, _damage_of(folder))
+    last = next(reversed(_records(job_folder)), None)
+    version = last and (last.previous if last.action == "refused" else last.version)
+    if not version:
+        lost = f"{job_folder.path(pointer.FILE_NAME)} is damaged, and there is no history."
+        return Live(damage=lost if has_pointer else None)
+    copies = (job_folder / "models").children(version)
+    if folder := next((copy for copy in copies if not copy.damage()), None):
+        return Live(version, folder, is_pointed_to=False)
+    return Live(version, None, f"The published version {version} is gone, or not whole.")
+
+
+def _damage_of(model: Folder) -> str | None:
+    damage = model.damage()
+    return damage and f"The published version {version_of(model)} is not whole: {damage}."
+
+
+def restore_pointer(job_folder: Folder, live: Live) -> None:
+    if live.folder and not live.is_pointed_to:
+        pointer.point_to(job_folder, live.folder)
+        log.warning("The pointer was damaged. By the history, it is %s again.", live.version)
+
+
+def decide(
+    job_folder: Folder,
+    action: Action,
+    model: Folder,
+    reason: str,
+    verdict: dict[str, Any] | None = None,
+) -> None:
+    """Records the decision and, unless it is a refusal, moves the pointer."""
+    now, live, digest = datetime.now(UTC), live_model(job_folder), None
+    with suppress(ShardfitError, FileNotFoundError, ValueError, KeyError):  # it is damaged
+        digest = digest_of(live.folder) if live.folder else None
+    time = now.isoformat(timespec="microseconds")
+    decision = Decision(time, action, version_of(model), reason, live.version, digest, verdict)
+    name = f"history/{now:%Y%m%dT%H%M%S.%fZ}-{secrets.token_hex(4)}.json"
+    job_folder.write(name, to_json({"format": FORMAT, **asdict(decision)}))
+    if action == "refused":
+        return
+    try:
+        pointer.point_to(job_folder, model)
+    except OSError:
+        # Were this the job's first decision, nothing later could show that it never took effect.
+        with suppress(OSError, InputError):
+            if pointer.published_folder(job_folder) != model:
+                filesystem(job_folder.url).rm_file(job_folder.path(name))
+        raise
+
+
+def history(job_folder: Folder, live: Live) -> list[Decision]:
+    """Those that took effect, the oldest first."""
+    decisions, version = [], live.version
+    for decision in reversed(_records(job_folder)):
+        if decision.action == "refused":
+            decisions.append(decision)
+        elif version in (None, decision.version):
+            decisions.append(decision)
+            version = decision.previous
+    return decisions[::-1]
+
+
+def _records(job_folder: Folder) -> list[Decision]:
+    folder, decisions = job_folder / "history", []
+    for name in (child.name for child in folder.children("2")):
+        try:
+            stored = folder.read_json(name)
+            check_format(stored, FORMAT, folder.path(name))
+            del stored["format"]
+            decisions.append(Decision(**stored))
+        except InputError:
+            raise
+        except (ValueError, KeyError, TypeError):
+            raise InputError(
+                f"{folder.path(name)} is damaged. It may say that a model was rolled back, "
+                "so restore it or, if you are sure, delete it."
+            ) from None
+    return decisions
