@@ -57,6 +57,7 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(scope="session")
 def server():
     """A real Prefect server, started as users start it. Commands find it by themselves."""
+    from prefect.logging.handlers import APILogWorker
     from prefect.settings import PREFECT_API_URL, temporary_settings
 
     from shardfit.job.prefect_server import address_file, running_ui
@@ -65,6 +66,7 @@ def server():
         api_url = wait_for(running_ui)
         with temporary_settings({PREFECT_API_URL: api_url}):
             yield api_url
+            APILogWorker.drain_all()  # or at exit it would try the stopped server for a minute
     assert not address_file().exists()
 
 

@@ -46,6 +46,7 @@ def test_help_imports_no_library():
     assert not imported & {"numpy", "pyarrow", "pydantic", "prefect", "httpx", "rich", "jax"}
 
 
+@thorough
 def test_demo_needs_no_server_and_leaves_a_job_that_runs(server, tmp_path):
     no_server = os.environ | {"PREFECT_HOME": str(tmp_path / "home")}
     demo = shardfit("demo", "--json", cwd=tmp_path, env=no_server)

@@ -114,6 +114,7 @@ def submit(page):
     return response.value
 
 
+@thorough
 def test_a_schedule_fires_on_a_worker_and_the_run_form_starts_a_changed_run(stack, page, tmp_path):
     folder = copy_of_examples(tmp_path)
     job = folder / "churn.yaml"

@@ -36,12 +36,14 @@ def drill(tmp_path_factory, server, s3, ray_cluster):
     return Drill(tmp_path_factory.mktemp("drill"), run, s3, ray_cluster, rounds)
 
 
+@thorough
 def test_a_gang_that_loses_a_worker_resumes_to_the_local_digest(drill, tmp_path):
     log = drill.play("worker killed", "cluster", 0, tmp_path, span="checkpoint")
     assert re.search(r"Worker \d on 127.0.0.1 was ended by SIGKILL", log)
     assert "Resuming after round" in log
 
 
+@thorough
 @pytest.mark.parametrize(("fault", "place", "seed"), _PLAYS)
 def test_drill(drill, tmp_path, fault, place, seed):
     print(drill.play(fault, place, seed, tmp_path))

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from helpers import STEPS, last_flow_run, make_table, recomputed, task_runs, write_job
+from helpers import STEPS, last_flow_run, make_table, recomputed, task_runs, thorough, write_job
 from lifecycle_cases import events, models
 from sklearn.metrics import roc_auc_score
 
@@ -12,6 +12,7 @@ from shardfit.cli import main
 from shardfit.flows import train
 
 
+@thorough
 @pytest.mark.usefixtures("quick_fits")
 def test_four_weeks_publish_skip_publish_and_refuse_and_then_roll_back(server, tmp_path, capsys):
     held_out, good = make_table(seed=9), make_table(seed=1)

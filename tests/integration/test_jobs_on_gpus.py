@@ -24,7 +24,7 @@ def _hears_the_log(caplog):
     caplog.set_level(logging.INFO, "shardfit")
 
 
-@pytest.fixture(params=["made up", pytest.param("adult", marks=thorough)])
+@pytest.fixture(params=["made up", "adult"])
 def job(request, tmp_path):
     if request.param == "made up":
         return write_job(tmp_path, make_table(), model={"max_leaves": 12})
@@ -59,6 +59,7 @@ def with_nodes(cluster, monkeypatch):
     return start
 
 
+@thorough
 def test_a_run_on_a_gpu_publishes_the_cpus_digest(job, server):
     def run(output, *overrides):
         settings = [f"--set={override}" for override in (f"output={output}", *overrides)]
@@ -83,6 +84,7 @@ def calls_cuda_kernels(dumps):
     return any(all(name in text for name in names) for text in texts)
 
 
+@thorough
 def test_two_processes_take_the_cuda_kernels_where_they_pay(job, with_nodes, caplog):
     dumps = [job.parent / "node1", job.parent / "node2"]
     on_cluster = with_nodes(*(gpu_environment() | {"JAX_DUMP_IR_TO": str(x)} for x in dumps))

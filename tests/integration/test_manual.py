@@ -10,7 +10,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import yaml
-from helpers import make_table
+from helpers import make_table, thorough
 from lifecycle_cases import copy_of_examples
 
 from shardfit.cli import _parser, main
@@ -94,6 +94,7 @@ def test_the_examples_of_reports_run(workspace):
     assert pd.read_csv("reasons.csv").reason_1.notna().any()
 
 
+@thorough
 def test_the_examples_of_retraining_run(workspace, monkeypatch):
     monkeypatch.chdir(copy_of_examples(workspace))
     run_examples("docs/production.md")

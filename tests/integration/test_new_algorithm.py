@@ -9,9 +9,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import toy_algorithm
-from helpers import STEPS, copy_of_package, recomputed
+from helpers import STEPS, copy_of_package, recomputed, thorough
 
 
+@thorough
 def test_a_toy_algorithm_runs_through_the_flow(server, tmp_path):
     python, package = copy_of_package(tmp_path / "package"), tmp_path / "package/shardfit"
     shutil.copy(toy_algorithm.__file__, package / "means.py")

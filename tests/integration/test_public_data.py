@@ -5,10 +5,8 @@ import quality
 from helpers import thorough, write_job
 
 
-@pytest.mark.parametrize(
-    "name",
-    [pytest.param(name, marks=thorough if name == "letter" else ()) for name in quality.DATA_SETS],
-)
+@thorough
+@pytest.mark.parametrize("name", quality.DATA_SETS)
 def test_quality_is_level_with_the_better_peer(public_data, name):
     data = quality.DATA_SETS[name](public_data)
     ours, *peers = (quality.score(trainer, data) for trainer in quality.TRAINERS)
@@ -24,6 +22,7 @@ def test_a_forest_on_adult_is_level_with_scikit_learns(public_data):
     assert ours == pytest.approx(theirs, abs=0.005)
 
 
+@thorough
 def test_adult_runs_from_the_file_as_it_is_published(public_data, run, tmp_path):
     data = {
         "train": str(public_data / "adult/adult.data.gz"),

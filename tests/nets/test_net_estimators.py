@@ -84,6 +84,7 @@ def test_sparse_rows_and_unlike_targets_are_refused():
 
 
 # The figures are those of MLPClassifier((50,), early_stopping=True), on scaled and one-hot inputs.
+@thorough
 @pytest.mark.parametrize(
     ("name", "least", "most_loss"), [("adult", 0.9103, 0.3093), ("letter", 0.9130, 0.2682)]
 )

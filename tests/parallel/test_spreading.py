@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-from helpers import make_table, run_steps, write_job
+from helpers import make_table, run_steps, thorough, write_job
 from hypothesis import given
 from hypothesis import strategies as st
 from spreading import pretend_to_be_on_a_cluster
@@ -60,6 +60,7 @@ def both(tmp_path, monkeypatch):
     return compare
 
 
+@thorough
 @pytest.mark.parametrize(
     ("task", "suffix", "data"),
     [

@@ -119,6 +119,7 @@ def test_two_jobs_in_one_flow_each_keep_their_own_storage(s3, lake, server, tmp_
     assert [sum(rows.values()) for rows in both()] == [300, 300]
 
 
+@thorough
 def test_a_job_takes_its_keys_from_a_block_and_leaves_them_nowhere(
     s3, lake, server, tmp_path, monkeypatch
 ):
@@ -320,6 +321,7 @@ def test_a_full_server_is_not_waited_for(lake, monkeypatch):
         lake.write("a", b"rows")
 
 
+@thorough
 def test_reads_writes_and_listings_wait_for_a_server_that_is_down(s3, lake, monkeypatch):
     lake.write("old", b"old")
     failed, usual = threading.Semaphore(0), patient._passing_fault

@@ -116,14 +116,9 @@ def test_a_disk_that_fills_at_any_write_leaves_a_whole_model_published(run, tmp_
     assert not list(tmp_path.rglob("*.partial"))
 
 
-@pytest.mark.parametrize(
-    ("algorithm", "on_s3"),
-    [
-        ("gbt", True),
-        *(pytest.param(x, False, marks=thorough) for x in MODELS),
-        *(pytest.param(x, True, marks=thorough) for x in MODELS if x != "gbt"),
-    ],
-)
+@thorough
+@pytest.mark.parametrize("on_s3", [False, True])
+@pytest.mark.parametrize("algorithm", MODELS)
 def test_two_runs_at_once_both_end_well(algorithm, on_s3, run, tmp_path, monkeypatch, request):
     """Neither finishes a step's folder, or the model's, until the other is there too."""
     output = request.getfixturevalue("s3").new_folder() if on_s3 else str(tmp_path / "runs")

@@ -5,6 +5,7 @@ from itertools import count
 
 import numpy as np
 import pytest
+from helpers import thorough
 from hypothesis import given
 from hypothesis import strategies as st
 from kernel_cases import SEEDS
@@ -60,6 +61,7 @@ TARGETS = st.one_of(
 )
 
 
+@thorough
 @pytest.mark.usefixtures("_any_batch")
 @pytest.mark.parametrize(("n_leaves", "growth"), [(2, "leaf"), (21, "leaf"), (12, "level")])
 @given(y=TARGETS)

@@ -6,6 +6,7 @@ from functools import cache
 import jax
 import numpy as np
 import pytest
+from helpers import thorough
 from scipy.sparse import csr_array
 from some_gpu import IS_REAL, some_gpu
 
@@ -200,6 +201,7 @@ def test_search(shape):
     assert n_splits > 30
 
 
+@thorough
 @pytest.mark.parametrize(
     ("shape", "set_width"),
     [
@@ -221,6 +223,7 @@ def test_search_with_categories(shape, set_width):
     assert max(sizes) == set_width
 
 
+@thorough
 @pytest.mark.parametrize("shape", ["long", "two groups", "16-bit", "wide", "many nodes"])
 def test_search_rows_of_sparse_columns(shape, monkeypatch):
     monkeypatch.setattr(cuda, "_MOST_SEARCHERS", 700)  # so that some threads take several features

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import run_steps, write_job
+from helpers import run_steps, thorough, write_job
 from reading import row_numbers
 from scipy.special import expit, logit
 
@@ -39,6 +39,7 @@ def test_one_huge_weight_leaves_the_other_rows_their_say(estimator, weight, capl
     assert "sample_weight has values" in caplog.text
 
 
+@thorough
 def test_exact_leaves_do_not_depend_on_the_workers():
     random = np.random.default_rng(0)
     X = random.normal(size=(1001, 4))
@@ -89,6 +90,7 @@ def test_scores_are_calibrated_after_down_sampling(tmp_path, run_job, quick_fits
     assert scores[is_high].mean() == pytest.approx(chance[is_high].mean(), rel=0.25)
 
 
+@thorough
 def test_boosting_fits_the_sample_and_shifts_its_odds(tmp_path, run_job, quick_fits):
     table = rare_events(20_000, 0)[0]
     data = {"negative_sample": 0.02, "valid": 0}

@@ -112,6 +112,7 @@ def digests_of_every_recipe():
     return digests
 
 
+@thorough
 @pytest.mark.parametrize(
     "settings",
     [{"XLA_FLAGS": ""}, {"XLA_FLAGS": "--xla_cpu_max_isa=SSE4_2", "SHARDFIT_NO_AVX2": "1"}],
