@@ -6,9 +6,8 @@ from functools import cache
 import jax
 import numpy as np
 import pytest
-from helpers import thorough
 from scipy.sparse import csr_array
-from some_gpu import IS_REAL, some_gpu
+from some_gpu import IS_REAL, some_gpu, thorough
 
 from shardfit import native
 from shardfit.arrays import aligned_zeros
