@@ -3,6 +3,10 @@
 Most fits are of one table, so that they share a few compiled programs.
 """
 
+from dataclasses import fields, is_dataclass
+from itertools import combinations
+
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -15,6 +19,7 @@ from sklearn.metrics import log_loss, mean_pinball_loss
 
 from shardfit import GBTClassifier, GBTRegressor, InputError
 from shardfit.trees.records import FEATURE, LEFT
+from shardfit.trees.training import objectives
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.integers(12, size=(1000, 5)).astype(float)
@@ -152,6 +157,17 @@ def test_huber_gives_the_brute_force_tree(given):
     expected = median + brute_force(np.clip(median - Y, -delta, delta)).values()[:, 0]
     model = GBTRegressor(loss="huber", huber_delta=given, **ONE_TREE).fit(X, Y, WEIGHT)
     np.testing.assert_allclose(model.predict(X), expected, atol=1e-6)
+
+
+def test_jit_cannot_take_one_loss_for_another():
+    """Its cache compares structures only when hashes collide, so a mix-up would be a rare one."""
+    kinds = [kind for kind in vars(objectives).values() if is_dataclass(kind)]
+    kinds = [kind for kind in kinds if issubclass(kind, objectives.Objective)]
+    losses = [objectives.Softmax(), *(kind(*[True] * len(fields(kind))) for kind in kinds)]
+    assert len(losses) >= 9
+    for one, other in combinations(losses, 2):
+        assert jax.tree.structure(one) != jax.tree.structure(other)
+    assert jax.tree.map(lambda number: number, losses) == losses
 
 
 def test_poisson_matches_scikit_learn():

@@ -2,13 +2,13 @@
 
 import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.tree_util import register_dataclass
+from jax.tree_util import register_pytree_node_class
 
 from shardfit.algorithms.problem import Problem
 from shardfit.errors import InputError
@@ -27,7 +27,11 @@ from shardfit.trees.training.totals import (
 
 
 class Objective(ABC):
-    """A subclass is a pytree, so its numbers can change with no new compilation."""
+    """A subclass is a pytree, so its numbers can change with no new compilation.
+
+    Do not use `register_dataclass`. JAX 0.10 takes two such classes with as many fields for equal,
+    and `jit` then sometimes runs the program of one loss for another.
+    """
 
     metric: ClassVar[str]
     link: ClassVar[Link] = "identity"
@@ -47,8 +51,16 @@ class Objective(ABC):
     def errors(self, margins: Array, target: Array) -> Array:
         return (exp(margins[0]) if self.link == "exp" else margins[0]) - target
 
+    def tree_flatten(self) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+        """The fields that are traced, and those that are static."""
+        return tuple(vars(self).values()), ()
 
-@register_dataclass
+    @classmethod
+    def tree_unflatten(cls, static: tuple[Any, ...], traced: tuple[Any, ...]) -> Self:
+        return cls(*traced, *static)
+
+
+@register_pytree_node_class
 @dataclass(frozen=True)
 class Squared(Objective):
     metric = "rmse"
@@ -63,7 +75,7 @@ class Squared(Objective):
         return jnp.square(margins[0] - target)
 
 
-@register_dataclass
+@register_pytree_node_class
 @dataclass(frozen=True)
 class Quantile(Objective):
     """Its gradients only choose the splits. A leaf's value is this quantile of its residuals."""
@@ -82,7 +94,7 @@ class Quantile(Objective):
         return self.derivatives(margins, target)[0][0] * (margins[0] - target)
 
 
-@register_dataclass
+@register_pytree_node_class
 @dataclass(frozen=True)
 class Absolute(Quantile):
     metric = "mae"
@@ -91,7 +103,7 @@ class Absolute(Quantile):
         return jnp.sign(margins - target), jnp.ones_like(margins)
 
 
-@register_dataclass
+@register_pytree_node_class
 @dataclass(frozen=True)
 class Huber(Objective):
     delta: Any
@@ -109,7 +121,7 @@ class Huber(Objective):
         return clipped * (size - 0.5 * clipped)
 
 
-@register_dataclass
+@register_pytree_node_class
 @dataclass(frozen=True)
 class Poisson(Objective):
     metric = "poisson"
@@ -129,7 +141,7 @@ class Poisson(Objective):
         return 2 * (sealed(target * log_ratio) + self.errors(margins, target))
 
 
-@register_dataclass
+@register_pytree_node_class
 @dataclass(frozen=True)
 class Logistic(Objective):
     metric = "logloss"
@@ -148,7 +160,7 @@ class Logistic(Objective):
         return jnp.maximum(wrongness, 0) + log(1 + exp(-jnp.abs(wrongness)))
 
 
-@register_dataclass
+@register_pytree_node_class
 @dataclass(frozen=True)
 class DownSampled(Logistic):
     """Fits the odds of the sample, and undoes the weights that make up for the lost negatives.
@@ -166,14 +178,17 @@ class DownSampled(Logistic):
         return sealed(gradients * factors), sealed(hessians * factors)
 
 
-@register_dataclass
+@register_pytree_node_class
 @dataclass(frozen=True)
 class Softmax(Objective):
     """With `is_full`, the Hessians are the diagonal, then the triangle below it, row by row."""
 
-    is_full: bool = field(default=False, metadata={"static": True})
+    is_full: bool = False
     metric = "logloss"
     link = "softmax"
+
+    def tree_flatten(self) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+        return (), (self.is_full,)
 
     def base_margins(self, target: Floats, weight: Weights, n_classes: int) -> list[float]:
         return _log_shares(target, weight, n_classes)
