@@ -93,13 +93,14 @@ def restore_pointer(job_folder: Folder, live: Live) -> None:
 
 def decide(
     job_folder: Folder,
+    live: Live,
     action: Action,
     model: Folder,
     reason: str,
     verdict: dict[str, Any] | None = None,
 ) -> None:
     """Records the decision and, unless it is a refusal, moves the pointer."""
-    now, live, digest = datetime.now(UTC), live_model(job_folder), None
+    now, digest = datetime.now(UTC), None
     with suppress(ShardfitError, FileNotFoundError, ValueError, KeyError):  # it is damaged
         digest = digest_of(live.folder) if live.folder else None
     time = now.isoformat(timespec="microseconds")

@@ -98,10 +98,11 @@ def promote(job_folder: Folder, name: str, reason: str) -> Folder:
     (version,) = matches
     if damage := version.folder.damage():
         raise InputError(f"The version {version.name} is not whole: {damage}.")
+    live = live_model(job_folder)
     if version.status != "published":
-        decide(job_folder, "promoted", version.folder, reason)
+        decide(job_folder, live, "promoted", version.folder, reason)
     else:
-        restore_pointer(job_folder, live_model(job_folder))
+        restore_pointer(job_folder, live)
     return version.folder
 
 
@@ -110,6 +111,6 @@ def roll_back(job_folder: Folder, reason: str) -> Folder:
     earlier = [version for version in versions(job_folder) if version.status == "superseded"]
     for version in sorted(earlier, key=lambda x: x.last_published or "", reverse=True):
         if not version.folder.damage():
-            decide(job_folder, "restored", version.folder, reason)
+            decide(job_folder, live_model(job_folder), "restored", version.folder, reason)
             return version.folder
     raise InputError(f"{job_folder.url} has no earlier published version to go back to.")

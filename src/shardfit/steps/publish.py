@@ -66,7 +66,7 @@ def run(job: Job, prepared: Prepared, *parts: StepResult[Any]) -> Published:
         verdict = _ruling(job, model, live) or judge(job, prepared, prepare_with, model, live.whole)
         if live_model(job.folder) == live:  # or else there is another model to beat by now
             outcome: Action = "published" if verdict.published else "refused"
-            decide(job.folder, outcome, model, verdict.reason, asdict(verdict))
+            decide(job.folder, live, outcome, model, verdict.reason, asdict(verdict))
             return result(model, outcome, verdict)
 
 
