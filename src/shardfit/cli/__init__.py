@@ -56,11 +56,12 @@ def _parser() -> argparse.ArgumentParser:
     move.add_argument("--promote", metavar="VERSION", help="publish it, whatever the gate said")
     move.add_argument("--rollback", action="store_true", help="publish the version before")
     models.add_argument("--reason", default="", metavar="TEXT", help="why, for the history")
+    report = command("report", "print the path of the latest run's report, and open it")
     for with_date in (check, profile, run):
         with_date.add_argument(
             "--date", metavar="YYYY-MM-DD", help="what {date} in the job means (default: today)"
         )
-    for with_job in (check, profile, run, convert, clean, models):
+    for with_job in (check, profile, run, convert, clean, models, report):
         with_job.add_argument(
             "job_file", metavar="JOB", help="a YAML or JSON job file, or Shifu's or Angel's job"
         )
