@@ -1,7 +1,16 @@
 """The failures that shardfit tells apart."""
 
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
+
+# A password may have an unescaped @, /, ? or #. Digits alone after the colon are a port.
+_USER = re.compile(r'(?<=://)(?:[^\s"/?#:\[]*:(?!\d*[/?#])(?:(?!://)[^\s"])*|[^\s"/?#]*)@')
+# In the paths of these file systems, a ? is a wildcard.
+_QUERY = re.compile(
+    r"""(?i)(\b(?!(?:s3a?|hdfs|gc?s|file|memory)://)[a-z][a-z\d]*://(?:(?!://)[^\n"?])*\?)"""
+    r"""([^\s"<>\\]*[^\s"<>\\.,:;')\]])"""
+)
 
 
 class ShardfitError(Exception):
@@ -25,6 +34,17 @@ class DiskFullError(ShardfitError, OSError):
             f"The disk is full, so {what} was not written. Make room, perhaps with "
             "`shardfit clean`, and run again."
         )
+
+
+def redacted(text: str) -> str:
+    """With `***` for the user, the password and the query's values of every URL in it."""
+    text = _USER.sub("***@", text)
+    return _QUERY.sub(lambda url: url[1] + "&".join(map(_hidden, url[2].split("&"))), text)
+
+
+def _hidden(parameter: str) -> str:
+    name, _, value = parameter.partition("=")
+    return f"{name}=***" if value.strip("=") else "***"  # alone, it may be a token in base64
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
