@@ -43,7 +43,7 @@ def evaluate(projection: Projection, folder: Folder, draft: Draft) -> EvaluateSu
     variance = {"format": 1, "total_variance": basis.total_variance, "components": table}
     draft.write("variance.json", to_json(variance))
     draft.write("loadings.parquet", _loadings(projection, names))
-    notes = [f"The model keeps {len(names):,} component(s)."]
+    notes = [f"The model keeps {len(names):,} component{'s' * (len(names) != 1)}."]
     return EvaluateSummary(
         notes=notes, warnings=[], metrics=metrics, tables={"Variance": table[:_ROWS_SHOWN]}
     )

@@ -63,7 +63,7 @@ class Reader:
         return (
             notes
             + {
-                "columns": [f"The inputs are {width:,} column(s): {names}."],
+                "columns": [f"The inputs are {width:,} column{'s' * (width != 1)}: {names}."],
                 "array": [f"The input is {names}, with {width:,} numbers in each row."],
                 "libsvm": ["The inputs are the indices in the training rows. Labels are not used."],
             }[self.inputs.kind]
