@@ -21,6 +21,7 @@ from importlib import import_module
 from typing import Any
 
 from shardfit.errors import ShardfitError
+from shardfit.parallel.pools import pool_settings
 from shardfit.parallel.progress import has_progressed
 from shardfit.parallel.watch import POLL_SECONDS, Emit, Message, Watch
 
@@ -51,12 +52,13 @@ class Child:
         self._messages: queue.SimpleQueue[Message] = queue.SimpleQueue()
         # The child gets its own error stream: a supervisor waits for all who hold the parent's.
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115
+        search_path = {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", __name__],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._errors,
-            env=os.environ | env | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+            env=os.environ | pool_settings() | env | search_path,
         )
         self._talker = threading.Thread(target=self._talk, args=[request], daemon=True)
         self._talker.start()

@@ -1,6 +1,5 @@
 """How much of the machine a fit uses. None of it changes the model."""
 
-import os
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -76,6 +75,7 @@ class Forecast(NamedTuple):
 
 
 def usable_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    """Those that this process may run on, or a container's CPU quota if that is less."""
+    from joblib import cpu_count  # slow to import
+
+    return cpu_count()

@@ -98,9 +98,9 @@ def _width(projection: Projection) -> int:
 
 
 def _run(exported: bytes, projection: Projection, rows: Block, dtype: Any) -> NDArray[Any]:
-    import onnxruntime  # slow to import, and a rerun never needs it
+    from shardfit.export.onnx_reader import open_session  # slow, and a rerun never needs it
 
-    session = onnxruntime.InferenceSession(exported, providers=["CPUExecutionProvider"])
+    session = open_session(exported)
     names, width, outputs = list(projection.inputs.types), _width(projection), []
     if projection.indices is not None:
         rows = csr_array((rows.data, rows.indices, rows.indptr), (rows.shape[0], width))
