@@ -1,12 +1,14 @@
 """Builds an ONNX model from raw columns to scores. An algorithm adds the nodes in between."""
 
+import io
 import json
 from typing import Any
 
 import numpy as np
-from onnx import TensorProto, checker, helper, numpy_helper
+from onnx import AttributeProto, GraphProto, ModelProto, TensorProto, helper, numpy_helper
 
 import shardfit
+from shardfit.export.protobuf import field_header
 from shardfit.export.raw_values import fine_bins
 from shardfit.fields.meta import MISSING_BIN, Field, FieldMeta
 from shardfit.fields.vector import VectorEdges
@@ -19,20 +21,30 @@ IR_VERSION = 8
 class Graph:
     def __init__(self, fields: FieldMeta) -> None:
         self._fields = fields
-        self._nodes: list[Any] = []
+        self._file = io.BytesIO()  # the nodes so far, which as objects take several times as much
+        self._n_nodes = 0
         self._taken = set(fields.feature_names)
         self._doubles: set[str] = set()  # the inputs in which a code is matched exactly
 
     def add(self, operator: str, *inputs: str, name: str = "", **attributes: Any) -> str:
-        """Adds a node, and returns the name of its first output, which no column has."""
-        output = self._free_name(name or f"step_{len(self._nodes)}")
+        """Adds a node, and returns the name of its first output, which no column has.
+
+        An attribute that is an array holds integers, or else bytes.
+        """
+        output = self._free_name(name or f"step_{self._n_nodes}")
         unused = [self._free_name(f"{output}_indices")] if operator == "TopK" else []
         domain, _, operator = operator.rpartition(".")
         node = helper.make_node(operator, inputs, [output, *unused], domain=domain)
         for key, value in sorted(attributes.items()):  # one at a time, as a list may be huge
-            plain = value.tolist() if isinstance(value, np.ndarray) else value
-            node.attribute.append(helper.make_attribute(key, plain))
-        self._nodes.append(node)
+            if isinstance(value, np.ndarray) and value.dtype.kind == "i":
+                node.attribute.add(name=key, type=AttributeProto.INTS, ints=value.tolist())
+            elif isinstance(value, np.ndarray):
+                node.attribute.add(name=key, type=AttributeProto.STRINGS, strings=value.tolist())
+            else:
+                node.attribute.append(helper.make_attribute(key, value))
+        content = node.SerializeToString()
+        self._file.writelines([field_header(GraphProto.NODE_FIELD_NUMBER, len(content)), content])
+        self._n_nodes += 1
         return output
 
     def feature_matrix(self) -> str:
@@ -87,7 +99,7 @@ class Graph:
             output = self.add("Identity", by_bag, name=f"bag_{name}")
             outputs.append(tensor(output, False, "bags", n_scores))
         model = helper.make_model(
-            helper.make_graph(self._nodes, "shardfit", inputs, outputs),
+            helper.make_graph([], "shardfit", inputs, outputs),
             opset_imports=[helper.make_opsetid(*opset) for opset in OPSETS.items()],
             ir_version=IR_VERSION,
             producer_name="shardfit",
@@ -97,8 +109,19 @@ class Graph:
         if target.others:
             named = {"targets": [own.name for own in target.each]}
         helper.set_model_props(model, {key: json.dumps(names) for key, names in named.items()})
-        checker.check_model(model)
-        return model.SerializeToString()
+        return self._around_nodes(model)
+
+    def _around_nodes(self, model: ModelProto) -> bytes:
+        """Makes the file in place, as a copy would double the memory."""
+        self._file.write(model.graph.SerializeToString())
+        model.ClearField("graph")
+        size = self._file.tell()
+        header = model.SerializeToString() + field_header(ModelProto.GRAPH_FIELD_NUMBER, size)
+        self._file.write(header)
+        with self._file.getbuffer() as content:
+            content[len(header) :] = content[:size]
+            content[: len(header)] = header
+        return self._file.getvalue()
 
     def _free_name(self, name: str) -> str:
         while name in self._taken:

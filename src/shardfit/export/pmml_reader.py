@@ -17,6 +17,10 @@ from scipy.special import expit, softmax
 
 Values = NDArray[Any]
 
+# Parsed, an element takes ten times its text. So these, which are nearly all of a large document
+# and never lie in one another, are parsed only while they are scored.
+_DEFERRED = re.compile(rb"<(TreeModel|Neuron|DerivedField(?= name=)) ")
+
 
 def _over_all(combine: Callable[..., Values]) -> Callable[..., Values]:
     return lambda *parts: combine(parts, axis=0)
@@ -68,7 +72,7 @@ _ACTIVATIONS: dict[str, Callable[[Values], Values]] = {
 
 class PmmlReader:
     def __init__(self, exported: bytes) -> None:
-        root = fromstring(exported)
+        self._exported, root = exported, fromstring(_outline(exported))
         for part in root.iter():
             part.tag = sys.intern(part.tag.rpartition("}")[2])
         self._model = root[-1]
@@ -84,7 +88,7 @@ class PmmlReader:
         """The last model's outputs that are numbers. Numbers may be masked, if they are absent."""
         fields = {name: self._entered(name, column) for name, column in columns.items()}
         with np.errstate(all="ignore"):
-            _Evaluation(fields, n_rows).run(self._model)
+            _Evaluation(self._exported, fields, n_rows).run(self._model)
         outputs = self._model.iterfind("Segmentation/Segment[last()]/*/Output/OutputField")
         return [fields[x.attrib["name"]] for x in outputs if x.get("dataType") == "double"]
 
@@ -109,13 +113,24 @@ class PmmlReader:
         )
 
 
+def _outline(exported: bytes) -> bytes:
+    """The document, with each deferred element cut down to where it lies."""
+    parts, end = [], 0
+    while found := _DEFERRED.search(exported, end):
+        parts.append(exported[end : found.start()])
+        closing = b"</%b>" % found[1]
+        end = exported.index(closing, found.end()) + len(closing)
+        parts.append(b'<%b _start="%d" _end="%d"/>' % (found[1], found.start(), end))
+    return b"".join([*parts, exported[end:]])
+
+
 class _Evaluation:
-    def __init__(self, fields: dict[str, Values], n_rows: int) -> None:
-        self._fields, self._n_rows = fields, n_rows
+    def __init__(self, exported: bytes, fields: dict[str, Values], n_rows: int) -> None:
+        self._exported, self._fields, self._n_rows = exported, fields, n_rows
 
     def run(self, model: Element) -> Any:
         """Its value or, by class, its probabilities. Its outputs become fields."""
-        for derived in model.iterfind("LocalTransformations/DerivedField"):
+        for derived in map(self._parsed, model.iterfind("LocalTransformations/DerivedField")):
             value, is_float = self._value(derived[0]), derived.get("dataType") == "float"
             self._fields[derived.attrib["name"]] = value.astype(np.float32) if is_float else value
         result = {
@@ -131,8 +146,13 @@ class _Evaluation:
             self._fields[output.attrib["name"]] = self._value(output[0]) if len(output) else value
         return result
 
+    def _parsed(self, part: Element) -> Element:
+        if "_start" not in part.attrib:
+            return part
+        return fromstring(self._exported[int(part.attrib["_start"]) : int(part.attrib["_end"])])
+
     def _mining_model(self, model: Element) -> Any:
-        results = (self.run(segment[1]) for segment in model[-1])
+        results = (self.run(self._parsed(segment[1])) for segment in model[-1])
         is_sum = model[-1].get("multipleModelMethod") == "sum"
         return sum(results) if is_sum else list(results)[-1]
 
@@ -163,15 +183,16 @@ class _Evaluation:
         units = {x.get("id"): self._value(x[0][0]) for x in model.iter("NeuralInput")}
         for layer in model.iter("NeuralLayer"):
             places = {name: at for at, name in enumerate(units)}
-            weights = np.zeros((len(layer), len(units)))
-            for own, neuron in zip(weights, layer, strict=True):
+            weights, biases, ids = np.zeros((len(layer), len(units))), np.zeros((len(layer), 1)), []
+            for own, bias, neuron in zip(weights, biases, map(self._parsed, layer), strict=True):
                 own[[places[x.get("from")] for x in neuron]] = [x.get("weight") for x in neuron]
-            biases = np.array([[neuron.get("bias")] for neuron in layer], float)
+                bias[:] = neuron.get("bias")
+                ids.append(neuron.get("id"))
             sums = weights @ np.array(list(units.values())) + biases
             values = _ACTIVATIONS[layer.attrib["activationFunction"]](sums)
             if layer.get("normalizationMethod") == "softmax":
                 values = softmax(values, axis=0)
-            units = {neuron.get("id"): own for neuron, own in zip(layer, values, strict=True)}
+            units = dict(zip(ids, values, strict=True))
         by_class = {x[0][0].get("value"): units[x.get("outputNeuron")] for x in model[-1]}
         return by_class.get(None, by_class)
 

@@ -3,7 +3,7 @@
 Each is imported on use, since that is slow and a rerun needs none.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -14,26 +14,29 @@ from shardfit.data.vectors import as_float32, select_columns
 from shardfit.export.probes import Columns, without_codes
 from shardfit.export.vector_probes import dense_chunks
 from shardfit.fields.meta import FieldMeta
+from shardfit.parallel.threads import runs_of
 
 Runtime = Callable[[Columns], NDArray[Any]]
 
+_CHUNK_ROWS = 1024  # as a wide net's layers take memory for each
+
 
 def _onnx(exported: bytes, fields: FieldMeta) -> Runtime:
-    import onnxruntime
+    from shardfit.export.onnx_reader import Feed, OnnxReader
 
-    session = onnxruntime.InferenceSession(exported, providers=["CPUExecutionProvider"])
+    reader, names = OnnxReader(exported), fields.feature_names
+    floats = reader.float_inputs
 
-    def run(raw: Columns) -> NDArray[Any]:
-        names, columns = fields.feature_names, without_codes(fields, raw)  # as its users must
+    def feeds(raw: Columns) -> Iterator[Feed]:
+        columns = without_codes(fields, raw)  # as its users must
         if fields.vector:
-            feeds = ({names[0]: chunk} for chunk in dense_chunks(columns[0]))
-            return np.concatenate([session.run(None, feed)[0] for feed in feeds])
-        floats = {x.name for x in session.get_inputs() if x.type == "tensor(float)"}
+            return ({names[0]: chunk} for chunk in dense_chunks(columns[0]))
         named = zip(names, columns, strict=True)
-        feed = {name: (as_float32(x) if name in floats else x)[:, None] for name, x in named}
-        return session.run(None, feed)[0]
+        whole = {name: as_float32(x) if name in floats else x for name, x in named}
+        chunks = runs_of(len(columns[0]), _CHUNK_ROWS)
+        return ({name: x[rows, None] for name, x in whole.items()} for rows in chunks)
 
-    return run
+    return lambda columns: reader.score(lambda: feeds(columns))
 
 
 def _pmml(exported: bytes, fields: FieldMeta) -> Runtime:

@@ -1,6 +1,7 @@
 """Scores an XGBoost model by that format's own rules. It shares no code with the export."""
 
 import json
+import re
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -13,6 +14,8 @@ from scipy.special import expit, logit, softmax
 from shardfit.export.probes import Columns
 
 _LARGEST = np.finfo(np.float32).max
+# Nothing in a string can match this, as its quotes are escaped.
+_TREE = re.compile(rb'\{\s*"id":[^{}]*"tree_param":\s*\{[^}]*\}[^}]*\}')
 
 # For each objective: from the base score to a margin, and from margins to scores.
 _OBJECTIVES: dict[str, tuple[Any, Any]] = {
@@ -27,7 +30,11 @@ Cells = Callable[[NDArray[Any], NDArray[Any]], NDArray[np.float32]]  # at some r
 
 class XGBoostReader:
     def __init__(self, exported: bytes) -> None:
-        self._learner = json.loads(exported, object_hook=_as_arrays)["learner"]
+        def span(tree: re.Match[bytes]) -> bytes:
+            return b"[%d,%d]" % tree.span()
+
+        # A tree is parsed only while it is scored, since a whole forest would take much memory.
+        self._exported, self._learner = exported, json.loads(_TREE.sub(span, exported))["learner"]
         self._encoding = json.loads(self._learner["attributes"]["encoding"])
 
     def score(self, columns: Columns) -> NDArray[np.float32]:
@@ -38,7 +45,8 @@ class XGBoostReader:
         cells = self._table(columns) if "columns" in self._encoding else self._sparse(columns[0])
         shape = columns[0].shape[0], int(settings["num_class"]) or int(settings["num_target"])
         margins = np.full(shape, to_margin(float(settings["base_score"])), np.float32)
-        for tree, output in zip(model["trees"], model["tree_info"], strict=True):
+        for (start, end), output in zip(model["trees"], model["tree_info"], strict=True):
+            tree = {key: np.array(x) for key, x in json.loads(self._exported[start:end]).items()}
             margins[:, output] += _leaf_values(tree, cells, len(margins))
         scores = to_scores(margins)
         is_one_chance = self._encoding["classes"] and scores.shape[1] == 1
@@ -100,10 +108,3 @@ def _leaf_values(tree: dict[str, Any], cells: Cells, n_rows: int) -> NDArray[np.
         goes_left[is_missing] = tree["default_left"][nodes[is_missing]]
         reached[rows] = np.where(goes_left, left[nodes], tree["right_children"][nodes])
     return conditions[reached]
-
-
-def _as_arrays(parsed: dict[str, Any]) -> dict[str, Any]:
-    """A tree's lists, as soon as it is parsed, since a forest of lists would take much memory."""
-    if "tree_param" not in parsed:
-        return parsed
-    return {key: np.array(part) if isinstance(part, list) else part for key, part in parsed.items()}

@@ -9,11 +9,14 @@ from shardfit.data.settings import Task
 from shardfit.export.onnx_graph import Graph
 from shardfit.export.onnx_transforms import transformed_matrix
 from shardfit.fields.meta import FieldMeta
+from shardfit.nets.checks import count_weights
 from shardfit.nets.ensemble import TINY, Ensemble
+from shardfit.nets.export_sizes import require_room
 from shardfit.nets.net import LEAK, PENALTY, Net
 
 
 def export(ensemble: Ensemble, fields: FieldMeta) -> bytes:
+    require_room("onnx", sum(count_weights(net.sizes) for net in ensemble.nets))
     graph, task = Graph(fields), fields.target.task
     inputs = graph.add("Cast", transformed_matrix(graph, fields), to=TensorProto.DOUBLE)
     outputs = [_outputs(graph, net, inputs) for net in ensemble.nets]

@@ -19,8 +19,10 @@ from shardfit.export.pmml_elements import (
 )
 from shardfit.export.pmml_transforms import transformed_fields
 from shardfit.fields.meta import FieldMeta
+from shardfit.nets.checks import count_weights
 from shardfit.nets.ensemble import TINY, Ensemble
-from shardfit.nets.net import LEAK, PENALTY, Layer
+from shardfit.nets.export_sizes import require_room
+from shardfit.nets.net import LEAK, PENALTY, Layer, Net
 from shardfit.nets.params import Combine
 
 # The activations that a NeuralNetwork has, under its names.
@@ -35,14 +37,15 @@ _BUILT_IN = {
 
 
 def export(ensemble: Ensemble, fields: FieldMeta) -> bytes:
+    _check_size(ensemble.nets, len(fields.target.each))
     document, target = Document(fields), fields.target
     inputs = transformed_fields(document, fields)
     by_bag = []
     for net in ensemble.nets:
-        *hidden, last = net.layers
-        values = inputs
-        while any(layer.activation not in _BUILT_IN for layer in hidden):
-            values = _derive_layer(document, hidden.pop(0), values)
+        n_derived, values = _count_derived(net), inputs
+        for layer in net.layers[:n_derived]:
+            values = _derive_layer(document, layer, values)
+        *hidden, last = net.layers[n_derived:]
         scores = []
         for at, (own, name) in enumerate(zip(target.each, document.targets, strict=True)):
             layers = [*hidden, _output_layer(last, own, at)]
@@ -51,6 +54,20 @@ def export(ensemble: Ensemble, fields: FieldMeta) -> bytes:
     combined = [_combined(own, ensemble.combine) for own in zip(*by_bag, strict=True)]
     is_shared_out = target.task == "multiclass"
     return document.finish([apply("+", x, TINY) if is_shared_out else x for x in combined])
+
+
+def _check_size(nets: Sequence[Net], n_targets: int) -> None:
+    """Each target's network repeats the hidden layers that are not derived."""
+    n_weights = sum(count_weights(net.sizes) for net in nets)
+    n_derived = sum(count_weights(net.sizes[: _count_derived(net) + 1]) for net in nets)
+    n_hidden = sum(count_weights(net.sizes[:-1]) for net in nets)
+    require_room("pmml", n_weights + (n_targets - 1) * (n_hidden - n_derived), n_derived)
+
+
+def _count_derived(net: Net) -> int:
+    """The first layers, up to the last whose activation a NeuralNetwork lacks."""
+    numbered = enumerate(net.layers[:-1], 1)
+    return max((at for at, layer in numbered if layer.activation not in _BUILT_IN), default=0)
 
 
 def _output_layer(layer: Layer, target: Target, number: int) -> Layer:

@@ -35,8 +35,8 @@ def require_memory(compute: Compute, shared: int, each: int = 0, advice: str = "
     if (spare := room / _HEADROOM - each) > 0:
         remedy = f"It needs about {math.ceil(shared / spare)} {more}."
     raise InputError(
-        f"Training needs at least {_size(need)} of memory on each of {n_workers} worker(s), "
-        f"but {where} has {_size(room)}. {remedy} {advice}".strip()
+        f"Training needs at least {as_size(need)} of memory on each of {n_workers} worker(s), "
+        f"but {where} has {as_size(room)}. {remedy} {advice}".strip()
     )
 
 
@@ -49,5 +49,5 @@ def machine_memory() -> int:
     return min(limits)
 
 
-def _size(n_bytes: float) -> str:
+def as_size(n_bytes: float) -> str:
     return f"{n_bytes / 1e9:,.1f} GB" if n_bytes >= 1e9 else f"{n_bytes / 1e6:.3g} MB"

@@ -34,12 +34,13 @@ def plan(job: Job, prepared: Prepared, trained: Trained) -> Step[ExportSummary]:
     def export(draft: Draft) -> ExportSummary:
         _, fields, learned = read_parts(trained.folder)
         check_exports_of(job, fields)
-        exports: dict[str, ExportedFile] = {}
-        for name in formats:
+
+        def write(name: str) -> ExportedFile:
             content, parity = chosen.export(name, learned, fields, prepared.folder)
             draft.write(file := f"model.{_ENDINGS.get(name, name)}", content)
-            exports[name] = {"file": file, **parity}
-        return {"exports": exports}
+            return {"file": file, **parity}
+
+        return {"exports": {name: write(name) for name in formats}}
 
     code = code_of("export", chosen)
     return Step("export", export, code, {"export": formats}, {"the model": trained.key})

@@ -124,6 +124,14 @@ class Forest:
             statistics=self.statistics[:n_nodes],
         )
 
+    def trees(self, start: int, stop: int) -> "Forest":
+        """Those trees alone. It shares this forest's memory."""
+        spans = self.spans[start:stop].copy()
+        own = slice(spans[0, 0], spans[-1, 0] + spans[-1, 1])
+        spans[:, 0] -= own.start
+        nodes, values, statistics = self.nodes[own], self.values[own], self.statistics[own]
+        return replace(self, spans=spans, nodes=nodes, values=values, statistics=statistics)
+
     def to_bytes(self) -> bytes:
         """An npz file, at a quicker level of compression than NumPy's, as a forest is large."""
         parts = {"format": FORMAT if self.odds_factor else _FORMAT_WITHOUT_ODDS} | self.parts

@@ -1,35 +1,35 @@
-"""A forest as ONNX's TreeEnsembleRegressor, in float64 so that long sums keep their precision."""
+"""A forest as ONNX's TreeEnsembleRegressors, in float64 so that long sums keep their precision."""
 
+from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from onnx import TensorProto, numpy_helper
 
 from shardfit.data.settings import Task
-from shardfit.errors import InputError
+from shardfit.export.limits import require_onnx_room
 from shardfit.export.onnx_graph import Graph
 from shardfit.fields.meta import FieldMeta
 from shardfit.trees.export.single_trees import limits_of
-from shardfit.trees.forest import Forest
+from shardfit.trees.export.sizes import REMEDY, require_room
+from shardfit.trees.forest import Forest, starts_of
 from shardfit.trees.links import Link
 from shardfit.trees.records import FEATURE, LEFT, MISSING_LEFT, SET_SIZE, SET_START
 
-_MODES = np.array(["BRANCH_LEQ", "BRANCH_EQ", "LEAF"], object)
-_MAX_BYTES = 2**31  # of a protocol buffer
-_NODE_BYTES, _VALUE_BYTES = 40, 20
+_MODES = np.array([b"BRANCH_LEQ", b"BRANCH_EQ", b"LEAF"], object)
+# Sizes are in entries: one for each leaf weight, and two for each node, which takes twice as much.
+_ENSEMBLE_ENTRIES = 1 << 19
+_ENTRY_BYTES, _LOADED_ENTRY_BYTES = 20, 300
 
 
 def export(forest: Forest, fields: FieldMeta) -> bytes:
-    n_nodes = np.maximum(forest.nodes[:, SET_SIZE], 1).sum()
-    if n_nodes * _NODE_BYTES + forest.values.size // 2 * _VALUE_BYTES > _MAX_BYTES:
-        raise InputError(
-            f"The model's {len(forest.nodes):,} nodes would pass ONNX's limit of 2 GB. "
-            "Limit model.max_depth or model.min_rows, or set `export: []`."
-        )
+    groups, counts = _groups(forest)
+    require_onnx_room(_ENTRY_BYTES * int(counts.sum()), f"{len(forest.nodes):,} nodes", REMEDY)
+    require_room("onnx", forest, counts, _ENTRY_BYTES, _LOADED_ENTRY_BYTES)
     graph = Graph(fields)
-    features = graph.add("Cast", graph.feature_matrix(), to=TensorProto.DOUBLE)
-    attributes = _ensemble_attributes(forest, fields)
-    margins = graph.add("ai.onnx.ml.TreeEnsembleRegressor", features, **attributes)
+    margins = _margins(graph, groups, fields)
     task, link = fields.target.task, forest.link_for(fields.target.task)
     if factor := forest.odds_factor:
         margins = _with_odds_scaled(graph, margins, factor)
@@ -38,6 +38,35 @@ def export(forest: Forest, fields: FieldMeta) -> bytes:
     shape = graph.constant([-1, forest.n_bags, len(forest.base) // forest.n_bags])
     by_bag = _predictions(graph, graph.add("Reshape", margins, shape), link, task)
     return graph.finish(graph.add("ReduceMean", by_bag, axes=[1], keepdims=0))
+
+
+def _groups(forest: Forest) -> tuple[list[Forest], NDArray[np.int64]]:
+    """Runs of trees that are small enough to write and to prove at once, and their entries."""
+    if not len(forest.spans):
+        return [forest], np.zeros(1, np.int64)
+    trees = (forest.trees(at, at + 1) for at in range(len(forest.spans)))
+    counts = np.array([2 * _chain_lengths(x).sum() + _kept_weights(x).sum() for x in trees])
+    starts = np.unique(starts_of(counts) // _ENSEMBLE_ENTRIES, return_index=True)[1]
+    groups = [forest.trees(*ends) for ends in pairwise([*starts, len(counts)])]
+    return groups, np.add.reduceat(counts, starts)
+
+
+def _margins(graph: Graph, groups: list[Forest], fields: FieldMeta) -> str:
+    """Several ensembles add to one running total, which is what `OnnxReader` hands on."""
+    features = graph.add("Cast", graph.feature_matrix(), to=TensorProto.DOUBLE)
+
+    def ensemble(group: Forest, base: NDArray[np.float64]) -> str:
+        attributes = _ensemble_attributes(replace(group, base=base), fields)
+        return graph.add("ai.onnx.ml.TreeEnsembleRegressor", features, **attributes)
+
+    base = groups[0].base
+    if len(groups) == 1:
+        return ensemble(groups[0], base)
+    total = graph.constant(base)  # as an ensemble may have no weight for some output
+    for group in groups:
+        own = graph.add("Cast", ensemble(group, np.zeros_like(base)), to=TensorProto.DOUBLE)
+        total = graph.add("Add", total, own)
+    return graph.add("Cast", total, to=TensorProto.FLOAT)
 
 
 def _with_odds_scaled(graph: Graph, shares: str, factor: float) -> str:
@@ -63,11 +92,25 @@ def _predictions(graph: Graph, margins: str, link: Link, task: Task) -> str:
     return graph.add("Concat", graph.add("Sub", one, shares), shares, axis=-1)
 
 
+def _chain_lengths(forest: Forest) -> NDArray[np.int32]:
+    return np.maximum(forest.nodes[:, SET_SIZE], 1)
+
+
+def _kept_weights(forest: Forest) -> NDArray[np.bool_]:
+    """(leaves, outputs): those that are not zero, and the zeros that onnxruntime needs.
+
+    It misreads a leaf with no weight, and loses the base of an output for which a row meets none.
+    """
+    kept = (forest.values != 0)[forest.nodes[:, LEFT] == 0] | forest.base.any()
+    kept[:, 0] |= ~kept.any(axis=1)
+    return kept
+
+
 def _ensemble_attributes(forest: Forest, fields: FieldMeta) -> dict[str, Any]:
     """A split on a set becomes a chain of equality tests that share their true branch."""
     tree_of = np.repeat(np.arange(len(forest.spans)), forest.spans[:, 1])
     root_of = forest.spans[tree_of, 0]
-    lengths = np.maximum(forest.nodes[:, SET_SIZE], 1)
+    lengths = _chain_lengths(forest)
     chain_starts = np.cumsum(lengths) - lengths
     first_id = chain_starts - chain_starts[root_of]  # ONNX counts from 0 in each tree
 
@@ -84,8 +127,8 @@ def _ensemble_attributes(forest: Forest, fields: FieldMeta) -> dict[str, Any]:
     # only this and the first output. So no two leaves may have the same.
     tested[is_leaf] = ids[is_leaf]
 
-    leaves, width = origin[is_leaf], forest.values.shape[1]
-    outputs = forest.spans[tree_of[leaves], 2, None] + np.arange(width)
+    leaf, output = np.nonzero(_kept_weights(forest))
+    leaves = origin[is_leaf][leaf]  # one for each weight
     return {
         "nodes_treeids": tree_of[origin],
         "nodes_nodeids": ids,
@@ -94,11 +137,11 @@ def _ensemble_attributes(forest: Forest, fields: FieldMeta) -> dict[str, Any]:
         "nodes_truenodeids": first_id[left] * ~is_leaf,
         "nodes_falsenodeids": if_false * ~is_leaf,
         "nodes_missing_value_tracks_true": nodes[:, MISSING_LEFT],
-        "target_treeids": np.repeat(tree_of[leaves], width),
-        "target_nodeids": np.repeat(ids[is_leaf], width),
-        "target_ids": outputs.ravel(),
+        "target_treeids": tree_of[leaves],
+        "target_nodeids": first_id[leaves],
+        "target_ids": forest.spans[tree_of[leaves], 2] + output,
         "n_targets": len(forest.base),
         "base_values_as_tensor": numpy_helper.from_array(forest.base),
         "nodes_values_as_tensor": numpy_helper.from_array(tested),
-        "target_weights_as_tensor": numpy_helper.from_array(forest.values[leaves].ravel()),
+        "target_weights_as_tensor": numpy_helper.from_array(forest.values[leaves, output]),
     }

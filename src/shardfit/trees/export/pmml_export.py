@@ -1,13 +1,13 @@
 """A forest as PMML: for each margin, a MiningModel that sums TreeModels."""
 
-from collections.abc import Mapping, Sequence
+import io
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
-from itertools import chain
 
 import numpy as np
 
 from shardfit.data.settings import Task
-from shardfit.errors import InputError
+from shardfit.export.limits import too_large
 from shardfit.export.pmml_document import Document
 from shardfit.export.pmml_elements import (
     apply,
@@ -23,28 +23,29 @@ from shardfit.export.pmml_elements import (
 from shardfit.export.pmml_transforms import without_unordered
 from shardfit.export.raw_values import fine_bins
 from shardfit.fields.meta import MISSING_BIN, FieldMeta
-from shardfit.trees.export.single_trees import Tree, single_trees
+from shardfit.trees.export.single_trees import Tree, count_nodes, single_tree, tree_margins
+from shardfit.trees.export.sizes import REMEDY, require_room
 from shardfit.trees.forest import Forest
 from shardfit.trees.links import Link
 from shardfit.trees.records import FEATURE, LEFT
 
 _MAX_NODES = 5_000_000  # some 500 MB of text, which takes ten times that to read
+_NODE_BYTES, _PARSED_NODE_BYTES = 120, 1500
+_TREE = "\0"  # stands for a TreeModel until the rest is written; XML can hold no such character
 
 
 def export(forest: Forest, fields: FieldMeta) -> bytes:
+    counts = count_nodes(forest)
+    if (n_nodes := counts.sum() + len(forest.base)) > _MAX_NODES:
+        problem = f"are too many for PMML, which takes {_MAX_NODES:,}"
+        raise too_large("pmml", f"{n_nodes:,} nodes", problem, REMEDY)
+    require_room("pmml", forest, counts, _NODE_BYTES, _PARSED_NODE_BYTES)
     # PMML wants at least one input in every model, even in a constant one.
     used = np.unique(forest.nodes[forest.nodes[:, LEFT] > 0, FEATURE]).tolist() or [0]
     document = Document(fields, used)
     names = {feature: _tested_field(document, fields, feature) for feature in used}
-    by_margin = [[Tree.leaf(margin, base)] for margin, base in enumerate(forest.base)]
-    for tree in single_trees(forest, fields):
-        by_margin[tree.margin].append(tree)
-    if (n_nodes := sum(len(tree.left) for tree in chain(*by_margin))) > _MAX_NODES:
-        raise InputError(
-            f"The model's {n_nodes:,} nodes are too many for PMML, which takes {_MAX_NODES:,}. "
-            "Limit model.max_depth or model.min_rows, or leave 'pmml' out of `export`."
-        )
-    margins = np.array([_add_sum(document, trees, names) for trees in by_margin], object)
+    n_trees = 1 + np.bincount(tree_margins(forest).ravel(), minlength=len(forest.base))
+    margins = np.array([_add_sum(document, count, names) for count in n_trees], object)
     if factor := forest.odds_factor:
         scaled = apply("*", margins[0], factor)
         margins[0] = apply("/", scaled, apply("+", apply("-", 1, margins[0]), scaled))
@@ -54,7 +55,21 @@ def export(forest: Forest, fields: FieldMeta) -> bytes:
         for own in margins.reshape(forest.n_bags, -1)
     ]
     means = [apply("avg", *own) if own[1:] else own[0] for own in zip(*by_bag, strict=True)]
-    return document.finish(means)
+    start, *after_each = document.finish(means).split(_TREE.encode())
+    file = io.BytesIO()
+    file.write(start)
+    for tree, after in zip(_trees(forest, fields), after_each, strict=True):
+        file.writelines([_tree_model(tree, names).encode(), after])
+    return file.getvalue()
+
+
+def _trees(forest: Forest, fields: FieldMeta) -> Iterator[Tree]:
+    """For each margin in turn, its base and then its trees."""
+    margins = tree_margins(forest)
+    for margin, base in enumerate(forest.base):
+        yield Tree.leaf(base)
+        for number, output in np.argwhere(margins == margin):
+            yield single_tree(forest, fields, number, output)
 
 
 def _tested_field(document: Document, fields: FieldMeta, feature: int) -> str:
@@ -69,14 +84,14 @@ def _tested_field(document: Document, fields: FieldMeta, feature: int) -> str:
     return document.derive(f"bin({field.name})", bins, "integer")
 
 
-def _add_sum(document: Document, trees: Sequence[Tree], names: Mapping[int, str]) -> str:
+def _add_sum(document: Document, n_trees: int, names: Mapping[int, str]) -> str:
     """Returns a reference to the margin."""
     margin = document.free_name("margin")
     model = element(
         "MiningModel",
         mining_schema(names.values()),
         element("Output", output_field(margin, "predictedValue", isFinalResult="false")),
-        segmentation("sum", (_tree_model(tree, names) for tree in trees)),
+        segmentation("sum", [_TREE] * n_trees),
         functionName="regression",
     )
     document.add_model(model, [margin])

@@ -1,6 +1,5 @@
 """A forest as other tools know one: trees with one number in a leaf, and tests on raw values."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,7 +16,6 @@ from shardfit.trees.records import FEATURE, LEFT, MISSING_LEFT, SET_SIZE, SET_ST
 class Tree:
     """Each array has an entry for each node. A node comes before its children."""
 
-    margin: int  # the one that it adds to, of bags x outputs
     left: NDArray[Any]  # 0 in a leaf; the right child follows the left one
     features: NDArray[Any]
     limits: NDArray[np.float32]  # the largest number that goes left
@@ -29,41 +27,53 @@ class Tree:
     rows: NDArray[np.float64]
 
     @classmethod
-    def leaf(cls, margin: int, value: float) -> "Tree":
+    def leaf(cls, value: float) -> "Tree":
         zero, one = np.zeros(1, int), np.ones(1)
         limits, values = np.zeros(1, np.float32), np.array([value])
-        return cls(margin, zero, zero, limits, zero > 0, {}, values, 0 * one, one, one)
+        return cls(zero, zero, limits, zero > 0, {}, values, 0 * one, one, one)
 
 
-def single_trees(forest: Forest, fields: FieldMeta) -> Iterator[Tree]:
+def single_tree(forest: Forest, fields: FieldMeta, number: int, output: int) -> Tree:
     """A tree with several values in a leaf gives one for each, less the splits idle in that one."""
-    all_limits, all_covers = limits_of(forest.nodes, fields), covers(forest)
-    for root, size, first_margin in forest.spans.tolist():
-        left = forest.nodes[root : root + size, LEFT]
-        parents = np.flatnonzero(left).repeat(2)
-        least, most = _ranges_below(left, forest.values[root : root + size])
-        for output, varies in enumerate((least < most).T):
-            is_kept = np.append(True, varies[parents])
-            kept, is_split = root + np.flatnonzero(is_kept), varies[is_kept]
-            nodes = forest.nodes[kept] * is_split[:, None]
-            sets = {
-                at: forest.sets[nodes[at, SET_START] :][: nodes[at, SET_SIZE]].tolist()
-                for at in np.flatnonzero(nodes[:, SET_SIZE]).tolist()
-            }
-            missing_left = nodes[:, MISSING_LEFT] > 0
-            missing_left[list(sets)] = [MISSING_BIN in bins for bins in sets.values()]
-            yield Tree(
-                margin=first_margin + output,
-                left=(np.cumsum(is_kept) - 1)[nodes[:, LEFT]],
-                features=nodes[:, FEATURE],
-                limits=all_limits[kept],
-                missing_left=missing_left,
-                sets=sets,
-                values=np.where(is_split, 0, least[is_kept, output]),
-                gains=forest.statistics[kept, 0] * is_split,
-                covers=all_covers[kept],
-                rows=forest.statistics[kept, 2],
-            )
+    tree = forest.trees(number, number + 1)
+    left = tree.nodes[:, LEFT]
+    least, most = _ranges_below(left, tree.values[:, output])
+    varies = least < most
+    is_kept = np.append(True, varies[np.flatnonzero(left).repeat(2)])
+    kept, is_split = np.flatnonzero(is_kept), varies[is_kept]
+    nodes = tree.nodes[kept] * is_split[:, None]
+    sets = {
+        at: tree.sets[nodes[at, SET_START] :][: nodes[at, SET_SIZE]].tolist()
+        for at in np.flatnonzero(nodes[:, SET_SIZE]).tolist()
+    }
+    missing_left = nodes[:, MISSING_LEFT] > 0
+    missing_left[list(sets)] = [MISSING_BIN in bins for bins in sets.values()]
+    return Tree(
+        left=(np.cumsum(is_kept) - 1)[nodes[:, LEFT]],
+        features=nodes[:, FEATURE],
+        limits=limits_of(tree.nodes[kept], fields),
+        missing_left=missing_left,
+        sets=sets,
+        values=np.where(is_split, 0, least[kept]),
+        gains=tree.statistics[kept, 0] * is_split,
+        covers=covers(tree)[kept],
+        rows=tree.statistics[kept, 2],
+    )
+
+
+def tree_margins(forest: Forest) -> NDArray[np.int64]:
+    """(trees, outputs): the margin that each single tree adds to, of bags x outputs."""
+    return forest.spans[:, 2, None] + np.arange(forest.values.shape[1])
+
+
+def count_nodes(forest: Forest) -> NDArray[np.int64]:
+    """(trees, outputs): each single tree's."""
+    counts = np.empty((len(forest.spans), forest.values.shape[1]), np.int64)
+    for number, own in enumerate(counts):
+        tree = forest.trees(number, number + 1)
+        least, most = _ranges_below(tree.nodes[:, LEFT], tree.values)
+        own[:] = 1 + 2 * (least < most).sum(axis=0)
+    return counts
 
 
 def limits_of(nodes: NDArray[np.int32], fields: FieldMeta) -> NDArray[np.float32]:
@@ -71,7 +81,9 @@ def limits_of(nodes: NDArray[np.int32], fields: FieldMeta) -> NDArray[np.float32
     inputs, feature, threshold = fields.inputs, nodes[:, FEATURE], nodes[:, THRESHOLD]
     at = inputs.edge_starts[feature] + threshold - 1
     has_edge = (threshold > 0) & (at < inputs.edge_starts[feature + 1])
-    return np.append(inputs.edges, np.float32(np.inf))[np.where(has_edge, at, -1)]
+    limits = np.full(len(nodes), np.inf, np.float32)
+    limits[has_edge] = inputs.edges[at[has_edge]]
+    return limits
 
 
 def _ranges_below(left: NDArray[np.int32], values: NDArray[np.float64]) -> tuple[Any, Any]:

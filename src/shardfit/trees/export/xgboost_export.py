@@ -1,7 +1,9 @@
 """A forest as XGBoost's JSON model. Its attribute `encoding` says how raw rows become numbers."""
 
+import io
 import json
 import re
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -17,13 +19,21 @@ from shardfit.export.raw_values import (
     refuse_long_codes,
 )
 from shardfit.fields.meta import MISSING_BIN, Field, FieldMeta
-from shardfit.trees.export.single_trees import Tree, limits_of, single_trees
+from shardfit.trees.export.single_trees import (
+    Tree,
+    count_nodes,
+    limits_of,
+    single_tree,
+    tree_margins,
+)
+from shardfit.trees.export.sizes import require_room
 from shardfit.trees.forest import Forest, starts_of
 from shardfit.trees.links import Link
 from shardfit.trees.records import FEATURE, LEFT, MISSING_LEFT
 
 ENCODING_FORMAT = 2  # an encoding with no `exact` column is written as the first
 _XGBOOST_VERSION = [2, 1, 0]
+_NODE_BYTES, _PARSED_NODE_BYTES = 90, 600
 _NO_PARENT = 2**31 - 1
 # XGBoost refuses the first three in a name, and misreads JSON's escapes of the others.
 _UNFIT_FOR_A_NAME = re.compile(r"[][<\x00-\x1f]")
@@ -39,20 +49,21 @@ _OBJECTIVES: dict[Link, tuple[str, str]] = {
 
 def export(forest: Forest, fields: FieldMeta) -> bytes:
     refuse_long_codes(fields, "xgboost")
+    require_room("xgboost", forest, count_nodes(forest), _NODE_BYTES, _PARSED_NODE_BYTES)
     link, n_outputs = forest.link_for(fields.target.task), len(forest.base) // forest.n_bags
-    trees, encoding = _trees(forest, fields, link), _encoding(fields)
+    outputs = (tree_margins(forest).ravel() % n_outputs).tolist() or list(range(n_outputs))
+    encoding = _encoding(fields)
     if vector := fields.vector:
-        trees = [replace(tree, features=vector.indices[tree.features]) for tree in trees]
         needing_zeros = _features_needing_zeros(forest, fields)
         encoding["explicit_zeros"] = vector.indices[needing_zeros].tolist()
     width = encoding.get("width", len(fields.input_fields))
     objective, base_score = _OBJECTIVES[link]
     n_classes = n_outputs if link == "softmax" else 0
     model = {
-        "gbtree_model_param": {"num_parallel_tree": "1", "num_trees": str(len(trees))},
-        "iteration_indptr": list(range(0, len(trees) + 1, n_outputs)),
-        "tree_info": [tree.margin % n_outputs for tree in trees],
-        "trees": [_stored_tree(tree, number, width, fields) for number, tree in enumerate(trees)],
+        "gbtree_model_param": {"num_parallel_tree": "1", "num_trees": str(len(outputs))},
+        "iteration_indptr": list(range(0, len(outputs) + 1, n_outputs)),
+        "tree_info": outputs,
+        "trees": [],  # filled in below, one at a time
     }
     learner = {
         "attributes": {"encoding": json.dumps(encoding, allow_nan=False)},
@@ -68,23 +79,30 @@ def export(forest: Forest, fields: FieldMeta) -> bytes:
         # Not XGBoost 3.1's own table of categories, `cats`: Treelite refuses a model that has it.
         "gradient_booster": {"name": "gbtree", "model": model},
     }
-    document = {"version": _XGBOOST_VERSION, "learner": learner}
-    return json.dumps(
-        document, ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_as_list
-    ).encode()
+    document = _as_json({"version": _XGBOOST_VERSION, "learner": learner})
+    start, _, end = document.rpartition(b"]")  # the trees are the last list
+    file = io.BytesIO()
+    file.write(start)
+    for number, tree in enumerate(_trees(forest, fields, link)):
+        file.writelines([b"," * (number > 0), _as_json(_stored_tree(tree, number, width, fields))])
+    file.writelines([b"]", end])
+    return file.getvalue()
 
 
-def _trees(forest: Forest, fields: FieldMeta, link: Link) -> list[Tree]:
+def _trees(forest: Forest, fields: FieldMeta, link: Link) -> Iterator[Tree]:
     """With the base margins in one round's leaves, as XGBoost's own is rounded in a score."""
-    base = forest.base.reshape(forest.n_bags, -1).mean(axis=0)
-    trees = [
-        replace(tree, values=tree.values / forest.n_bags) for tree in single_trees(forest, fields)
-    ] or [Tree.leaf(margin, 0) for margin in range(len(base))]
+    base, places = forest.base.reshape(forest.n_bags, -1).mean(axis=0), tree_margins(forest)
+    if not places.size:
+        yield from map(Tree.leaf, base)
     # XGBoost sums in float32, and `exp` would magnify the rounding of many sums that hold the base.
-    first = len(trees) - len(base) if link == "exp" else 0
-    for at, margin in enumerate(base, first):
-        trees[at] = replace(trees[at], values=trees[at].values + margin * (trees[at].left == 0))
-    return trees
+    first = places.size - len(base) if link == "exp" else 0
+    for at, (number, output) in enumerate(np.ndindex(places.shape)):
+        tree = single_tree(forest, fields, number, output)
+        values = tree.values / forest.n_bags
+        if first <= at < first + len(base):
+            values += base[at - first] * (tree.left == 0)
+        features = fields.vector.indices[tree.features] if fields.vector else tree.features
+        yield replace(tree, values=values, features=features)
 
 
 def _features_needing_zeros(forest: Forest, fields: FieldMeta) -> NDArray[np.int32]:
@@ -191,6 +209,11 @@ def _objective_settings(link: Link, n_classes: int) -> dict[str, Any]:
     return {"reg_loss_param": {"scale_pos_weight": "1"}}
 
 
+def _as_json(content: dict[str, Any]) -> bytes:
+    return json.dumps(
+        content, ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_as_list
+    ).encode()
+
+
 def _as_list(array: NDArray[Any]) -> list[Any]:
-    """Called for one array at a time, since all of them as lists would take much memory."""
     return (array.astype(np.float32) if array.dtype.kind == "f" else array).tolist()

@@ -1,0 +1,21 @@
+"""Refuses an export of trees, from their counts of nodes, before any of it is written."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardfit.export.limits import require_memory
+from shardfit.trees.forest import Forest
+
+REMEDY = "Lower model.max_depth or the number of trees, raise model.min_rows"
+
+
+def require_room(
+    format_name: str, forest: Forest, counts: NDArray[np.int64], in_file: int, at_work: int
+) -> None:
+    """The file is held whole, and one of the pieces that `counts` lists is worked on at a time.
+
+    The last two are the bytes that a node takes in each.
+    """
+    need = in_file * int(counts.sum()) + at_work * int(counts.max(initial=0))
+    model_bytes = forest.nodes.nbytes + forest.values.nbytes + forest.statistics.nbytes
+    require_memory(format_name, need, model_bytes, f"{len(forest.nodes):,} nodes", REMEDY)
