@@ -2,7 +2,8 @@
 #   docker build -f infra/Dockerfile -t shardfit:latest .
 #   docker build -f infra/Dockerfile -t shardfit:cuda --build-arg CUDA=1 .
 # CUDA comes as wheels, so both share a base, and a host needs only a driver for CUDA 13.
-ARG BASE=python:3.12-slim-bookworm
+# Ray refuses a node whose Python differs even in its patch version, so that is fixed too.
+ARG BASE=python:3.12.12-slim-bookworm
 
 FROM ${BASE} AS build
 ARG CUDA=

@@ -2,10 +2,12 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
 import tempfile
+import tomllib
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -14,6 +16,8 @@ import psutil
 import pytest
 from helpers import background, free_port, is_alive, thorough, wait_for
 from jobs_of_each_kind import write_job_of
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 from ruamel.yaml import YAML
 
 INFRA = Path(__file__).parents[2] / "infra"
@@ -34,6 +38,21 @@ def output(*command, **options):
 def is_answering(url, **options):
     with suppress(httpx.TransportError):
         return httpx.get(url, trust_env=False, **options).is_success
+
+
+def test_an_install_needs_a_python_that_builds_and_a_ray_that_asks_for_a_token():
+    project = tomllib.loads((INFRA.parent / "pyproject.toml").read_text())["project"]
+    pythons = SpecifierSet(project["requires-python"])
+    assert list(pythons.filter(["3.10.9", "3.11.0", "3.14.9", "3.15.0"])) == ["3.11.0", "3.14.9"]
+    extra = map(Requirement, project["optional-dependencies"]["ray"])
+    (ray,) = (x for x in extra if x.name == "ray")
+    assert list(ray.specifier.filter(["2.52.0", "2.60.9", "2.61.0"])) == ["2.61.0"]
+
+
+def test_every_image_has_one_patch_version_of_python():
+    text = (INFRA / "Dockerfile").read_text()
+    assert re.search(r"^ARG BASE=python:3\.\d+\.\d+-", text, re.M)
+    assert set(re.findall(r"^FROM (\S+)", text, re.M)) == {"${BASE}"}
 
 
 def test_secrets_are_private_and_are_made_once(tmp_path):

@@ -1,6 +1,9 @@
 """Hands work to a Ray cluster, through a driver in a child process. It imports no Ray itself."""
 
+import logging
+import os
 from dataclasses import asdict
+from importlib.metadata import version
 from importlib.util import find_spec
 from typing import Any
 
@@ -11,6 +14,9 @@ from shardfit.parallel.watch import Emit, Message
 from shardfit.storage import access
 from shardfit.storage.store import filesystem
 
+log = logging.getLogger(__name__)
+
+_OLDEST_RAY = 2, 61  # the first whose clusters ask for a token unless they are told not to
 _DRIVER_SETTINGS = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_CLIENT_RECONNECT_GRACE_PERIOD": "0",  # or workers would outlive a driver that is outside
@@ -38,9 +44,21 @@ def count_workers(compute: Compute, launch: Launch) -> int:
 
 
 def require_ray() -> None:
+    """A cluster has its client's version of Ray and its RAY_AUTH_MODE, or it refuses the client."""
     if not find_spec("ray"):
         raise InputError(
             "compute.cluster needs Ray. In shardfit's clone, run: pip install '.[ray]'"
+        )
+    if tuple(map(int, version("ray").split(".")[:2])) < _OLDEST_RAY:
+        raise InputError(
+            f"compute.cluster needs Ray 2.61 or later, and this is {version('ray')}, whose "
+            "clusters are open to anyone by default. On every node and here, in shardfit's "
+            "clone, run: pip install '.[ray]'"
+        )
+    if os.environ.get("RAY_AUTH_MODE", "").lower() == "disabled":
+        log.warning(
+            "RAY_AUTH_MODE is disabled, so anyone who can reach compute.cluster can run code on "
+            "it. Set RAY_AUTH_MODE=token and RAY_AUTH_TOKEN, on every node and here."
         )
 
 
