@@ -6,7 +6,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
 
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from shardfit.algorithms.summaries import (
     BinSummary,
@@ -97,6 +99,13 @@ class Fit:
     facts: dict[str, Any] = field(default_factory=dict)  # keys of the TrainSummary
     history: list[dict[str, float]] = field(default_factory=list)  # each round's metrics
     stored: bytes | None = None  # `learned.to_bytes()`, if that is at hand
+
+
+class Permuted(NamedTuple):
+    """What shuffling each feature in turn does to the loss."""
+
+    rises: NDArray[np.float64]  # by chance, that of a useless feature may be below 0
+    facts: dict[str, Any]  # set, rows, repeats, loss (its name) and unshuffled (its value)
 
 
 class ScoreOptions(NamedTuple):
@@ -217,6 +226,10 @@ class Algorithm(ABC, Generic[Params, Data]):
 
     def read(self, model: Folder) -> Any:
         return self.load(model.read(self.file_name))
+
+    def permuted(self, learned: Any, fields: Any, prepared: Folder, seed: int) -> Permuted | None:
+        """For an algorithm whose parameters do not tell which features matter."""
+        return None
 
     @abstractmethod
     def evaluate(

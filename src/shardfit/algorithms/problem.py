@@ -63,8 +63,8 @@ def feature_importances(learned: Learned, fields: FieldMeta) -> dict[str, NDArra
 
 
 def usual_shares(importances: dict[str, NDArray[np.float64]]) -> NDArray[np.float64]:
-    """Each feature's share of the first measure."""
-    usual = next(iter(importances.values()))
+    """Each feature's share of the first measure. One that is below 0 has none."""
+    usual = next(iter(importances.values())).clip(min=0)
     return usual / (usual.sum() or 1.0)
 
 

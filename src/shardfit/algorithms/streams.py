@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from shardfit.data.labelled import Rows
 from shardfit.data.shards import PreparedTable
 from shardfit.data.values import as_column
 from shardfit.fields.meta import FieldMeta
@@ -40,6 +41,13 @@ class Stream:
     read: Callable[[], Iterator[ValueRows]]
 
 
+def value_rows(table: PreparedTable, fields: FieldMeta, rows: Rows) -> ValueRows:
+    columns = [as_column(rows.column(name)) for name in fields.feature_names]
+    target = np.column_stack([x.encode(rows.column(x.name)) for x in table.target.each])
+    inputs = transformed(fields.features, columns)
+    return ValueRows(rows.numbers, inputs, target, table.weights(rows))
+
+
 def table_streams(prepared: Folder, fields: FieldMeta) -> dict[str, Stream]:
     table = PreparedTable.open(prepared)
     own = {name: shards[peers.rank() :: peers.count()] for name, shards in table.shards.items()}
@@ -53,11 +61,7 @@ def table_streams(prepared: Folder, fields: FieldMeta) -> dict[str, Stream]:
         return peers.total(n_rows)
 
     def read(set_name: str) -> Iterator[ValueRows]:
-        for rows in table.read(set_name):
-            columns = [as_column(rows.column(name)) for name in fields.feature_names]
-            target = np.column_stack([x.encode(rows.column(x.name)) for x in table.target.each])
-            inputs = transformed(fields.features, columns)
-            yield ValueRows(rows.numbers, inputs, target, table.weights(rows))
+        return (value_rows(table, fields, rows) for rows in table.read(set_name))
 
     return {
         name: Stream(count(name), partial(read, name))

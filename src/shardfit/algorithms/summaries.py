@@ -40,6 +40,7 @@ class TrainSummary(TypedDict):
     workers: NotRequired[list[dict[str, Any]]]  # on a cluster, how each spent its time
     importances: NotRequired[list[tuple[str, float]]]  # the largest shares of `measure`
     measure: NotRequired[str]
+    permutation: NotRequired[dict[str, Any]]  # how, if the measure is from shuffling rows
     loss: NotRequired[dict[str, Any]]
     oob: NotRequired[Metrics]
     kept_epochs: NotRequired[list[int]]
@@ -77,6 +78,11 @@ class PublishSummary(TypedDict):
     outcome: str  # published, unchanged or refused
     version: str
     verdict: dict[str, Any]
+
+
+def counted(count: int, noun: str) -> str:
+    """Such as "1 row" or "2,000 rows"."""
+    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def rows_lost(prepared: PrepareSummary, counts: Counts) -> int:

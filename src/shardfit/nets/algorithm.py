@@ -2,11 +2,15 @@
 
 from typing import ClassVar
 
-from shardfit.algorithms.interface import Fit, FitContext
+from shardfit.algorithms.interface import Fit, FitContext, Permuted
 from shardfit.algorithms.problem import StreamedProblem
+from shardfit.data.shards import PreparedTable
+from shardfit.fields.meta import FieldMeta
 from shardfit.nets.checks import check_net
 from shardfit.nets.ensemble import Ensemble
+from shardfit.nets.importance import permutation_importance
 from shardfit.nets.params import NetParams
+from shardfit.storage.store import Folder
 from shardfit.supervised.algorithm import SupervisedAlgorithm
 from shardfit.supervised.inputs import StreamedTable
 
@@ -29,3 +33,8 @@ class NeuralNets(SupervisedAlgorithm[NetParams, StreamedProblem]):
         from shardfit.nets.trainer import train_nets
 
         return train_nets(data, params, context.compute, context.report)
+
+    def permuted(
+        self, learned: Ensemble, fields: FieldMeta, prepared: Folder, seed: int
+    ) -> Permuted:
+        return permutation_importance(learned, fields, PreparedTable.open(prepared), seed)

@@ -3,7 +3,7 @@
 import hashlib
 import io
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar
@@ -68,6 +68,11 @@ class Ensemble:
     def predict_bags(self, fields: FieldMeta, columns: Sequence[Column]) -> Floats:
         """What `predict` would give for each bag alone, along axis 1."""
         return _as_scores(self._outputs(fields, columns), fields.target.task)
+
+    def predict_from(self, sums: Iterable[Floats], task: Task) -> Floats:
+        """As `predict`, from the weighted sums of each bag's first layer."""
+        outputs = [net.outputs_from(own) for net, own in zip(self.nets, sums, strict=True)]
+        return _as_scores(_COMBINATIONS[self.combine](np.stack(outputs, axis=1)), task)
 
     def _outputs(self, fields: FieldMeta, columns: Sequence[Column]) -> Floats:
         outputs = np.empty((len(columns[0]), len(self.nets), self.n_outputs))

@@ -55,8 +55,14 @@ class Net:
 
     def outputs(self, inputs: NDArray[np.floating]) -> Floats:
         """From (rows, inputs) to (rows, outputs)."""
-        values = inputs.astype(np.float64, copy=False)
-        for layer in self.layers:
+        first = self.layers[0]
+        sums = inputs.astype(np.float64, copy=False) @ first.weights.T + first.biases
+        return self.outputs_from(sums)
+
+    def outputs_from(self, sums: Floats) -> Floats:
+        """From the first layer's weighted sums."""
+        values = ACTIVATIONS[self.layers[0].activation](sums)
+        for layer in self.layers[1:]:
             values = ACTIVATIONS[layer.activation](values @ layer.weights.T + layer.biases)
         return values
 

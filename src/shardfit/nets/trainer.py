@@ -10,6 +10,7 @@ import jax
 
 from shardfit.algorithms.interface import Fit
 from shardfit.algorithms.problem import StreamedProblem
+from shardfit.algorithms.summaries import counted
 from shardfit.fields.transforms import transformed_names
 from shardfit.nets.bag import Bag
 from shardfit.nets.checks import check_net
@@ -66,7 +67,7 @@ def train_nets(
     with ExitStack() as files, _settings(workers):
         session = Session(problem, params, workers, files)
         sizes = "-".join(map(str, session.plan.design.sizes))
-        log.info("Training %d net(s) of %s units, on %s.", params.bags, sizes, workers)
+        log.info("Training %s of %s units, on %s.", counted(params.bags, "net"), sizes, workers)
         bags = [Bag(session, params, problem.seed, index) for index in range(params.bags)]
         saved = problem.checkpoints.restore("epoch" if params.bags == 1 else "bag-epoch")
         for bag, state in zip(bags, saved or (), strict=False):

@@ -7,7 +7,7 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from shardfit.algorithms.interface import Fit, Storable
+from shardfit.algorithms.interface import Fit, Permuted, Storable
 from shardfit.algorithms.problem import Learned, feature_importances, usual_shares
 from shardfit.algorithms.summaries import TrainSummary
 from shardfit.algorithms.training import fit_on_workers
@@ -70,7 +70,8 @@ def plan(job: Job, binned: Binned, report: Report | None = None) -> Step[TrainSu
 
         fit = fit_on_workers(chosen, *folders, params, resuming, job.seed, report, keep_interim)
         write_parts(draft, chosen.name, meta, fit, parameters=asdict(params))
-        in_full, in_brief = _importances(fit.learned, meta) if meta else ({}, {})
+        permuted = chosen.permuted(fit.learned, meta, folders[0], job.seed)
+        in_full, in_brief = _importances(fit.learned, meta, permuted) if meta else ({}, {})
         draft.write("training.json", to_json({"format": 1, **in_full, "history": fit.history}))
         Checkpoints(resuming.checkpoints).clear()
         usual = {"digest": fit.learned.digest, "parallel": {"workers": 1}}
@@ -81,14 +82,19 @@ def plan(job: Job, binned: Binned, report: Report | None = None) -> Step[TrainSu
     return step
 
 
-def _importances(learned: Learned, meta: FieldMeta) -> tuple[dict[str, Any], dict[str, Any]]:
+def _importances(
+    learned: Learned, meta: FieldMeta, permuted: Permuted | None
+) -> tuple[dict[str, Any], dict[str, Any]]:
     """For `training.json`, and for the summary. The most important feature comes first."""
     names = meta.inputs.names
     measures = feature_importances(learned, meta)
-    shares = usual_shares(measures)
-    if not shares.any():
+    if not usual_shares(measures).any():
         log.warning("train: the model is a constant. For a small table, lower model.min_rows.")
-    order = np.argsort(-shares, kind="stable")
+    how = {"permutation": permuted.facts} if permuted else {}
+    if permuted:
+        measures = {"permutation loss": permuted.rises} | measures
+    shares = usual_shares(measures)
+    order = np.argsort(-next(iter(measures.values())), kind="stable")
     if meta.vector:  # most of whose features no tree uses
         order = order[: np.count_nonzero(shares)]
 
@@ -99,4 +105,4 @@ def _importances(learned: Learned, meta: FieldMeta) -> tuple[dict[str, Any], dic
     by_measure = {measure: by_name(values) for measure, values in measures.items()}
     top = list(ranked.items())[:_IMPORTANCES_IN_SUMMARY]
     in_brief = {"importances": top, "measure": next(iter(measures))}
-    return {"importances": ranked, "importance_by": by_measure}, in_brief
+    return {"importances": ranked, "importance_by": by_measure} | how, in_brief | how
