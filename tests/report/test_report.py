@@ -26,7 +26,7 @@ FORMULA = "=1+1\x07{{ 7 * 7 }}"
 SHOWN_FORMULA = FORMULA.replace("\x07", "\ufffd")
 OUR_TAGS = (
     " html head meta title style body h1 h2 h3 small p div span code ul li dl dt dd nav a section"
-    " figure figcaption table thead tbody tr th td svg g rect text path polyline circle "
+    " figure figcaption table thead tbody tr th td svg g rect text path polyline circle wbr "
 )
 
 
@@ -156,6 +156,7 @@ def test_the_verdict_and_each_workers_time_are_shown(binary):
     assert page.texts[page.texts.index("95% interval") + 1] == "-0.15 to -0.05"
     assert page.has("shardfit models JOB --promote 1234abcd", "This data against the published")
     assert page.tables["Workers"][1] == ["0", "a", "3.0", "1.0", "75.0%"]
+    assert page.tables["Steps"][-1] == ["publish", "ran", ""]  # which nothing has timed
 
 
 def test_evaluate_stores_the_same_on_a_cluster(binary, tmp_path, monkeypatch):
@@ -204,7 +205,7 @@ def test_pca_has_a_scree_plot_and_loadings(tmp_path):
     page = Page(job, steps)
     expected = np.linalg.eigvalsh(table.cov())[:0:-1]
     assert numbers(page.table("The first components").variance) == pytest.approx(expected, 1e-3)
-    assert page.texts.count(MARKUP) == 2  # among the loadings of each
+    assert page.texts.count(MARKUP) == 4  # as a label and its hint, in the loadings of each
     assert "Scree plot" in drawn(steps)
 
 

@@ -10,6 +10,7 @@ from shardfit.fields import meta
 from shardfit.fields.meta import FieldMeta
 from shardfit.job.loading import load_job
 from shardfit.report.profile import profile_page
+from shardfit.report.sections.settings import table_settings_of
 from shardfit.steps import bin as bin_step
 from shardfit.steps import prepare as prepare_step
 from shardfit.storage.cache import run_cached
@@ -35,7 +36,9 @@ def profile(
         bin_step.log_findings(binned.summary)
 
     stored = binned.folder.read(meta.FILE_NAME)
-    page = profile_page(job.name, FieldMeta.from_json(stored), prepared.summary)
+    page = profile_page(
+        job.name, FieldMeta.from_json(stored), prepared.summary, table_settings_of(job)
+    )
     # A new folder each time, since the user may have edited the last field meta where it lay.
     draft = Draft(job.folder / "profiles", f"{datetime.now(UTC):%Y%m%dT%H%M%SZ}")
     draft.write(_PAGE, page)

@@ -13,7 +13,9 @@ from shardfit.report.sections.data import columns_table, data_section
 from shardfit.report.sections.drift import drift_section
 from shardfit.report.sections.model import evaluation_of, quality_sections
 from shardfit.report.sections.run import run_section
+from shardfit.report.sections.settings import settings_of
 from shardfit.report.sections.training import importance_bars, learning_curves
+from shardfit.report.tables import cell_text, fits_a_phone
 from shardfit.storage.cache import StepResult
 from shardfit.storage.store import Draft
 
@@ -46,7 +48,7 @@ def _page(job: Job, steps: Mapping[str, StepResult[Any]]) -> str:
         *quality_sections(evaluated, evaluation),
         drift_section(evaluated.summary.get("drift", {}), verdict.get("drift")),
         data_section(prepared, steps["bin"].summary, columns),
-        run_section(steps, _settings(job)),
+        run_section(steps, settings_of(job)),
     ]
     return render(
         "report.html",
@@ -60,6 +62,8 @@ def _page(job: Job, steps: Mapping[str, StepResult[Any]]) -> str:
         tiles=overview.tiles(metrics, prepared),
         sections=[section for section in sections if section.blocks],
         svg=svg,
+        cell_text=cell_text,
+        fits_a_phone=fits_a_phone,
     )
 
 
@@ -82,14 +86,6 @@ def _kept(steps: Mapping[str, StepResult[Any]]) -> int | None:
     """The round or epoch that the model is of."""
     epochs = steps["train"].summary.get("kept_epochs")
     return epochs[0] if epochs else steps["evaluate"].summary.get("rounds")
-
-
-def _settings(job: Job) -> dict[str, Any]:
-    """Those of the model that differ from the defaults."""
-    keys = {"algorithm": job.model.algorithm} | job.model.model_dump(
-        mode="json", exclude_defaults=True
-    )
-    return {f"model.{key}": value for key, value in keys.items()} | {"seed": job.seed}
 
 
 def pictures(result: StepResult[Any]) -> dict[str, str]:

@@ -1,5 +1,6 @@
 """The profile: one self-contained HTML page of a table's field meta."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,12 +11,13 @@ from shardfit.fields.coarse import NumberBins, spell_date
 from shardfit.fields.evidence import WOE_SIGN
 from shardfit.fields.meta import Field, FieldMeta
 from shardfit.fields.selection import largest_psi
-from shardfit.report import charts
-from shardfit.report.charts import Chart, chart
-from shardfit.report.rendering import number, render
+from shardfit.report.charts import LABEL_WIDTH, Chart, chart
+from shardfit.report.labels import told_apart
+from shardfit.report.rendering import number, percent, render
 
 _MOST_CLASSES = 8  # that get a colour and a column of their own
 _MOST_BINS = 210  # that are shown
+_CLASS_WIDTH, _BIN_WIDTH = 14, 120  # ems, in the table of bins
 _MOMENTS = "min", "max", "mean", "std", "skewness", "kurtosis"
 
 
@@ -30,7 +32,12 @@ class ColumnView:
     drift_chart: Chart | None
 
 
-def profile_page(job_name: str, meta: FieldMeta, prepared: PrepareSummary) -> bytes:
+def profile_page(
+    job_name: str,
+    meta: FieldMeta,
+    prepared: PrepareSummary,
+    settings: Mapping[str, str] | None = None,
+) -> bytes:
     classes = meta.target.classes
     page = render(
         "profile.html",
@@ -38,11 +45,12 @@ def profile_page(job_name: str, meta: FieldMeta, prepared: PrepareSummary) -> by
         meta=meta,
         prepared=prepared,
         columns=[_view(field, meta) for field in meta.fields],
-        classes=classes if len(classes) <= _MOST_CLASSES else [],
+        classes=told_apart(classes, _CLASS_WIDTH) if len(classes) <= _MOST_CLASSES else [],
         has_woe=len(classes) == 2,
         is_weighted=any(row["rows"] != row["weights"] for f in meta.fields for row in f.bins or []),
         woe_sign=WOE_SIGN,
-        layout=charts,
+        settings=settings or {},
+        percent=percent,
     )
     return page.encode()
 
@@ -54,18 +62,28 @@ def _view(field: Field, meta: FieldMeta) -> ColumnView:
     if len(bins) > _MOST_BINS:
         largest = np.argsort([-row["share"] for row in bins], kind="stable")[:_MOST_BINS]
         bins = [bins[at] for at in np.sort(largest)]
+    shown = _labels(field, bins, _BIN_WIDTH)
+    bins = [row | {"shown": label} for row, label in zip(bins, shown, strict=True)]
     drift_chart = None
     if by_period := statistics.get("psi_by_period"):
         sizes = [[rows / sum(periods.values())] for rows in periods.values()]
-        drift_chart = chart(list(periods), sizes, list(by_period.values()), len(periods))
+        labels = told_apart(list(periods), LABEL_WIDTH)
+        drift_chart = chart(labels, list(periods), sizes, list(by_period.values()), len(periods))
     bin_chart = _bin_chart(field, bins, statistics["rows"]) if bins else None
     return ColumnView(field, statistics, psi, _figures(field), bins, bin_chart, drift_chart)
+
+
+def _labels(field: Field, bins: list[dict[str, Any]], most: float) -> list[str]:
+    """A range is nothing but its numbers, so it stays whole."""
+    labels = [row["label"] for row in bins]
+    return told_apart(labels, most) if field.is_categorical else labels
 
 
 def _bin_chart(field: Field, bins: list[dict[str, Any]], n_rows: int) -> Chart:
     is_stacked = len(bins[0]["rows"]) <= _MOST_CLASSES
     return chart(
-        labels=[row["label"] for row in bins],
+        labels=_labels(field, bins, LABEL_WIDTH),
+        hints=[row["shown"] for row in bins],
         stacks=[np.divide(row["rows"], n_rows) if is_stacked else [row["share"]] for row in bins],
         points=[row.get("woe", row.get("mean_target")) if row["share"] else None for row in bins],
         n_joined=field.coarse.n_ranges if isinstance(field.coarse, NumberBins) else 0,

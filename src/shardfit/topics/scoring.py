@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 from scipy.sparse import csr_array, issparse
 
+from shardfit.algorithms.summaries import counted
 from shardfit.data.dialect import Dialect
 from shardfit.data.frames import frame_batch
 from shardfit.data.rejects import Rejects
@@ -44,9 +45,13 @@ class Coverage:
         self.unknown_tokens += n_tokens - int(known.sum())
 
     def __str__(self) -> str:
+        tokens, documents = counted(self.tokens, "token"), counted(self.documents, "document")
+        unknown, empty = self.unknown_tokens, self.empty_documents
+        are = "is of an unknown or left-out word"
+        are = are if unknown == 1 else "are of unknown or left-out words"
         return (
-            f"{self.unknown_tokens:,} of {self.tokens:,} tokens are of unknown or left-out words, "
-            f"and {self.empty_documents:,} of {self.documents:,} documents have no other"
+            f"{unknown:,} of {tokens} {are}, "
+            f"and {empty:,} of {documents} {'has' if empty == 1 else 'have'} no other"
         )
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
+from shardfit.algorithms.summaries import counted
 from shardfit.errors import InputError
 from shardfit.topics.documents import Documents, in_order, positions
 from shardfit.topics.params import VocabularyParams
@@ -120,7 +121,10 @@ def choose_vocabulary(
 
 
 def describe_reasons(left_out: dict[str, int]) -> str:
-    return ", ".join(f"{n:,} {reason}" for reason, n in left_out.items())
+    return ", ".join(
+        counted(n, "stop word") if reason == "stop words" else f"{n:,} {reason}"
+        for reason, n in left_out.items()
+    )
 
 
 def _stop_words(params: VocabularyParams, is_text: bool) -> set[str]:

@@ -5,13 +5,15 @@ from typing import Any
 
 from shardfit.report.blocks import Block, Cell, Plot, Row, Series, Table
 from shardfit.report.drawing import BLUE, GREY, ORANGE, SET_COLOURS
-from shardfit.report.rendering import number, percent, shortened
+from shardfit.report.labels import told_apart
+from shardfit.report.rendering import number, percent
 
 Found = dict[str, Any]  # of one set, as `curves.py` gives it
 Named = list[tuple[str, int, Found]]  # each with a name and a colour
 
 _DIAGONAL = Series("", [0, 1], [0, 1], GREY, "guide")
 _MOST_CLASSES = 12
+_IN_LEGEND, _IN_HEADING = 30, 12  # ems, for a class's name
 
 
 def binary_blocks(classes: list[str], sets: dict[str, Found]) -> list[Block]:
@@ -27,8 +29,8 @@ def binary_blocks(classes: list[str], sets: dict[str, Found]) -> list[Block]:
 
 def multiclass_blocks(classes: list[str], sets: dict[str, Found]) -> list[Block]:
     main_name, main = [*sets.items()][-1]
-    each = enumerate(zip(classes, main["by_class"], strict=False))
-    named = [(shortened(name, 14), at, found) for at, (name, found) in each if "points" in found]
+    each = enumerate(zip(told_apart(classes, _IN_LEGEND), main["by_class"], strict=False))
+    named = [(name, at, found) for at, (name, found) in each if "points" in found]
     note = f"Each class against the rest, on the {main_name} rows."
     blocks: list[Block] = [_roc(named, note), _precision_recall(named)] if named else []
     blocks.append(_calibration(sets, "score of the likeliest class", "share that is right"))
@@ -67,7 +69,9 @@ def _ks(set_name: str, found: Found) -> Plot:
     series = [
         Series("positives", *_from_origin(found, "share", "recall"), ORANGE),
         Series("negatives", *_from_origin(found, "share", "fpr"), BLUE),
-        Series(f"KS: {100 * found['ks']:.1f}, at {found['ks_score']:.3g}", *gap, GREY, "guide"),
+        Series(
+            f"KS: {100 * found['ks']:.1f}, at {number(found['ks_score'], 3)}", *gap, GREY, "guide"
+        ),
     ]
     return Plot(
         f"KS ({set_name})", "share of all, from the highest score", "share of class", series
@@ -101,7 +105,7 @@ def _gains_table(set_name: str, found: Found) -> Table:
         rate = band["positives"] / band["weight"]
         own = [number(band[key]) for key in ("lowest_score", *sizes, "positives")]
         rates: Row = [percent(band["mean_score"]), Cell(percent(rate), rate / highest_rate)]
-        lifts = f"{rate / usual_rate:.2f}", f"{gained / so_far / usual_rate:.2f}"
+        lifts = f"{rate / usual_rate:,.2f}", f"{gained / so_far / usual_rate:,.2f}"
         totals = [percent(gained / so_far), percent(gained / positives[-1]), lifts[1]]
         rows.append([percent(so_far / weights[-1]), *own, *rates, lifts[0], *totals])
     headings = ["top", "lowest score", *sizes, "positives", "mean score"]
@@ -118,7 +122,7 @@ def _confusion(classes: list[str], set_name: str, found: Found, note: str = "") 
         ]
         for name, row in zip(classes, found["confusion"], strict=True)
     ]
-    headings = ["actual", *(shortened(name, 14) for name in classes)]
+    headings = ["actual", *told_apart(classes, _IN_HEADING)]
     note = f"By {_amount(found)}. Columns are the predicted classes. {note}"
     width: Any = "third" if len(classes) == 2 else "most" if len(classes) <= 12 else "whole"
     return Table(f"Confusion ({set_name})", headings, rows, width=width, note=note)

@@ -4,6 +4,7 @@ from itertools import islice
 from typing import Any
 
 from shardfit.algorithms.summaries import BinSummary, PrepareSummary
+from shardfit.errors import redacted
 from shardfit.report.blocks import Block, Section, Table
 from shardfit.report.rendering import number, percent
 
@@ -39,7 +40,8 @@ def columns_table(columns: list[dict[str, Any]], importances: dict[str, float]) 
         for column in ranked[:_MOST_COLUMNS]
     ]
     headings = "column", "type", "missing", "distinct", "mean", "IV" if has_iv else "explains alone"
-    note = "Of the training rows. " + _more(len(columns), "shardfit profile shows them all.")
+    note = "The statistics are of the training rows. "
+    note += _more(len(columns), "shardfit profile shows them all.")
     return Table("Features", [*headings, "importance"], rows, (0, 1), "most", note)
 
 
@@ -66,7 +68,7 @@ def _left_out(prepared: PrepareSummary) -> Table:
 def _inputs(prepared: PrepareSummary) -> Table:
     rows = []
     for name, files in prepared["inputs"].items():
-        shown = ", ".join(url.rpartition("/")[2] for url in islice(files, _MOST_FILES))
+        shown = ", ".join(redacted(url).rpartition("/")[2] for url in islice(files, _MOST_FILES))
         shown += f" and {len(files) - _MOST_FILES:,} more" if len(files) > _MOST_FILES else ""
         read_as = prepared.get("dialects", {}).get(name)
         rows.append([name, f"{shown}: {read_as}" if read_as else shown])
@@ -74,4 +76,5 @@ def _inputs(prepared: PrepareSummary) -> Table:
 
 
 def _more(count: int, advice: str) -> str:
-    return f"There are {count - _MOST_COLUMNS:,} more; {advice}" if count > _MOST_COLUMNS else ""
+    n_more = count - _MOST_COLUMNS
+    return f"There {'is' if n_more == 1 else 'are'} {n_more:,} more; {advice}" if n_more > 0 else ""

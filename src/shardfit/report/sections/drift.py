@@ -2,6 +2,7 @@
 
 from itertools import islice
 
+from shardfit.algorithms.summaries import counted
 from shardfit.evaluation.drift import LARGE, LEAST_ROWS, NOTABLE, SCORE, Drift
 from shardfit.report.blocks import Bars, Section
 from shardfit.report.drawing import BLUE, GREY, ORANGE, RED
@@ -23,10 +24,10 @@ def _bars(title: str, drift: Drift) -> Bars:
     values = [] if drift["score"] is None else [(SCORE, drift["score"])]
     values += islice(drift["fields"].items(), _MOST_COLUMNS)
     colours = [RED if x > LARGE else ORANGE if x > NOTABLE else BLUE for _, x in values]
-    note = f"Of {drift['rows']:,} rows."
+    note = f"Of {counted(drift['rows'], 'row')}."
     if drift["rows"] < LEAST_ROWS:
         colours = [GREY] * len(values)
-        note = f"Of only {drift['rows']:,} rows, so much of it is chance."
+        note = f"Of only {counted(drift['rows'], 'row')}, so much of it is chance."
     if (n_columns := len(drift["fields"])) > _MOST_COLUMNS:
         note += f" These moved most, of {n_columns:,} columns."
     return Bars(

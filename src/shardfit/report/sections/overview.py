@@ -3,16 +3,18 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from shardfit.algorithms.summaries import PrepareSummary, rows_lost
-from shardfit.errors import listing
+from shardfit.algorithms.summaries import PrepareSummary, counted, rows_lost
+from shardfit.errors import listing, redacted
 from shardfit.evaluation.drift import LARGE, Drift, is_alarming
 from shardfit.report.blocks import Table
-from shardfit.report.rendering import number, percent
+from shardfit.report.rendering import number, percent, signed
 from shardfit.storage.cache import StepResult
 
 _MOST_WARNINGS = 12
 _MOST_TILES = 6
 _NOTABLE_LOSS = 0.01  # the share of rows that are left out unasked
+_CONSTANT = "The model is a constant: it uses no feature."
+_OF_NO_USE = "No feature helps the model: whichever is shuffled, the loss is no worse."
 _COUNTS = "empty_documents", "unknown_tokens"
 
 
@@ -55,13 +57,13 @@ def comparison_tiles(found: dict[str, Any] | None) -> dict[str, str]:
     return {
         f"this model's {found['metric']}": number(found["new"]),
         "the published model's": number(found["published"]),
-        "difference": f"{found['difference']:+.2g}",
-        "95% interval": f"{found['low']:+.2g} to {found['high']:+.2g}",
+        "difference": signed(found["difference"]),
+        "95% interval": f"{signed(found['low'])} to {signed(found['high'])}",
     }
 
 
 def warnings(steps: Mapping[str, StepResult[Any]], of_gate: Drift | None) -> list[str]:
-    found = list(dict.fromkeys(_warnings(steps, of_gate)))
+    found = list(dict.fromkeys(map(redacted, _warnings(steps, of_gate))))
     if (n_more := len(found) - _MOST_WARNINGS) > 0:
         found[_MOST_WARNINGS:] = [f"And {n_more:,} more, which the run's log has."]
     return found
@@ -71,7 +73,7 @@ def _warnings(steps: Mapping[str, StepResult[Any]], of_gate: Drift | None) -> It
     prepared, trained, evaluated = (steps[x].summary for x in ("prepare", "train", "evaluate"))
     if "importances" in trained:
         if not any(share for _, share in trained["importances"]):
-            yield "The model is a constant: it uses no feature."
+            yield _OF_NO_USE if "permutation" in trained else _CONSTANT
         if len(prepared["rows"]) == 1:
             yield "No rows were held out, so the curves are of the training rows, and flatter it."
     yield from _lost_rows(prepared)
@@ -84,7 +86,8 @@ def _warnings(steps: Mapping[str, StepResult[Any]], of_gate: Drift | None) -> It
     for set_name, counts in evaluated.get("unseen", {}).items():
         for name, count in counts.items():
             if name and set_name != "train" and count > _NOTABLE_LOSS * prepared["rows"][set_name]:
-                yield f"In {count:,} {set_name} rows, {name!r} has a category that the model lacks."
+                rows = counted(count, f"{set_name} row")
+                yield f"In {rows}, {name!r} has a category that the model lacks."
     for step in steps.values():
         own = step.summary.get("warnings", ()) if step.name != "publish" else ()
         if isinstance(own, dict):  # by column, and then by kind
@@ -95,7 +98,8 @@ def _warnings(steps: Mapping[str, StepResult[Any]], of_gate: Drift | None) -> It
 def _lost_rows(prepared: PrepareSummary) -> Iterator[str]:
     n_lost = sum(rows_lost(prepared, counts) for counts in prepared["left_out"].values())
     if (share := n_lost / (n_lost + sum(prepared["rows"].values()))) > _NOTABLE_LOSS:
-        yield f"{n_lost:,} rows ({percent(share)}) could not be used. The section Data says why."
+        rows = counted(n_lost, "row")
+        yield f"{rows} ({percent(share)}) could not be used. The section Data says why."
 
 
 def _spoken(metric: str) -> str:

@@ -1,31 +1,25 @@
 """What ran, where, and with which settings."""
 
-import json
 from collections.abc import Mapping
 from typing import Any
 
 from shardfit.report.blocks import Block, Cell, Row, Section, Table
-from shardfit.report.rendering import percent
+from shardfit.report.rendering import number, percent
 from shardfit.storage.cache import StepResult
 
 
-def run_section(steps: Mapping[str, StepResult[Any]], settings: dict[str, Any]) -> Section:
-    times = [[x.name, "cached" if x.cached else "ran", f"{x.seconds:,.1f}"] for x in steps.values()]
+def run_section(steps: Mapping[str, StepResult[Any]], settings: dict[str, str]) -> Section:
+    times = [  # only a flow times its steps
+        [x.name, "cached" if x.cached else "ran", f"{x.seconds:,.1f}" if x.seconds else ""]
+        for x in steps.values()
+    ]
     blocks: list[Block] = [
         Table("Steps", ("step", "", "seconds"), times, (0, 1)),
-        Table(
-            "Settings",
-            (),
-            [
-                [key, value if isinstance(value, str) else json.dumps(value)]
-                for key, value in settings.items()
-            ],
-            (0, 1),
-        ),
+        Table("Settings", (), list(settings.items()), (0, 1), "most"),
     ]
     if exports := "export" in steps and steps["export"].summary["exports"]:
         rows = [
-            [name, f"{own['rows_checked']:,}", f"{own['largest_difference']:.1e}"]
+            [name, f"{own['rows_checked']:,}", number(own["largest_difference"], 2)]
             for name, own in exports.items()
         ]
         headings = "format", "rows checked", "largest difference"

@@ -3,6 +3,7 @@
 from itertools import groupby, islice
 from typing import Any
 
+from shardfit.algorithms.summaries import counted
 from shardfit.report.blocks import Bars, Plot, Series
 from shardfit.report.drawing import BLUE, GREY, SET_COLOURS
 from shardfit.report.rendering import percent
@@ -36,7 +37,7 @@ def learning_curves(history: History, kept: int | None = None) -> list[Plot]:
         values = [y for series in drawn for y in series.y]
         if kept and len(bags) == 1 and kept < history[-1][clock]:
             mark = [kept, kept], [min(values), max(values)]
-            drawn.append(Series(f"kept: {clock} {kept}", *mark, GREY, "guide"))
+            drawn.append(Series(f"kept: {clock} {kept:,}", *mark, GREY, "guide"))
         note = f"Each bag has its own lines, up to {_MOST_BAGS}." if len(bags) > 1 else ""
         if clock == "trees":
             note = "Measured on a sample of each set."
@@ -52,12 +53,28 @@ def importance_bars(training: dict[str, Any]) -> list[Bars]:
         return []
     bars = [(name, share, percent(share)) for name, share in islice(shares, _MOST_FEATURES)]
     rest = [share for _, share in shares[_MOST_FEATURES:]]
-    note = (
-        f"The top {len(bars)} of {len(shares):,} in use. The rest have {percent(sum(rest))}."
-        if rest
-        else ""
-    )
-    return [Bars(f"Importance: share of {next(iter(training['importance_by']))}", bars, note=note)]
+    measure, values = next(iter(training["importance_by"].items()))
+    notes = [_how_shuffled(training["permutation"], values)] if "permutation" in training else []
+    if rest:
+        others = "The other has" if len(rest) == 1 else "The rest have"
+        notes += [f"The top {len(bars)} of {len(shares):,} in use. {others} {percent(sum(rest))}."]
+    return [Bars(f"Importance: share of {measure}", bars, note=" ".join(notes))]
+
+
+def _how_shuffled(how: dict[str, Any], rises: dict[str, float]) -> str:
+    """With the rise itself, as the shares add up to 100% however little the model has learned."""
+    rows, before = counted(how["rows"], f"{how['set']} row"), how["unshuffled"]
+    text = f"Each column was shuffled among {rows}."
+    if how["set"] == "train":
+        text = (
+            f"With no or too few held-out rows, each column was shuffled among {rows}, "
+            "where noise that the model has learned by heart counts too."
+        )
+    if before:
+        text += f" The first raises the {how['loss']} by {percent(max(rises.values()) / before)}."
+    if n_useless := sum(rise <= 0 for rise in rises.values()):
+        text += f" Not drawn: {counted(n_useless, 'column')} with no rise."
+    return text
 
 
 def _thinned(entries: History) -> History:

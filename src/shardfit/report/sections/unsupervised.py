@@ -21,7 +21,7 @@ def topics_section(evaluated: Folder) -> Section:
         [
             str(topic["topic"]),
             Cell(percent(topic["share"]), topic["share"] / topics[0]["share"]),
-            f"{topic['coherence']:.3f}",
+            f"{topic['coherence']:z.3f}",
             ", ".join(str(word) for word, _ in topic["words"][:_N_WORDS]),
         ]
         for topic in topics[:_MOST_TOPICS]
@@ -58,7 +58,7 @@ def _loadings(evaluated: Folder, names: list[str]) -> list[Bars]:
         loadings = table[name].to_numpy()
         largest = np.argsort(-np.abs(loadings), kind="stable")[:_N_LOADINGS]
         pairs = zip(table["input"].take(largest).to_pylist(), loadings[largest], strict=True)
-        bars = [(str(label), float(value), f"{value:+.3f}") for label, value in pairs]
+        bars = [(str(label), float(value), f"{value:+z.3f}") for label, value in pairs]
         colours = [ORANGE if value < 0 else BLUE for _, value, _ in bars]
         blocks.append(Bars(f"Largest loadings of component {at}", bars, colours))
     return blocks
