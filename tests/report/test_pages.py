@@ -140,8 +140,19 @@ def test_a_report_with_a_target_cuts_nothing_and_shows_the_filter_and_split(
     shown = {"data.filter": FILTER, "data.split": "time", "data.time": "seen", "data.valid": "0.2"}
     assert shown.items() < settings_on(page).items()
     if task == "multiclass":
-        headings = page.locator("figure", has_text="Confusion").locator("th").all_inner_texts()
+        headings = (
+            page.locator("figure", has_text="Confusion (valid)").locator("th").all_inner_texts()
+        )
         assert [re.search("low|mid|high", x)[0] for x in headings[1:]] == ["high", "low", "mid"]
+
+
+def test_the_confusion_of_thirty_classes_fits_the_page(page, tmp_path):
+    table = make_table("regression")
+    table["y"] = "segment " + pd.qcut(table.y, 30, labels=False).astype(str)
+    look_at(
+        page, report_of(write(tmp_path, table, {"target": "y"}, {"algorithm": "nn", "epochs": 1}))
+    )
+    assert page.locator("figure", has_text="Confusion (valid)").locator("td").count() == 30 * 31
 
 
 def test_a_topic_models_report_cuts_nothing(page, tmp_path):

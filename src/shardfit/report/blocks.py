@@ -57,6 +57,7 @@ class Table:
     texts: Sequence[int] = (0,)  # the columns that hold no numbers
     width: Literal["third", "half", "most", "whole"] = "third"
     note: str = ""
+    turned: bool = False  # whether the numbers' headings stand upright, to keep them narrow
 
 
 Block = Plot | Bars | Table

@@ -125,7 +125,8 @@ def _confusion(classes: list[str], set_name: str, found: Found, note: str = "") 
     headings = ["actual", *told_apart(classes, _IN_HEADING)]
     note = f"By {_amount(found)}. Columns are the predicted classes. {note}"
     width: Any = "third" if len(classes) == 2 else "most" if len(classes) <= 12 else "whole"
-    return Table(f"Confusion ({set_name})", headings, rows, width=width, note=note)
+    title = f"Confusion ({set_name})"
+    return Table(title, headings, rows, width=width, note=note, turned=len(classes) > 8)
 
 
 def _by_class(classes: list[str], set_name: str, found: Found) -> Table:
