@@ -5,7 +5,10 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 
 # A password may have an unescaped @, /, ? or #. Digits alone after the colon are a port.
-_USER = re.compile(r'(?<=://)(?:[^\s"/?#:\[]*:(?!\d*[/?#])(?:(?!://)[^\s"])*|[^\s"/?#]*)@')
+# In Azure's URLs, the name before the @ is a container's.
+_USER = re.compile(
+    r'(?<=://)(?:[^\s"/?#:\[]*:(?!\d*[/?#])(?:(?!://)[^\s"])*|(?<!abfs://)(?<!abfss://)[^\s"/?#]*)@'
+)
 # In the paths of these file systems, a ? is a wildcard.
 _QUERY = re.compile(
     r"""(?i)(\b(?!(?:s3a?|hdfs|gc?s|file|memory)://)[a-z][a-z\d]*://(?:(?!://)[^\n"?])*\?)"""
@@ -16,6 +19,9 @@ _QUERY = re.compile(
 class ShardfitError(Exception):
     """A failure whose message says all that there is to say, so it is shown with no traceback."""
 
+    def __init__(self, *args: object) -> None:
+        super().__init__(*(redacted(x) if isinstance(x, str) else x for x in args))
+
 
 class InputError(ShardfitError, ValueError):
     """A bad job, bad data or a bad model folder. Trying again cannot help."""
@@ -23,6 +29,14 @@ class InputError(ShardfitError, ValueError):
 
 class PassingError(ShardfitError):
     """A fault that may be gone on the next try, such as a lost worker."""
+
+
+class Outage(PassingError, ConnectionError):
+    """A storage server is down, or too busy."""
+
+
+class Refusal(InputError, PermissionError):
+    """A storage server has answered, and would say the same again."""
 
 
 class DiskFullError(ShardfitError, OSError):

@@ -14,6 +14,7 @@ from shardfit.algorithms.registry import algorithm
 from shardfit.batch_scoring.keeping import kept_columns, kept_schema
 from shardfit.batch_scoring.writing import writing
 from shardfit.data.dialect import Dialect
+from shardfit.data.files import watching
 from shardfit.data.reader import TableFile, read_batches
 from shardfit.data.rejects import Rejects
 from shardfit.evaluation.baseline import Baseline
@@ -52,15 +53,17 @@ def score_part(part: Part, rejects: Rejects) -> Scored:
     scorer, tally, n_rows = scorer_for(part), tally_for(part), 0
     if isinstance(scorer, Scorer) and isinstance(tally, DriftTally):
         scorer.watcher = tally.add
-    files = part["corpus"] or scorer.open_files(part["urls"])
-    schema, batches = _scores(scorer, files, part, rejects)
-    with writing(part["out"], schema) as write:
-        for batch in batches:
-            write(batch)
-            n_rows += len(batch)
-            if isinstance(tally, OutputTally):
-                tally.add(batch.select(scorer.schema.names))
-        rejects.check_share()
+    with watching(dict.fromkeys(part["urls"] or part["corpus"].urls)) as require_unchanged:
+        files = part["corpus"] or scorer.open_files(part["urls"])
+        schema, batches = _scores(scorer, files, part, rejects)
+        with writing(part["out"], schema) as write:
+            for batch in batches:
+                write(batch)
+                n_rows += len(batch)
+                if isinstance(tally, OutputTally):
+                    tally.add(batch.select(scorer.schema.names))
+            require_unchanged()  # or a file that was cut short would just give fewer scores
+            rejects.check_share()
     return Scored(
         rows=n_rows,
         malformed=rejects.count,

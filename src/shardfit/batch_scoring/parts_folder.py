@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from shardfit.errors import InputError, listing
-from shardfit.storage.store import Folder, filesystem, is_remote, to_json
+from shardfit.storage.store import Folder, filesystem, is_hdfs, is_remote, to_json
 
 # Readers of a data set pass over names like these.
 REJECTS, _RESULT, _SUCCESS = "_rejects.csv", "_scores.json", "_SUCCESS"
@@ -39,8 +39,10 @@ class PartsFolder:
         self._folder.write(_SUCCESS, b"")
 
     def _move(self, source: str, target: str) -> None:
-        """Not by `mv`, which on S3 takes brackets in a name for a pattern."""
-        if is_remote(source):
+        """On S3, `mv` would take brackets in a name for a pattern."""
+        if is_hdfs(source):
+            self._storage.mv(source, target)
+        elif is_remote(source):
             self._storage.cp_file(source, target)
         else:
             os.replace(source, target)

@@ -23,13 +23,19 @@ from shardfit.batch_scoring.parts_folder import REJECTS, PartsFolder
 from shardfit.batch_scoring.spreading import score_and_join, score_in_parts
 from shardfit.data.dialect import Dialect
 from shardfit.data.files import find_files
-from shardfit.errors import InputError, listing
+from shardfit.errors import InputError, listing, redacted
 from shardfit.evaluation import drift
 from shardfit.model.scorers import TableScorer
 from shardfit.parallel.compute import Launch
 from shardfit.parallel.spread import run_on_cluster
 from shardfit.storage.pointer import published_folder
-from shardfit.storage.store import Folder, absolute, is_remote, temporary_folder
+from shardfit.storage.store import (
+    Folder,
+    absolute,
+    is_remote,
+    require_writable_scheme,
+    temporary_folder,
+)
 
 log = logging.getLogger(__name__)
 
@@ -58,6 +64,7 @@ def score_files(
     With `launch.cluster`, its nodes read and write the rows.
     """
     is_folder, out = _is_folder(os.fspath(out)), absolute(out)
+    require_writable_scheme(out)
     model = absolute(model)
     whole = Part(
         batch=secrets.token_hex(8),
@@ -75,7 +82,7 @@ def score_files(
     scorer = scorer_for(whole)
     _check_keep(whole["keep"], scorer)
     scored, result = (_into_folder if is_folder else _into_file)(whole, launch)
-    _tell(result, scorer, scored, os.fspath(data))
+    _tell(result, scorer, scored, redacted(os.fspath(data)))
     return result
 
 
@@ -143,7 +150,7 @@ def _summary(whole: Part, scored: list[Scored], files: list[str], rejects: str) 
     for part in scored:
         tally.merge(part["tally"])
     return {
-        "model": whole["model"],
+        "model": redacted(whole["model"]),
         "out": whole["out"],
         "files": files,
         "rows": sum(part["rows"] for part in scored) - n_malformed,

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 import shardfit
-from shardfit.errors import InputError, ShardfitError
+from shardfit.errors import InputError, ShardfitError, redacted
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -18,7 +18,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         getattr(import_module(f"shardfit.cli.{command}"), command)(**options)
     except (ShardfitError, OSError) as error:
-        print(f"shardfit: {error}", file=sys.stderr)
+        print(f"shardfit: {redacted(str(error))}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
     except KeyboardInterrupt:
         print("shardfit: interrupted.", file=sys.stderr)

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from typing import Any
+from urllib.parse import urlsplit
 
 from shardfit.cli.console import library_log_on_stderr
-from shardfit.errors import InputError
+from shardfit.errors import InputError, redacted
 from shardfit.job.loading import load_undated
 from shardfit.job.schema import Job
 from shardfit.publishing import versions
@@ -18,6 +19,7 @@ from shardfit.steps import deliver
 from shardfit.storage.cache import StepResult
 from shardfit.storage.pointer import FILE_NAME
 from shardfit.storage.store import DamagedError, Folder, absolute
+from shardfit.storage.urls import without_secrets
 
 _METRICS_SHOWN = 2
 
@@ -55,11 +57,22 @@ def _move_pointer(folder: Folder, job: Job | None, promote: str | None, reason: 
     print(f"The version {version_of(live)} is published.", file=sys.stderr)
     if job and job.deliver.to:
         # Its own data, since a layout may list the columns that the model was trained with.
-        own = job.model_copy(update={"data": Job.model_validate(live.read_json("job.json")).data})
+        data = Job.model_validate(live.read_json("job.json")).data
+        data = data.model_copy(update={"train": _with_secrets(data.train, job.data.train)})
+        own = job.model_copy(update={"data": data})
         with library_log_on_stderr():
             deliver.run(own, StepResult[Any]("publish", live.name, live, {}, cached=False))
     elif not job and _stored(live, "job.json").get("deliver", {}).get("to"):
         print("warning: to update deliver.to as well, name the job's file.", file=sys.stderr)
+
+
+def _with_secrets(stored: str, given: str) -> str:
+    """A model's record of its data is redacted. The job may still have the keys to that server."""
+    if "***" not in stored:
+        return stored
+    old, new = urlsplit(stored), urlsplit(given)
+    is_same_server = old[:2] == urlsplit(redacted(given))[:2]
+    return new._replace(path=old.path).geturl() if is_same_server else stored
 
 
 def _facts(version: versions.Version) -> dict[str, Any]:
@@ -76,8 +89,8 @@ def _facts(version: versions.Version) -> dict[str, Any]:
         "digest": header.get("digest"),
         "metrics": _stored(folder, "metrics.json").get("metrics", {}),
         "date": lineage.get("date"),
-        "started_from": lineage.get("started_from"),
-        "inputs": _stored(folder, "inputs.json").get("inputs", {}),
+        "started_from": without_secrets(lineage.get("started_from")),
+        "inputs": without_secrets(_stored(folder, "inputs.json").get("inputs", {})),
         "libraries": _stored(folder, "versions.json").get("versions", {}),
         "decisions": list(map(asdict, version.decisions)),
     }

@@ -11,7 +11,7 @@ import pyarrow as pa
 from shardfit.data.columns import UNKNOWN_NOTATION, BadCell, ColumnType, Notation, as_text, convert
 from shardfit.data.dates import DAY_FIRST, MONTH_FIRST, day_number
 from shardfit.data.numbers import is_ambiguous, looks_numeric
-from shardfit.errors import InputError, listing, suggestion
+from shardfit.errors import InputError, listing, redacted, suggestion
 
 
 class Origin(Protocol):
@@ -73,7 +73,7 @@ class Batch:
         )
 
     def place(self, index: int, name: str | None = None) -> str:
-        row = f"{self.source}, {'line' if self.origin else 'row'} {self.line(index)}"
+        row = f"{redacted(self.source)}, {'line' if self.origin else 'row'} {self.line(index)}"
         return row if name is None else f"{row}, column {name!r}"
 
     def explain(self, index: int, fault: Fault) -> str:

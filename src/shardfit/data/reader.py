@@ -22,7 +22,7 @@ from shardfit.data.formats.unpacking import ZIP, opened
 from shardfit.data.formats.workbook import Workbook
 from shardfit.data.identity import is_long, numeric_codes
 from shardfit.data.limits import check_width
-from shardfit.errors import InputError, listing
+from shardfit.errors import InputError, listing, redacted
 
 __all__ = ["Batch", "TableFile", "describe_files", "doubts_of", "read_batches"]
 
@@ -68,7 +68,7 @@ class TableFile:
             phrases.append(f"dates as {self.notation.date_format}")
         if self.partition:
             phrases.append(f"partitioned by {listing(self.partition)}")
-        return ", ".join(phrases)
+        return redacted(", ".join(phrases))
 
     def adopt(
         self, notation: Notation, types: Mapping[str, ColumnType], missing: Sequence[str]
@@ -100,7 +100,8 @@ def read_batches(files: Sequence[TableFile], names: Sequence[str]) -> Iterator[B
 
 def doubts_of(files: Sequence[TableFile]) -> dict[str, str]:
     """Once the files are read, a warning of each kind: that of the first file that has it."""
-    return {kind: text for file in reversed(files) for kind, text in file.format.doubts().items()}
+    doubts = (file.format.doubts() for file in reversed(files))
+    return {kind: redacted(text) for own in doubts for kind, text in own.items()}
 
 
 def describe_files(files: Sequence[TableFile]) -> str:

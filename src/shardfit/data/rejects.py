@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import IO, TypeVar
 
 from shardfit.data.batch import BadRows, Batch
-from shardfit.errors import InputError
+from shardfit.errors import InputError, redacted
 
 T = TypeVar("T")
 
@@ -81,7 +81,7 @@ class Rejects:
             writer.writerow(["file", "line", "column", "reason", "text"])
         for index in malformed:
             fault = screened.faults[index]
-            cells = batch.source, fault.column or "", fault.reason, batch.text(index)
+            cells = redacted(batch.source), fault.column or "", fault.reason, batch.text(index)
             source, *rest = (f"'{cell}" if _FORMULA.match(cell) else cell for cell in cells)
             writer.writerow([source, batch.line(index), *rest])
         self._file.write(text.getvalue().encode(errors="backslashreplace"))

@@ -20,6 +20,7 @@ from shardfit.job.schema import Job
 from shardfit.storage.cache import StepResult
 from shardfit.storage.pointer import model_folder
 from shardfit.storage.store import Folder, check_format, to_json
+from shardfit.storage.urls import place_of, recorded
 
 FILE_NAME = "lineage.json"
 FORMAT = 2
@@ -51,7 +52,8 @@ class Training:
 
     def has_read(self, files: dict[str, str]) -> bool:
         """By place, since a file may have grown, and by content, since it may have moved."""
-        return bool(self.files.keys() & files.keys() or {*self.files.values()} & {*files.values()})
+        places = {*map(place_of, self.files)} & {*map(place_of, files)}
+        return bool(places or {*self.files.values()} & {*files.values()})
 
     def kept_out(self, rows: Rows, table: PreparedTable) -> NDArray[np.bool_]:
         """The rows whose time or group proves that they did not train."""
@@ -78,11 +80,16 @@ def lineage_of_run(job: Job, prepared: StepResult[PrepareSummary]) -> bytes:
     own = replace(own, groups_by_value=True)
     earlier = model_folder(job.start_from) if job.start_from else None
     inherited = trainings_of(earlier) if earlier else []
+    if inherited:  # an earlier release kept URLs whole
+        inherited = [
+            replace(x, files={recorded(url): content for url, content in x.files.items()})
+            for x in inherited
+        ]
     lineage = {
         "format": FORMAT,
         "created": datetime.now(UTC).isoformat(),
         "date": job.date and job.date.isoformat(),
-        "started_from": earlier and earlier.url,
+        "started_from": earlier and recorded(earlier.url),
         "trainings": None if inherited is None else [asdict(x) for x in (*inherited, own)],
     }
     return to_json(lineage)

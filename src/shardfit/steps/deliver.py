@@ -5,12 +5,12 @@ from typing import Any
 
 from shardfit.data.files import find_files
 from shardfit.data.reader import TableFile
-from shardfit.errors import InputError, PassingError
+from shardfit.errors import InputError, PassingError, redacted
 from shardfit.job.schema import Job
 from shardfit.steps.publish import Published
 from shardfit.storage.cache import StepResult
 from shardfit.storage.pointer import published_folder
-from shardfit.storage.store import Folder
+from shardfit.storage.store import Folder, require_writable_scheme
 
 log = logging.getLogger(__name__)
 
@@ -18,7 +18,16 @@ _TRIES = 5
 
 
 def check_delivery(job: Job) -> None:
-    """So that a folder that cannot take the model stops the run before it starts."""
+    """So that a folder that cannot take the model stops the run before it starts.
+
+    It writes nothing.
+    """
+    places = [("output", job.output), ("cache", job.cache_folder.url)]
+    for key, url in [*places, *(("deliver.to", url) for url in job.deliver.to)]:
+        try:
+            require_writable_scheme(url)
+        except InputError as error:
+            raise InputError(f"{key}: {error}") from None
     for url in job.deliver.to:
         from shardfit.foreign.delivering import check_folder  # most jobs never need it
 
@@ -41,7 +50,7 @@ def run(job: Job, published: Published) -> StepResult[Any]:
         files = outputs.files_of(model, job.deliver, lambda: _columns(job))
         delivering.deliver(files, job.deliver.to)
         if all(delivering.holds(url, files) for url in job.deliver.to) and live() == model:
-            log.info("deliver: the model is in %s.", " and ".join(job.deliver.to))
+            log.info("deliver: the model is in %s.", redacted(" and ".join(job.deliver.to)))
             return StepResult("deliver", published.key, model, {}, cached=False)
     raise PassingError(f"Something else keeps writing to {' or '.join(job.deliver.to)}.")
 

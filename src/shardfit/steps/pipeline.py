@@ -2,9 +2,11 @@
 
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from shardfit.errors import InputError, PassingError
 from shardfit.job.schema import Job
 from shardfit.steps import bin, deliver, evaluate, export, prepare, publish, train
 from shardfit.steps.bin import Binned
@@ -16,6 +18,7 @@ from shardfit.steps.publish import Published, record_run
 from shardfit.steps.train import Trained
 from shardfit.storage.cache import StepResult
 from shardfit.storage.leases import leasing
+from shardfit.storage.store import Folder, is_remote, require_writable
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +39,10 @@ class Pipeline:
         """Returns what `shardfit run --json` prints."""
         with job.storage.in_use(), leasing(job.cache_folder):
             check_delivery(job)
+            with suppress(OSError, PassingError):  # an outage, which only a step is retried for
+                _try_writing(job)
             prepared = self.prepare(job)
+            _try_writing(job)
             binned = self.bin(job, prepared)
             trained = self.train(job, binned)
             evaluated = self.evaluate(job, prepared, trained)
@@ -62,3 +68,16 @@ class Pipeline:
                     published.summary["version"],
                 )
                 raise
+
+
+def _try_writing(job: Job) -> None:
+    """Now, and not after training. The cache is tried only by a step that has to write to it."""
+    folders = [("output", job.folder)]
+    if not is_remote(job.output):  # where each folder has rights of its own
+        folders += [("output", job.folder / name) for name in ("history", "models", "runs")]
+    folders += [("deliver.to", Folder(url)) for url in job.deliver.to]
+    for key, folder in folders:
+        try:
+            require_writable(folder)
+        except InputError as error:
+            raise InputError(f"{key}: {error}") from None

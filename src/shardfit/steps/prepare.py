@@ -6,7 +6,7 @@ from typing import Any
 
 from shardfit.algorithms.interface import Source
 from shardfit.algorithms.summaries import PrepareSummary, rows_lost
-from shardfit.data.files import fingerprint, header_file, partition_of
+from shardfit.data.files import fingerprint, header_file, partition_of, watching
 from shardfit.data.labelled import describe_left_out
 from shardfit.data.rejects import REJECTS
 from shardfit.data.shards import PreparedTable
@@ -23,6 +23,7 @@ from shardfit.steps.running import log_notes, model_keys, run_step
 from shardfit.storage.cache import Step, StepResult
 from shardfit.storage.pointer import model_folder
 from shardfit.storage.store import Draft
+from shardfit.storage.urls import recorded
 
 log = logging.getLogger(__name__)
 
@@ -76,20 +77,21 @@ def plan(job: Job, earlier: Target | None = None) -> Step[PrepareSummary]:
     if earlier:
         sources["the earlier model's classes"] = earlier.to_stored()
     others = kind.fingerprints(source)
+    read: dict[str, str | None] = {settings.vocabulary: None} if settings.vocabulary else {}
+    for files in (*inputs.values(), headers):
+        read |= files
 
     def prepare(draft: Draft) -> PrepareSummary:
-        summary = kind.prepare(source, params, draft)
-        # Or the shards would be stored under the wrong key.
-        for fingerprints in (*inputs.values(), headers):
-            for url, before in fingerprints.items():
-                if fingerprint(url) != before:
-                    raise PassingError(f"{url} changed while it was being read.")
+        with watching(read) as require_unchanged:
+            summary = kind.prepare(source, params, draft)
+        require_unchanged()  # or the shards would be stored under the wrong key
         if kind.fingerprints(source) != others:
             raise PassingError("A data file changed while it was being read.")
         return summary
 
     code = code_of("prepare", job.algorithm)
-    return Step("prepare", prepare, code, keys, sources | others, context={"inputs": inputs})
+    shown = {name: {recorded(url): x for url, x in own.items()} for name, own in inputs.items()}
+    return Step("prepare", prepare, code, keys, sources | others, context={"inputs": shown})
 
 
 def source_of(job: Job, earlier: Target | None = None) -> Source:

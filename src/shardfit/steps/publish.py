@@ -30,6 +30,7 @@ from shardfit.steps import prepare
 from shardfit.steps.prepare import Prepared
 from shardfit.storage.cache import StepResult, content_key, find_whole, run_cached, write_folder
 from shardfit.storage.store import Draft, Folder, to_json
+from shardfit.storage.urls import without_secrets
 
 log = logging.getLogger(__name__)
 
@@ -140,5 +141,5 @@ def record_run(job: Job, steps: list[StepResult[Any]]) -> dict[str, Any]:
 
 
 def _write_origin(draft: Draft, job: Job, prepared: Prepared) -> None:
-    draft.write("job.json", to_json(job.model_dump()))
+    draft.write("job.json", to_json(without_secrets(job.model_dump())))
     draft.write("inputs.json", to_json({"format": 1, "inputs": prepared.summary["inputs"]}))

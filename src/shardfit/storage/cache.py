@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
 from shardfit.storage.leases import leasing
-from shardfit.storage.store import Draft, Folder, explaining_full_disk, to_json
+from shardfit.storage.store import Draft, Folder, explaining_full_disk, require_writable, to_json
+from shardfit.storage.urls import without_secrets
 
 log = logging.getLogger(__name__)
 
@@ -66,16 +67,17 @@ def run_cached(step: Step[Summary], cache: Folder, job_name: str) -> StepResult[
 
 
 def _find_or_run(step: Step[Summary], shelf: Folder, last_file: str) -> StepResult[Summary]:
-    last = _read_last_recipe(shelf, last_file)
+    last, recipe = _read_last_recipe(shelf, last_file), without_secrets(step.recipe)
     folder, damage = find_whole(shelf, step.key)
     cached = folder is not None
     if folder is None:
-        reason = f"in its cached result, {damage}" if damage else _what_changed(step, last)
+        reason = f"in its cached result, {damage}" if damage else _what_changed(recipe, last)
         log.info("%s: running, because %s.", step.name, reason)
-        folder = write_folder(shelf, step.key, step.run, step=step.name, recipe=step.recipe)
-    if last != step.recipe:
+        require_writable(shelf)
+        folder = write_folder(shelf, step.key, step.run, step=step.name, recipe=recipe)
+    if last != recipe:
         with suppress(OSError):  # it only explains the next rerun
-            shelf.write(last_file, to_json(step.recipe))
+            shelf.write(last_file, to_json(recipe))
     summary = folder.manifest()["summary"] | step.context
     return StepResult(step.name, step.key, folder, summary, cached, upstream=step.upstream)
 
@@ -104,21 +106,21 @@ def write_folder(
 
 def _read_last_recipe(shelf: Folder, name: str) -> Any:
     """Only ever used to explain a rerun, so a bad file does no harm."""
-    with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
+    with suppress(OSError, ValueError, KeyError, TypeError):
         stored = shelf.read_json(name)
-        return {part: stored[part] for part in ("code", "settings", "inputs")}
+        return without_secrets({part: stored[part] for part in ("code", "settings", "inputs")})
     return None
 
 
-def _what_changed(step: Step[Any], last: Any) -> str:
+def _what_changed(recipe: dict[str, Any], last: Any) -> str:
     if last is None:
         return "it has not run for this job before"
     changes = [
         f"{key} changed from {json.dumps(old):.60} to {json.dumps(new):.60}"
-        for key, old, new in _differences(last["settings"], step.settings)
+        for key, old, new in _differences(last["settings"], recipe["settings"])
     ]
-    changes += [f"{key} changed" for key, _, _ in _differences(last["inputs"], step.inputs)]
-    if last["code"] != step.code:
+    changes += [f"{key} changed" for key, _, _ in _differences(last["inputs"], recipe["inputs"])]
+    if last["code"] != recipe["code"]:
         changes.append("its code or a library changed")
     return ", and ".join(changes) or "its cached result is gone"
 

@@ -21,6 +21,7 @@ from shardfit.storage.store import (
     filesystem,
     full_url,
     is_remote,
+    require_writable_scheme,
 )
 
 _KEY, _RANDOM = "(?P<key>[0-9a-f]{24})", "-[0-9a-f]{8}"
@@ -66,6 +67,7 @@ class Cleaning:
 
 def clean(cache: Folder, seconds: float, dry_run: bool = False) -> Cleaning:
     """Removes what has not been used for this long."""
+    require_writable_scheme(cache.url)
     cutoff = time.time() - seconds
     files, known = _files(cache), _leases(cache)
     old = [x for x in _entries(cache, files, known) if x.last_used <= cutoff]
@@ -164,10 +166,10 @@ def _leases(cache: Folder) -> list[_Lease]:
 
 def _files(folder: Folder) -> dict[str, _File]:
     """All below the folder, by their paths from it. Links are someone else's."""
-    files = {}
-    for path, info in filesystem(folder.url).find(folder.url, detail=True).items():
+    files, storage = {}, filesystem(folder.url)
+    for path, info in storage.find(folder.url, detail=True).items():
         if info["type"] == "file" and not info.get("islink") and not path.endswith("/"):
-            modified = info.get("LastModified") or info["mtime"]
+            modified = info.get("LastModified") or info.get("mtime") or storage.modified(path)
             seconds = modified.timestamp() if isinstance(modified, datetime) else modified
             name = full_url(path, folder.url).removeprefix(f"{folder.url}/")
             files[name] = _File(info["size"], seconds)

@@ -11,6 +11,7 @@ import os
 import re
 import secrets
 import shutil
+import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -20,11 +21,13 @@ from typing import IO, Any
 from urllib.parse import urlsplit
 
 from shardfit.errors import DiskFullError, InputError, ShardfitError
+from shardfit.storage.urls import is_http, without_query
 
 MANIFEST = "manifest.json"
 MANIFEST_FORMAT = 1
 SUSPECT = ".suspect"  # left by a reader that found damage which the ETags did not show
 _SEAL = "checksum"  # of the rest of a manifest, whose summary holds digests and metrics
+_WRITABLE = "s3://", "s3a://", "hdfs://", "memory://"
 
 _HDFS_DRIVER = (
     "there is no HDFS driver. Install Java and a Hadoop client with its libhdfs, then set "
@@ -59,26 +62,37 @@ def absolute(location: str | os.PathLike[str], base: str | os.PathLike[str] = ".
             "Those go in storage.credentials and storage.endpoint."
         )
     if is_remote(location):
-        return location.rstrip("/")
+        return location.rstrip("/") if without_query(location) == location else location
     return os.path.abspath(Path(base, os.path.expanduser(location.removeprefix("file://"))))
 
 
 def filesystem(url: str) -> Any:
+    """Its `isfile`, `isdir`, `exists`, `find` and `glob` raise if the storage cannot say."""
     import fsspec  # only here, so that the estimators run without it
 
+    from shardfit.storage.strict import Disk, made_strict
+
     if not is_remote(url):
-        return fsspec.filesystem("file", auto_mkdir=True)
+        return Disk(auto_mkdir=True)
     try:
         if is_s3(url):
             return _s3(url)
+        if is_hdfs(url):
+            from shardfit.storage.hdfs import hdfs_filesystem
+
+            return hdfs_filesystem(url)
+        if is_http(url):
+            from shardfit.storage.web import web_filesystem
+
+            return web_filesystem()
         # A cached listing hides what other processes have written since.
-        return fsspec.url_to_fs(url, use_listings_cache=False)[0]
+        return made_strict(fsspec.url_to_fs(url, use_listings_cache=False)[0])
     except InputError:
         raise
     except (ImportError, ValueError) as error:
         raise InputError(f"Cannot open {url}: {error}") from None
     except OSError as error:
-        if _is_hdfs(url) and re.search("libhdfs|libjvm", str(error)):
+        if is_hdfs(url) and re.search("libhdfs|libjvm", str(error)):
             raise InputError(f"Cannot open {url}: {_HDFS_DRIVER}") from None
         raise
 
@@ -93,7 +107,7 @@ def _s3(url: str) -> Any:
 
 def full_url(path: str, beside: str) -> str:
     """The location of a path that the file system of `beside` has listed."""
-    if _is_hdfs(beside):  # whose paths leave out the name node
+    if is_hdfs(beside):  # whose paths leave out the name node
         return f"hdfs://{urlsplit(beside).netloc}{path}"
     if is_s3(beside):
         return f"{urlsplit(beside).scheme}://{path}"
@@ -104,7 +118,7 @@ def is_s3(url: str) -> bool:
     return url.startswith(("s3://", "s3a://"))
 
 
-def _is_hdfs(url: str) -> bool:
+def is_hdfs(url: str) -> bool:
     return url.startswith("hdfs://")
 
 
@@ -125,20 +139,54 @@ def check_format(stored: dict[str, Any], newest: int, what: str) -> None:
         )
 
 
+def require_writable_scheme(url: str) -> None:
+    """Other drivers have not been shown to drop a write that fails, and some commit it."""
+    if is_remote(url) and not url.startswith(_WRITABLE):
+        raise InputError(
+            f"{url} cannot be written: shardfit only reads from {url.partition('://')[0]}://. "
+            "Write to a disk, s3:// or hdfs://."
+        )
+
+
+def require_writable(folder: "Folder") -> None:
+    """By trying, so that no work is done whose result cannot be kept. It leaves no file."""
+    require_writable_scheme(folder.url)
+    try:
+        if is_remote(folder.url):
+            folder.write(probe := f".{secrets.token_hex(8)}.partial", b"")
+            with suppress(OSError):
+                filesystem(folder.url).rm_file(folder.path(probe))
+        else:
+            path = Path(folder.url)
+            nearest = next(place for place in (path, *path.parents) if os.path.lexists(place))
+            with explaining_full_disk(folder.url):
+                tempfile.TemporaryFile(dir=nearest).close()
+    except OSError as error:
+        # HDFS is read-only while it starts, which passes.
+        is_read_only = error.errno == errno.EROFS and not is_hdfs(folder.url)
+        if is_read_only or isinstance(error, PermissionError | NotADirectoryError):
+            reason = f"{error.strerror}." if error.strerror else error
+            raise InputError(f"{folder.url} cannot be written: {reason}") from None
+        raise
+
+
 @contextmanager
 def replacing(url: str) -> Iterator[IO[bytes]]:
     """Writes a file that readers see whole or not at all, and that a failure leaves as it was."""
-    if _is_hdfs(url):  # which shows a file while it is being written
+    require_writable_scheme(url)
+    if is_hdfs(url):  # which shows a file while it is being written
         storage, folder = filesystem(url), url.rpartition("/")[0]
         hidden = f"{folder}/.{secrets.token_hex(8)}.partial"
-        storage.makedirs(folder, exist_ok=True)
         try:
-            with storage.open(hidden, "wb") as file:
-                yield file
-            storage.mv(hidden, url)
-        finally:
-            if storage.exists(hidden):
+            with explaining_full_disk(url):
+                storage.makedirs(folder, exist_ok=True)
+                with storage.open(hidden, "wb") as file:
+                    yield file
+                storage.mv(hidden, url)
+        except BaseException:
+            with suppress(OSError):
                 storage.rm_file(hidden)
+            raise
         return
     if is_remote(url):  # an object appears only once it is committed
         file = filesystem(url).open(url, "wb", autocommit=False)
@@ -162,7 +210,7 @@ def replacing(url: str) -> Iterator[IO[bytes]]:
                 os.fsync(file.fileno())
             partial.replace(path)
     finally:
-        with suppress(FileNotFoundError, NotADirectoryError):
+        with suppress(OSError):
             partial.unlink()
 
 
@@ -181,11 +229,13 @@ class Folder:
         return f"{self.url}/{name}"
 
     def has(self, name: str) -> bool:
-        """Raises if the storage cannot say, where fsspec's `isfile` would say no."""
+        """Raises if the storage cannot say."""
         try:
-            return filesystem(self.url).info(self.path(name))["type"] == "file"
-        except (FileNotFoundError, NotADirectoryError):
-            return False
+            return filesystem(self.url).isfile(self.path(name))
+        except PermissionError:
+            if is_http(self.url):  # where many a server will not admit that a file is missing
+                return False
+            raise
 
     def read(self, name: str) -> bytes:
         """The file's bytes, which must match the manifest if there is one that lists the file."""
@@ -286,7 +336,8 @@ def _seal(manifest: dict[str, Any]) -> str:
 
 
 def etag_of(info: Mapping[str, Any]) -> str | None:
-    return "{}:{}".format(info["ETag"].strip('"'), info["size"]) if info.get("ETag") else None
+    etag = info.get("ETag") or info.get("etag")  # as Google's and Azure's drivers spell it
+    return "{}:{}".format(etag.strip('"'), info["size"]) if etag else None
 
 
 class Draft:
@@ -330,7 +381,10 @@ class Draft:
 
     def discard(self) -> None:
         """Also removes what other processes have written into it."""
-        if is_remote(self.folder.url):
+        if is_hdfs(self.folder.url):  # whose folders would stay
+            with suppress(FileNotFoundError):
+                filesystem(self.folder.url).rmdir(self.folder.url)
+        elif is_remote(self.folder.url):
             storage = filesystem(self.folder.url)
             for path in storage.find(self.folder.url):
                 storage.rm_file(path)

@@ -15,7 +15,7 @@ from typing import Any
 import pyarrow as pa
 
 from shardfit.data.files import is_hidden
-from shardfit.errors import InputError, listing
+from shardfit.errors import InputError, ShardfitError, listing
 from shardfit.storage.store import filesystem
 
 ZIP = b"PK\x03\x04"
@@ -33,7 +33,7 @@ def opened(url: str) -> Iterator[Any]:
         with filesystem(url).open(url, "rb") as file, _unpacked(file, url) as content:
             yield content
     except _DAMAGE as error:
-        if _is_passing(error):
+        if isinstance(error, ShardfitError) or _is_passing(error):
             raise
         raise InputError(f"{url} cannot be read: {str(error).strip():.300}") from None
 

@@ -13,7 +13,7 @@ from shardfit.data.formats.text import TextFile
 from shardfit.data.formats.unpacking import ZIP, opened
 from shardfit.data.reader import TableFile, describe_files, doubts_of
 from shardfit.data.rejects import Rejects
-from shardfit.errors import InputError, listing
+from shardfit.errors import InputError, listing, redacted
 from shardfit.parallel.threads import runs_of
 from shardfit.topics.documents import Documents
 from shardfit.topics.reading import numbered, raw_text
@@ -68,7 +68,7 @@ class CorpusFiles:
     def doubts(self) -> dict[str, str]:
         """Once the files are read, a warning of each kind."""
         of_texts = {kind: x for file in reversed(self._files) for kind, x in file.doubts().items()}
-        return of_texts | doubts_of(self._tables)
+        return {kind: redacted(text) for kind, text in of_texts.items()} | doubts_of(self._tables)
 
     @property
     def urls(self) -> list[str]:
