@@ -1,7 +1,7 @@
 """A run's peak memory with each export, and with none: python benchmarks/export_memory.py
 
 Each run does every step afresh in its own process, without Prefect. The peak is the largest sum
-of the resident memory of that process and its children, which is read every 10 ms.
+of the resident memory of that process and its children, sampled at pauses of 10 ms.
 """
 
 import argparse

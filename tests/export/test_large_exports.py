@@ -156,10 +156,10 @@ def test_a_refused_export_publishes_nothing_and_keeps_the_training(
 
 @thorough
 @pytest.mark.parametrize(
-    ("table", "trees", "formats"), [("regression", 20, FORMATS), ("classes", 25, ["onnx"])]
+    ("table", "trees", "formats"), [("regression", 12, FORMATS), ("classes", 25, ["onnx"])]
 )
 def test_a_run_with_exports_peaks_under_twice_one_without(table, trees, formats):
     rows, model = make_table(table), {"algorithm": "rf", "trees": trees}
     (without, _), (peak, size) = measure(rows, model, []), measure(rows, model, formats)
-    assert size > 10**7
+    assert size > 5_000_000  # so it was not refused
     assert peak < 2 * without

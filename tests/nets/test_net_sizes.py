@@ -40,7 +40,7 @@ def test_an_estimator_refuses_too_many_weights():
     ("format", "fits", "too_wide", "message"),
     [
         ("onnx", 4096, 20_000, "400,080,001 weights would pass ONNX's limit"),
-        ("pmml", 1024, 4096, r"16,793,601 weights would take about 4\.2 GB of memory as pmml"),
+        ("pmml", 1024, 4096, r"16,793,601 weights would take about 4\.7 GB of memory as pmml"),
     ],
 )
 def test_an_export_is_refused_from_the_layers_alone(format, fits, too_wide, message):

@@ -10,6 +10,7 @@ import threading
 
 import pytest
 from export_cases import tree_model
+from helpers import make_table, thorough, trained, write_job
 
 from shardfit.export.onnx_reader import open_session
 from shardfit.parallel.child import run_in_child
@@ -94,3 +95,11 @@ def test_libraries_that_are_already_loaded_are_brought_down_to_it(set_quota):
     env = os.environ | {"JAX_NUM_CPU_DEVICES": "1"}
     found = json.loads(subprocess.check_output([sys.executable, "-c", code], env=env))
     assert found == {"arrow": 1, "blas": 1, "xla": 1}
+
+
+@thorough
+def test_more_workers_than_the_quota_give_the_same_trees(set_quota, tmp_path):
+    free = trained(write_job(tmp_path / "free", make_table()))
+    set_quota("100000 100000\n")
+    limited = trained(write_job(tmp_path / "limited", make_table(), compute={"workers": 3}))
+    assert (limited["parallel"]["workers"], limited["digest"]) == (3, free["digest"])

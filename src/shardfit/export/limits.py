@@ -7,8 +7,9 @@ from shardfit.parallel.memory import as_size, machine_memory
 _DENSE_FORMATS, _MAX_WIDTH = {"onnx": "ONNX", "xgboost": "XGBoost"}, 1 << 26
 _MAX_ONNX_BYTES = 2**31 - 1  # of a protocol buffer
 
-# So that an export never doubles a run's peak; see `benchmarks/export_memory.py`.
-_ALWAYS_ALLOWED, _TIMES_THE_MODEL = 10**9, 3
+# An export may add about what a run takes with no export, so that it never doubles the peak. This
+# is the part that does not grow with the model; `benchmarks/export_memory.py` measures both.
+_ALWAYS_ALLOWED = 750_000_000
 
 
 def require_dense_room(largest_index: int, format_name: str = "onnx") -> None:
@@ -27,11 +28,13 @@ def require_onnx_room(file_bytes: int, size: str, remedy: str) -> None:
 
 
 def require_memory(
-    format_name: str, need: int, model_bytes: int, size: str, remedy: str, is_here: bool = True
+    format_name: str, need: int, allowance: int, held: int | None, size: str, remedy: str
 ) -> None:
-    """`need` is for writing the file and proving it, besides the model's own memory."""
-    allowed, whose = _ALWAYS_ALLOWED + _TIMES_THE_MODEL * model_bytes, "its export may take"
-    if is_here and (spare := max(machine_memory() - model_bytes, 0)) < allowed:
+    """`need` is for writing the file and proving it, and `allowance` is what the model's size adds
+    to the limit. `held` is the model's own memory, or None if it is not on this machine yet.
+    """
+    allowed, whose = _ALWAYS_ALLOWED + allowance, "its export may take"
+    if held is not None and (spare := max(machine_memory() - held, 0)) < allowed:
         allowed, whose = spare, "this machine has room for"
     if need > allowed:
         problem = f"would take about {as_size(need)} of memory as {format_name}"

@@ -6,7 +6,8 @@ from shardfit.nets.params import NetParams
 
 _WEIGHT_BYTES = 8  # in the model, and in an ONNX file
 # To write a weight and prove it.
-_EXPORT_BYTES, _DERIVED_BYTES = {"onnx": 40, "pmml": 250}, 600
+_EXPORT_BYTES, _DERIVED_BYTES = {"onnx": 40, "pmml": 280}, 660
+_TRAINING_BYTES = 48  # for a weight; a fit was seen to take 58
 
 
 def check_net_export(format: str, params: NetParams, task: str | None) -> None:
@@ -20,4 +21,5 @@ def require_room(format: str, n_weights: int, n_derived: int = 0, is_here: bool 
     if format == "onnx":
         require_onnx_room(_WEIGHT_BYTES * n_weights, size, remedy)
     need = _EXPORT_BYTES[format] * (n_weights - n_derived) + _DERIVED_BYTES * n_derived
-    require_memory(format, need, _WEIGHT_BYTES * n_weights, size, remedy, is_here)
+    held = _WEIGHT_BYTES * n_weights if is_here else None
+    require_memory(format, need, _TRAINING_BYTES * n_weights, held, size, remedy)

@@ -21,7 +21,7 @@ from shardfit.trees.records import FEATURE, LEFT, MISSING_LEFT, SET_SIZE, SET_ST
 _MODES = np.array([b"BRANCH_LEQ", b"BRANCH_EQ", b"LEAF"], object)
 # Sizes are in entries: one for each leaf weight, and two for each node, which takes twice as much.
 _ENSEMBLE_ENTRIES = 1 << 19
-_ENTRY_BYTES, _LOADED_ENTRY_BYTES = 20, 300
+_ENTRY_BYTES, _LOADED_ENTRY_BYTES = 20, 250
 
 
 def export(forest: Forest, fields: FieldMeta) -> bytes:

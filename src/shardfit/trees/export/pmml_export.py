@@ -30,7 +30,7 @@ from shardfit.trees.links import Link
 from shardfit.trees.records import FEATURE, LEFT
 
 _MAX_NODES = 5_000_000  # some 500 MB of text, which takes ten times that to read
-_NODE_BYTES, _PARSED_NODE_BYTES = 120, 1500
+_NODE_BYTES, _PARSED_NODE_BYTES = 120, 1100
 _TREE = "\0"  # stands for a TreeModel until the rest is written; XML can hold no such character
 
 
@@ -39,11 +39,12 @@ def export(forest: Forest, fields: FieldMeta) -> bytes:
     if (n_nodes := counts.sum() + len(forest.base)) > _MAX_NODES:
         problem = f"are too many for PMML, which takes {_MAX_NODES:,}"
         raise too_large("pmml", f"{n_nodes:,} nodes", problem, REMEDY)
-    require_room("pmml", forest, counts, _NODE_BYTES, _PARSED_NODE_BYTES)
     # PMML wants at least one input in every model, even in a constant one.
     used = np.unique(forest.nodes[forest.nodes[:, LEFT] > 0, FEATURE]).tolist() or [0]
     document = Document(fields, used)
     names = {feature: _tested_field(document, fields, feature) for feature in used}
+    named = max(len(name.encode()) for name in names.values()) // 2  # in every second node
+    require_room("pmml", forest, counts, _NODE_BYTES + named, _PARSED_NODE_BYTES)
     n_trees = 1 + np.bincount(tree_margins(forest).ravel(), minlength=len(forest.base))
     margins = np.array([_add_sum(document, count, names) for count in n_trees], object)
     if factor := forest.odds_factor:

@@ -7,6 +7,8 @@ from shardfit.export.limits import require_memory
 from shardfit.trees.forest import Forest
 
 REMEDY = "Lower model.max_depth or the number of trees, raise model.min_rows"
+_TIMES_THE_MODEL = 2  # about what training holds
+_SET_MEMBER_BYTES = 5
 
 
 def require_room(
@@ -16,6 +18,9 @@ def require_room(
 
     The last two are the bytes that a node takes in each.
     """
-    need = in_file * int(counts.sum()) + at_work * int(counts.max(initial=0))
-    model_bytes = forest.nodes.nbytes + forest.values.nbytes + forest.statistics.nbytes
-    require_memory(format_name, need, model_bytes, f"{len(forest.nodes):,} nodes", REMEDY)
+    sets = _SET_MEMBER_BYTES * len(forest.sets) / max(len(forest.nodes), 1)
+    need = int((in_file + sets) * counts.sum() + at_work * counts.max(initial=0))
+    held = forest.nodes.nbytes + forest.values.nbytes + forest.statistics.nbytes
+    require_memory(
+        format_name, need, _TIMES_THE_MODEL * held, held, f"{len(forest.nodes):,} nodes", REMEDY
+    )

@@ -33,7 +33,7 @@ from shardfit.trees.records import FEATURE, LEFT, MISSING_LEFT
 
 ENCODING_FORMAT = 2  # an encoding with no `exact` column is written as the first
 _XGBOOST_VERSION = [2, 1, 0]
-_NODE_BYTES, _PARSED_NODE_BYTES = 90, 600
+_NODE_BYTES, _PARSED_NODE_BYTES = 90, 450
 _NO_PARENT = 2**31 - 1
 # XGBoost refuses the first three in a name, and misreads JSON's escapes of the others.
 _UNFIT_FOR_A_NAME = re.compile(r"[][<\x00-\x1f]")
