@@ -19,7 +19,9 @@ Optimizer = Literal["adam", "adagrad", "rmsprop", "momentum", "nesterov", FullBa
 @dataclass(kw_only=True, eq=False, repr=False)
 class NetParams(BinningParams):
     hidden: list[int] = list_parameter(
-        [100, 50], "The units in each hidden layer; `[]` for a linear or logistic model."
+        [100, 50],
+        "The units in each hidden layer; `[]` for a linear or logistic model. "
+        "A layer has at most 65,536, and all the bags together at most a billion weights.",
     )
     activation: list[Activation] = list_parameter(
         ["relu"], "The activation of all hidden layers, or a list with one for each."
