@@ -1,6 +1,6 @@
 """Scores an ONNX file with onnxruntime, a stage at a time.
 
-onnxruntime takes ten times a forest's size to load it. So the graph is cut before each of its tree
+onnxruntime takes many times a file's size to load it. So the graph is cut before each of its tree
 ensembles but the first. A stage has the file's own bytes for the nodes before the first ensemble
 and for its own, and hands its last node's output to the next. Any other file is loaded whole.
 """
