@@ -4,6 +4,8 @@ import errno
 import os
 from typing import ClassVar
 
+import numpy as np
+import pandas as pd
 import pytest
 from fake_storage import WebServer, read_only
 from fsspec import AbstractFileSystem
@@ -129,6 +131,17 @@ def test_a_web_servers_failures_are_told_apart(answer, kind, expected):
     assert "HUSH" not in repr(failure.value)
     with pytest.raises(PassingError, match="Cannot connect"):
         fingerprint(url)
+
+
+def test_a_large_file_is_read_in_ranges_from_a_url_that_is_signed_only_for_get():
+    table = pd.DataFrame({"x": np.random.default_rng(0).random(800_000)})
+    with WebServer() as web:
+        web.files = {"/a.parquet": table.to_parquet()}
+        web.fault = lambda request: (403, b"", {}) if request.command == "HEAD" else None
+        file = TableFile(*find_files(f"http://{web.host}/a.parquet?sig=a=b/c", "data"))
+        read = np.concatenate([batch.cells["x"] for batch in file.batches(["x"])])
+    assert file.names == ["x"]
+    np.testing.assert_array_equal(read, table.x)
 
 
 def test_a_glob_follows_a_web_servers_index():

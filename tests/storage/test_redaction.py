@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from fake_storage import WebServer
-from helpers import make_table, write_job
+from helpers import api, last_flow_run, make_table, thorough, wait_for, write_job
 from jobs_of_each_kind import rows_for, write_job_of
 
 from shardfit.cli import main
@@ -96,6 +96,16 @@ def test_a_run_keeps_and_shows_no_secret(algorithm, web, leaks, tmp_path):
     assert model.read_json("job.json")["data"]["train"] == shown
     assert list(model.read_json("inputs.json")["inputs"]["train"]) == [shown]
     assert shown in next(tmp_path.glob("runs/cache/prepare/*/rejects.csv")).read_text()
+
+
+@thorough
+def test_the_flows_log_and_artifacts_show_no_secret(web, leaks, run, server, tmp_path):
+    web.files = {"/a.csv": rows_for("gbt").to_csv(index=False).encode()}
+    result = run(write_job_of("gbt", tmp_path, f"http://ann:HUSH@{web.host}/a.csv?sig=HUSH"))
+    of_run = {"flow_run_id": {"any_": [last_flow_run(server)]}}
+    logs = wait_for(lambda: api(server, "logs/filter", logs=of_run))
+    artifacts = wait_for(lambda: api(server, "artifacts/filter", artifacts=of_run))
+    assert leaks(result, logs, artifacts) == []
 
 
 def test_a_model_from_a_web_server_leaves_no_secret(web, leaks, tmp_path):
