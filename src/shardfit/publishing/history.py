@@ -71,6 +71,8 @@ def live_model(job_folder: Folder) -> Live:
         return Live(version_of(folder), folder, _damage_of(folder))
     last = next(reversed(_records(job_folder)), None)
     version = last and (last.previous if last.action == "refused" else last.version)
+    if folder and last and version_of(folder) == last.previous:  # the last move never happened
+        version = last.previous
     if not version:
         lost = f"{job_folder.path(pointer.FILE_NAME)} is damaged, and there is no history."
         return Live(damage=lost if has_pointer else None)

@@ -7,13 +7,14 @@ from functools import partial
 from itertools import product
 from typing import Any
 
-from shardfit.algorithms.summaries import PrepareSummary
+from shardfit.algorithms.summaries import PrepareSummary, counted
 from shardfit.data.shards import PreparedTable
 from shardfit.data.target import Target
 from shardfit.evaluation.drift import Drift, as_drift, drift_of_table
 from shardfit.fields import meta
 from shardfit.job.schema import Job
 from shardfit.publishing.comparing import Incomparable, PrepareWith, compare, may_have_trained_on
+from shardfit.report.rendering import number, signed
 from shardfit.storage.cache import StepResult
 from shardfit.storage.store import Folder
 
@@ -44,7 +45,7 @@ def judge(
     published: Folder | None,
 ) -> Verdict:
     gate = job.gate
-    table = PreparedTable.open(prepared.folder) if job.algorithm.input.has_target else None
+    table = _table_of(job, prepared)
     change = _changed_positive(table.target, published) if table and published else None
     if not gate.has_rules:
         if change and not (job.data.positive or job.data.negative):
@@ -76,12 +77,16 @@ def judge_again(job: Job, prepared: StepResult[PrepareSummary], published: Folde
     reason = "This model is already the published one."
     if not job.gate.has_limits:
         return Verdict(True, reason)
-    table = PreparedTable.open(prepared.folder) if job.algorithm.input.has_target else None
+    table = _table_of(job, prepared)
     metric = job.gate.metric_of(job.algorithm, table.target.task if table else None)
     checks = list(_limits(job, prepared, metric, published, table))
     if failed := [check.text for check in checks if not check.passed]:
         reason = " ".join([reason, "It fails the job's present gate.", *failed])
     return Verdict(True, reason, checks)
+
+
+def _table_of(job: Job, prepared: StepResult[PrepareSummary]) -> PreparedTable | None:
+    return PreparedTable.open(prepared.folder) if job.algorithm.input.has_target else None
 
 
 def _changed_positive(target: Target, published: Folder) -> str | None:
@@ -129,8 +134,8 @@ def _limits(
                 yield Check(rule, False, text)
                 continue
             passed = sign * value >= sign * limit
-            outcome = f"{'not ' * passed}{side} {limit:g}"
-            yield Check(rule, passed, f"The {set_name} {name} is {value:.6g}, which is {outcome}.")
+            outcome = f"{number(value, 6)}, which is {'not ' * passed}{side} {number(limit, 6)}"
+            yield Check(rule, passed, f"The {set_name} {name} is {outcome}.")
 
 
 def _loss(
@@ -147,12 +152,14 @@ def _loss(
     sign = -1 if metric in job.algorithm.higher_is_better else 1
     loss = max(sign * found[key] for key in judged)
     passed = loss <= job.gate.max_loss
+    difference, low, high = (signed(found[key]) for key in ("difference", "low", "high"))
     text = (
-        "On {rows:,} rows that neither model trained on, the {metric} is {new:.4g} against the "
-        "published {published:.4g}: {difference:+.2g} (95% interval {low:+.2g} to {high:+.2g})"
-    ).format_map(found)
+        f"On {counted(found['rows'], 'row')} that neither model trained on, the {found['metric']} "
+        f"is {number(found['new'])} against the published {number(found['published'])}: "
+        f"{difference} (95% interval {low} to {high})"
+    )
     outcome = "within" if passed else "perhaps beyond" if job.gate.strict else "beyond"
-    text += f", which is {outcome} the allowed loss of {job.gate.max_loss:g}."
+    text += f", which is {outcome} the allowed loss of {number(job.gate.max_loss, 6)}."
     return Check("max_loss", passed, text), found
 
 
