@@ -8,7 +8,6 @@ import logging
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from contextvars import copy_context
 from datetime import timedelta
 from typing import cast
 
@@ -21,12 +20,18 @@ from prefect.events.actions import ChangeFlowRunState
 from prefect.events.schemas.automations import AutomationCore, EventTrigger, Posture
 from prefect.settings import PREFECT_API_URL
 
+from shardfit.tasks.sending import PATIENCE, in_background
+
 log = logging.getLogger(__name__)
 
 AUTOMATION = "shardfit: end a silent run as crashed"
 ALIVE, ENDED = "shardfit.run.alive", "shardfit.run.ended"
 SECONDS_BETWEEN_BEATS = 30.0
 SECONDS_OF_SILENCE = 120.0
+
+_ENDS = "Completed", "Failed", "Cancelled", "Crashed"
+# A run in these states rightly has no process. That of an evicted pod is AwaitingRetry.
+_WAITS = "AwaitingRetry", "AwaitingConcurrencySlot", "Scheduled", "Pending", "Suspended"
 
 
 @contextmanager
@@ -48,25 +53,35 @@ def heartbeat() -> Iterator[None]:
             emit_event(ALIVE, resource)
         emit_event(ENDED, resource)  # by the same road, so that no beat can arrive after it
 
-    thread = threading.Thread(target=copy_context().run, args=[beat], daemon=True)
-    thread.start()
+    thread = in_background(beat)
     try:
         yield
     finally:
         has_ended.set()
-        thread.join()
+        thread.join(PATIENCE)
+
+
+def _events(states: tuple[str, ...]) -> set[str]:
+    return {f"prefect.flow-run.{state}" for state in states}
 
 
 def _install_automation(client: SyncPrefectClient) -> None:
     """One that is there already is left alone, so it can be edited or switched off in the UI."""
-    ends = [f"prefect.flow-run.{end}" for end in ("Completed", "Failed", "Cancelled", "Crashed")]
+    expected = {ALIVE, ENDED, *_events(_ENDS), *_events(_WAITS)}
     try:
-        if client.read_automations_by_name(AUTOMATION):
+        if found := client.read_automations_by_name(AUTOMATION):
+            trigger = found[0].trigger
+            if isinstance(trigger, EventTrigger) and trigger.expect == expected - _events(_WAITS):
+                keys = found[0].model_dump(
+                    include={*AutomationCore.model_fields}, exclude_none=True
+                )
+                keys["trigger"]["expect"] = expected  # as it is still the first release's
+                client.update_automation(found[0].id, AutomationCore(**keys))
             return
         silence = EventTrigger(
             posture=Posture.Proactive,
             after={ALIVE},
-            expect={ALIVE, ENDED, *ends},
+            expect=expected,
             match={"prefect.resource.id": "prefect.flow-run.*"},
             for_each={"prefect.resource.id"},
             within=timedelta(seconds=SECONDS_OF_SILENCE),

@@ -3,16 +3,14 @@
 import datetime
 from typing import Any
 
-from prefect import flow
-
 from shardfit import tasks
 from shardfit.flows.dating import scheduled_time
-from shardfit.flows.heartbeat import heartbeat
+from shardfit.flows.job_flow import job_flow
 from shardfit.job.loading import as_scoring_job
 from shardfit.job.schema import Job
 
 
-@flow(name="shardfit-score", persist_result=False, validate_parameters=False)
+@job_flow("shardfit-score")
 def score(job: Job | str, date: datetime.date | None = None) -> dict[str, Any]:
     """Scores a job's `scoring.data` with its published model, and measures the drift.
 
@@ -23,5 +21,4 @@ def score(job: Job | str, date: datetime.date | None = None) -> dict[str, Any]:
     Returns:
         What `shardfit score --json` prints, and the model's `version`.
     """
-    with heartbeat():
-        return tasks.score(as_scoring_job(job, date or scheduled_time())).summary
+    return tasks.score(as_scoring_job(job, date or scheduled_time())).summary

@@ -1,20 +1,34 @@
 """The main flow: from raw files to a published model."""
 
 import datetime
+import logging
 from typing import Any
 
-from prefect import flow, get_run_logger
+from prefect import State, get_client
+from prefect.client.schemas import FlowRun
+from prefect.states import Completed
 
 from shardfit import tasks
 from shardfit.flows.dating import scheduled_time
-from shardfit.flows.heartbeat import heartbeat
+from shardfit.flows.job_flow import job_flow
 from shardfit.job.loading import as_job
 from shardfit.job.schema import Job
 from shardfit.steps.pipeline import Pipeline
+from shardfit.tasks.sending import send
+from shardfit.tasks.summary import show_summary
+
+log = logging.getLogger(__name__)
 
 
-# `as_job` validates, because its messages name the key and suggest the right one.
-@flow(name="shardfit-train", persist_result=False, validate_parameters=False)
+def _mark_if_refused(flow: Any, run: FlowRun, state: State[Any]) -> None:
+    """Only after the run was `Completed`, since users' automations wait for that event."""
+    if (result := state.result())["outcome"] == "refused":
+        refused: State[Any] = Completed(name="Refused", message=result["gate"]["reason"])
+        client = get_client(sync_client=True)
+        send("the refusal", lambda: client.set_flow_run_state(run.id, refused, force=True))
+
+
+@job_flow("shardfit-train", on_completion=[_mark_if_refused])
 def train(job: Job | str, date: datetime.date | None = None) -> dict[str, Any]:
     """Trains a job's model, and publishes it if it passes the job's gate.
 
@@ -35,7 +49,7 @@ def train(job: Job | str, date: datetime.date | None = None) -> dict[str, Any]:
         tasks.deliver,
     )
     job = as_job(job, date or scheduled_time())
-    with heartbeat():
-        result = pipeline.run(job)
-    get_run_logger().info("The report is %s", result["report"])
+    result = pipeline.run(job)
+    show_summary(job, result)
+    log.info("The report is %s", result["report"], extra={"on_console": False})
     return result

@@ -17,7 +17,8 @@ from shardfit.steps.prepare import Prepared
 from shardfit.steps.publish import Published
 from shardfit.steps.train import Trained
 from shardfit.storage.cache import StepResult
-from shardfit.tasks.artifacts import RoundReporter, announce, show_pictures, show_table
+from shardfit.tasks.artifacts import announce, show_pictures, show_table
+from shardfit.tasks.rounds import RoundReporter
 from shardfit.tasks.step_task import step_task
 
 
@@ -51,7 +52,9 @@ def train(job: Job, binned: Binned) -> Trained:
     if "importances" in result.summary:
         ranked, title = result.summary["importances"], f"share of {result.summary['measure']}"
         table = [{"feature": name, title: round(share, 5)} for name, share in ranked]
-        show_table(job, "importances", "The most important features", table)
+        shuffled = result.summary.get("permutation")
+        where = f", on the {shuffled['set']} rows" if shuffled else ""
+        show_table(job, "importances", f"The most important features{where}", table)
     return result
 
 

@@ -1,4 +1,4 @@
-"""What the tasks share: retries, timing, the Cached state and the run's log."""
+"""What the tasks share: retries, timing, their final states and the run's log."""
 
 import errno
 import logging
@@ -7,17 +7,22 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar, cast
+from uuid import UUID
 
 import httpx
-from prefect import State, Task, get_run_logger
+from prefect import State, Task, get_client, get_run_logger
 from prefect.cache_policies import NO_CACHE
-from prefect.exceptions import MissingContextError
-from prefect.states import Completed
+from prefect.client.schemas import StateType
+from prefect.exceptions import MissingContextError, TerminationSignal
+from prefect.results import ResultRecord
+from prefect.runtime import flow_run
+from prefect.states import Cancelled, Completed
 from prefect.utilities.annotations import quote
 
-from shardfit.errors import DiskFullError, PassingError
+from shardfit.errors import DiskFullError, PassingError, redacted
 from shardfit.job.schema import Job
 from shardfit.storage.cache import StepResult
+from shardfit.tasks.sending import send
 
 P = ParamSpec("P")
 R = TypeVar("R", bound=StepResult[Any])
@@ -25,6 +30,7 @@ log = logging.getLogger(__name__)
 
 RETRY_DELAYS = [2.0, 8.0, 30.0]
 _LASTING = {errno.EACCES, errno.EEXIST, errno.ENOTDIR, errno.EISDIR, errno.EROFS, errno.EPERM}
+_LOG_EXTRAS = {"progress": None, "on_console": True, "send_to_api": True}
 
 
 def step_task(name: str) -> Callable[[Callable[P, R]], Callable[P, R]]:
@@ -33,8 +39,13 @@ def step_task(name: str) -> Callable[[Callable[P, R]], Callable[P, R]]:
         def timed(*args: P.args, **kwargs: P.kwargs) -> State[R]:
             started = time.monotonic()
             job = next(x for x in (*args, *kwargs.values()) if isinstance(x, Job))
-            with job.storage.in_use():
-                result = function(*args, **kwargs)
+            try:
+                with job.storage.in_use():
+                    result = function(*args, **kwargs)
+            except TerminationSignal as signal:
+                if not _is_cancelled():
+                    raise
+                return Cancelled(message="Its run was cancelled.", data=signal)  # not Crashed
             result = replace(result, seconds=round(time.monotonic() - started, 3))
             if result.cached:
                 log.info("%s: cached.", name)
@@ -57,6 +68,13 @@ def step_task(name: str) -> Callable[[Callable[P, R]], Callable[P, R]]:
     return decorate
 
 
+def _is_cancelled() -> bool:
+    """Only the server can tell that from a shutdown, which sends the same signal."""
+    states, client = [], get_client(sync_client=True)
+    send("a question", lambda: states.append(client.read_flow_run(UUID(flow_run.id)).state_type))
+    return bool({*states} & {StateType.CANCELLING, StateType.CANCELLED})
+
+
 def _state_name(result: StepResult[Any]) -> str:
     if result.summary.get("outcome") == "refused":
         return "Refused"
@@ -70,6 +88,8 @@ class _StepTask(Task[Any, Any]):
         # Prefect would search every key of the job for other tasks' results, twice.
         given = [quote(value) if isinstance(value, Job) else value for value in args]
         outcome = super().__call__(*given, **kwargs)
+        if isinstance(outcome, State) and outcome.is_cancelled():
+            raise cast(ResultRecord[TerminationSignal], outcome.data).result
         is_wrapped = isinstance(outcome, State) and not kwargs.get("return_state")
         return outcome.result() if is_wrapped else outcome
 
@@ -100,8 +120,8 @@ class _ToRunLog(logging.Handler):
             if logging.root.isEnabledFor(record.levelno):
                 logging.root.handle(record)
         else:
-            extra = {"shardfit": True, "progress": getattr(record, "progress", None)}
-            run_log.log(record.levelno, "%s", record.getMessage(), extra=extra)
+            extra = {name: getattr(record, name, usual) for name, usual in _LOG_EXTRAS.items()}
+            run_log.log(record.levelno, "%s", redacted(record.getMessage()), extra=extra)
 
 
 _library_log = logging.getLogger("shardfit")

@@ -8,6 +8,7 @@ definitions:
     entrypoint: shardfit.flows.train
     schedules: [{cron: "{{ job.cron }}", timezone: "{{ job.timezone }}", slug: job}]
     parameters: {job: "{{ job.keys }}"}
+    enforce_parameter_schema: false  # the run names a bad key, where the server names none
     concurrency_limit: {limit: 1, collision_strategy: ENQUEUE}
     work_pool: {name: shardfit-kubernetes}
   score: &score

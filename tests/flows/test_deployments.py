@@ -5,16 +5,15 @@ import re
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from datetime import UTC, datetime
-from functools import partial
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import httpx
 import psutil
 import pytest
 from helpers import (
-    answered,
     api,
     background,
     free_port,
@@ -29,6 +28,7 @@ from lifecycle_cases import copy_of_examples
 from playwright.sync_api import expect, sync_playwright
 
 import shardfit
+from shardfit.job.schema import Job
 
 ROOT = Path(__file__).parents[2]
 ENDLESS = {"rounds": 1_000_000, "early_stopping": 0}
@@ -65,7 +65,7 @@ class Stack:
         return self.runs(flow_runs={"id": {"any_": [run_id]}})[0]
 
     def outcome(self, run_id):
-        ends = "Completed", "Failed", "Crashed", "Cancelled"
+        ends = "Completed", "Refused", "Failed", "Crashed", "Cancelled"
         return wait_for(lambda: (state := self.run(run_id)["state_name"]) in ends and state, 300)
 
     @contextmanager
@@ -79,8 +79,7 @@ class Stack:
             subprocess.run(command, cwd=folder, env=self.env, check=True, timeout=600)
             yield
         for own in api(self.api, "deployments/filter", work_pools={"name": {"any_": ["shardfit"]}}):
-            delete = partial(httpx.delete, f"{self.api}/deployments/{own['id']}", timeout=60)
-            answered(delete, lambda response: response.status_code).raise_for_status()
+            httpx.delete(f"{self.api}/deployments/{own['id']}", timeout=60).raise_for_status()
 
 
 @pytest.fixture(scope="module")
@@ -137,12 +136,22 @@ def test_a_schedule_fires_on_a_worker_and_the_run_form_starts_a_changed_run(stac
         first = shardfit.load(folder / "runs/churn").digest
 
         rounds.fill("2")
-        started = answered(lambda: submit(page), lambda response: response.status).json()
+        started = submit(page).json()
         assert started["parameters"]["job"]["model"]["rounds"] == 2
-        assert stack.outcome(started["id"]) == "Completed"
+        assert stack.outcome(started["id"]) in ("Completed", "Refused")
+        wait_for(lambda: stack.run(started["id"])["state_name"] == "Refused", 30)
+        assert stack.run(started["id"])["state_type"] == "COMPLETED"
+
+        page.goto(f"{stack.ui}/v2/deployments/deployment/{deployment['id']}/run")
+        page.get_by_label(re.compile("^Learning Rate")).fill("-0.1")
+        mistaken = submit(page).json()["id"]
+        assert stack.outcome(mistaken) == "Failed"
+        message = stack.run(mistaken)["state"]["message"]
+        assert message.endswith("model.learning_rate must be above 0, but it is -0.1.")
+        assert len(message) < 150
 
     page.goto(f"{stack.ui}/v2/runs/flow-run/{started['id']}?tab=Artifacts")
-    for topic in ("metrics", "importances", "gate"):
+    for topic in ("summary", "report", "metrics", "importances", "gate"):
         expect(page.get_by_text(f"churn-{topic}", exact=True)).to_be_visible()
     artifacts = api(stack.api, "artifacts/filter", flow_runs={"id": {"any_": [started["id"]]}})
     assert [x["data"] for x in artifacts if x["type"] == "progress"] == [100]
@@ -154,6 +163,25 @@ def test_a_schedule_fires_on_a_worker_and_the_run_form_starts_a_changed_run(stac
     curve = by_key["churn-learning-curve-logloss-chart"]
     page.goto(f"{stack.ui}/v2/artifacts/artifact/{curve['id']}")
     page.wait_for_function("document.querySelector('img[src^=\"data:image/svg\"]')?.naturalWidth")
+    page.goto(f"{stack.ui}/v2/artifacts/artifact/{by_key['churn-summary']['id']}")
+    page.goto(page.get_by_role("link", name="Open the report").get_attribute("href"))
+    expect(page.get_by_role("heading", name="Not published")).to_be_visible()
+    page.goto(f"{stack.ui}/v2/runs")
+    expect(page.get_by_text("Refused", exact=True).first).to_be_visible()
+
+
+@thorough
+def test_the_form_starts_with_the_model_and_a_tab_chooses_the_algorithm(stack, page):
+    page.goto(f"{stack.ui}/v2/deployments/deployment/{stack.deployment('served')['id']}/run")
+    for label in ("^Rounds", "^Learning Rate", "^Early Stopping"):
+        assert page.get_by_label(re.compile(label)).bounding_box()["y"] < 1000
+    page.get_by_role("tab", name="RandomForest").click()
+    page.get_by_label(re.compile("^Trees")).fill("3")
+    started = submit(page).json()
+    keys = started["parameters"]["job"]
+    assert (Job.model_validate(keys).model.algorithm, keys["model"]["trees"]) == ("rf", 3)
+    assert stack.outcome(started["id"]) == "Failed"  # since today has no file
+    assert ".csv does not exist" in stack.run(started["id"])["state"]["message"]
 
 
 @thorough
@@ -174,7 +202,7 @@ def test_a_late_run_of_a_served_job_reads_the_day_that_it_was_due(stack):
 
 
 @thorough
-def test_a_second_run_waits_and_cancelling_the_first_ends_its_trainer(stack):
+def test_more_runs_are_taken_during_one_and_cancelling_the_first_ends_its_trainer(stack):
     deployment = stack.deployment("served")
     job = deployment["parameters"]["job"]
     endless = {"job": job | {"model": job["model"] | ENDLESS}, "date": "2026-01-05"}
@@ -187,9 +215,16 @@ def test_a_second_run_waits_and_cancelling_the_first_ends_its_trainer(stack):
     (trainer,) = wait_for(trainers)
     second = stack.trigger(deployment, parameters={"date": "2026-01-05"})
     wait_for(lambda: stack.run(second)["state_name"] == "AwaitingConcurrencySlot")
+    tomorrow = {"scheduled_time": (datetime.now(UTC) + timedelta(days=1)).isoformat()}
+    later = {"state": {"type": "SCHEDULED", "state_details": tomorrow}}
+    with ThreadPoolExecutor(4) as threads:  # stock Prefect answers many of them with 503
+        assert len({*threads.map(lambda _: stack.trigger(deployment, **later), range(32))}) == 32
     api(stack.api, f"flow_runs/{first}/set_state", state={"type": "CANCELLING"})
     assert stack.outcome(first) == "Cancelled"
     wait_for(lambda: not is_alive(trainer), 60)
+    query = {"flow_runs": {"id": {"any_": [first]}}, "task_runs": {"name": {"like_": "train"}}}
+    wait_for(lambda: api(stack.api, "task_runs/filter", **query)[0]["state_type"] != "RUNNING", 60)
+    assert api(stack.api, "task_runs/filter", **query)[0]["state_name"] == "Cancelled"
     assert stack.outcome(second) == "Completed"
 
 

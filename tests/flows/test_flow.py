@@ -23,7 +23,6 @@ from helpers import (
     wait_for,
     write_job,
 )
-from prefect.settings import PREFECT_API_URL, temporary_settings
 from sklearn import metrics
 
 import shardfit
@@ -32,7 +31,6 @@ from shardfit.job.loading import load_job
 from shardfit.steps import train
 from shardfit.storage.store import Folder
 from shardfit.supervised import preparing
-from shardfit.tasks import artifacts
 from shardfit.trees.export import onnx_export
 
 
@@ -71,7 +69,7 @@ def test_each_change_reruns_only_the_steps_that_it_affects(run, server, job):
     assert pointer.stat().st_mtime_ns == written
     states = task_runs(server, last_flow_run(server), 6)
     assert [states[name]["state_name"] for name in STEPS] == ["Cached"] * 5 + ["Completed"]
-    assert table_keys(server) == []
+    assert table_keys(server) == ["job-importances", "job-metrics", "job-rows"]
     run_log(server, f"evaluate: valid auc {first['metrics']['valid']['auc']:.6g}")
 
     faster = run(job, "model.learning_rate=0.3")
@@ -81,7 +79,6 @@ def test_each_change_reruns_only_the_steps_that_it_affects(run, server, job):
 
     assert recomputed(run(job, "model.max_bins=200")) == STEPS[1:5]
     assert recomputed(run(job, "export=[]")) == ["export"]
-    assert table_keys(server) == ["job-importances", "job-metrics"]  # cached, but not the latest
     assert run(job)["model"] == first["model"]
     assert shardfit.load(pointer.parent).digest == first["digest"]
 
@@ -230,9 +227,8 @@ def test_rounds_are_in_the_log_and_results_are_artifacts(run, server, tmp_path):
     query = {"flow_run_id": {"any_": [last_flow_run(server)]}}
     found = {item["key"]: item for item in api(server, "artifacts/filter", artifacts=query)}
     assert (found[None]["type"], found[None]["data"]) == ("progress", 100)
-    assert {"set": "valid", **result["metrics"]["valid"]} in json.loads(
-        found["my-job-metrics"]["data"]
-    )
+    valid = {name: float(f"{value:.6g}") for name, value in result["metrics"]["valid"].items()}
+    assert {"set": "valid", **valid} in json.loads(found["my-job-metrics"]["data"])
     assert odd_name in [row["feature"] for row in json.loads(found["my-job-importances"]["data"])]
 
 
@@ -334,12 +330,3 @@ def test_only_voting_puts_the_worker_count_in_the_cache_key(job):
     for mode, n_keys in (("feature", 1), ("voting", 2)):
         ways = [[f"model.parallel={mode}", f"compute.workers={count}"] for count in (2, 3)]
         assert len({train.plan(load_job(job, way), binned).key for way in ways}) == n_keys
-
-
-def test_a_table_is_given_to_each_server_once(job, monkeypatch):
-    given, loaded = [], load_job(job)
-    monkeypatch.setattr(artifacts, "create_table_artifact", lambda rows, **_: given.append(rows))
-    for port, value in ((1, 1), (1, 1), (2, 1), (2, 3)):
-        with temporary_settings({PREFECT_API_URL: f"http://127.0.0.1:{port}/api"}):
-            artifacts.show_table(loaded, "metrics", "Metrics", [{"value": value}])
-    assert given == [[{"value": 1}], [{"value": 1}], [{"value": 3}]]

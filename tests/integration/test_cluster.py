@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import psutil
 import pytest
-from drill import Drill, children_in, node_pid, plays, write_parts
+from drill import FAULTS, Drill, children_in, node_pid, plays, write_parts
 from helpers import free_port, make_table, run_steps, thorough, trained, wait_for, write_job
 
 from shardfit.batch_scoring import score_files
@@ -21,7 +21,7 @@ from shardfit.parallel.compute import Launch
 from shardfit.steps import bin as bin_step
 from shardfit.steps import prepare
 
-_USUAL_PLAYS = [("flow killed", "s3", 5), ("disk full", "local", 0)]
+_USUAL_PLAYS = [x for x in plays(sum(map(len, FAULTS.values()))) if x[1] != "cluster"]
 _PLAYS = plays(int(os.environ.get("SHARDFIT_DRILLS", 0))) or _USUAL_PLAYS
 
 

@@ -171,13 +171,15 @@ def test_a_first_publication_that_fails_leaves_nothing_to_restore(fit, job, monk
 
 
 def test_a_run_delivers_though_prefect_takes_no_artifact_or_event(run, job, monkeypatch):
-    from shardfit.tasks import artifacts
+    from shardfit.tasks import artifacts, rounds, summary
 
     def refuse(*_, **__):
         raise ConnectionError("the server is down")
 
-    for name in ("table", "image", "progress"):
+    for name in ("table", "image"):
         monkeypatch.setattr(artifacts, f"create_{name}_artifact", refuse)
+    monkeypatch.setattr(rounds, "create_progress_artifact", refuse)
+    monkeypatch.setattr(summary, "create_markdown_artifact", refuse)
     monkeypatch.setattr(artifacts, "emit_event", refuse)
     result = run(job, "deliver.to=out")
     assert result["outcome"] == "published"

@@ -22,6 +22,7 @@ from helpers import (
     wait_for,
     write_job,
 )
+from servers import PrefectServer
 
 import shardfit
 from shardfit.storage.store import Folder, filesystem
@@ -35,6 +36,7 @@ FAULTS = {
     "flow interrupted": ["local", "cluster"],
     "S3 down": ["s3", "cluster"],
     "disk full": ["local", "cluster"],
+    "Prefect killed": ["local", "cluster"],
 }
 OUTAGE_SECONDS = 20
 _STEPS = "prepare", "bin", "train", "evaluate", "export"
@@ -132,6 +134,9 @@ class _Attempt:
         self._disk.mkdir(parents=True)
         if case.fault == "disk full":
             stack.enter_context(_small_disk(self._disk))
+        self._prefect = None
+        if case.fault == "Prefect killed":
+            self._prefect = stack.enter_context(PrefectServer(scratch / "prefect"))
         self._output, self._command = drill.set_up(case, draw, self._disk)
         self._reader = stack.enter_context(_Reader(f"{self._output}/drill"))
 
@@ -161,9 +166,10 @@ class _Attempt:
 
     @contextmanager
     def _started(self):
+        env = self._prefect and self._prefect.env
         with (
             (self._scratch / "log").open("a") as log,
-            background(self._command, stdout=subprocess.PIPE, stderr=log) as flow,
+            background(self._command, stdout=subprocess.PIPE, stderr=log, env=env) as flow,
         ):
             yield flow
 
@@ -208,6 +214,10 @@ class _Attempt:
             case "S3 down":
                 with self._reader.paused, self._drill.s3.down():
                     time.sleep(OUTAGE_SECONDS)
+            case "Prefect killed":
+                self._prefect.kill()
+                time.sleep(self._draw.uniform(0, OUTAGE_SECONDS))
+                self._prefect.start()
             case "disk full":
                 mending.callback((self._disk / "ballast").unlink)
                 with suppress(OSError), (self._disk / "ballast").open("wb", buffering=0) as ballast:

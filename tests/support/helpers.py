@@ -182,15 +182,8 @@ def is_alive(process):
 
 
 def api(server, path, **body):
-    def post():
-        return httpx.post(f"{server}/{path}", json=body, timeout=60, trust_env=False)
-
-    return answered(post, lambda response: response.status_code).raise_for_status().json()
-
-
-def answered(ask, status_of):
-    """A server whose SQLite is locked says 503, and Prefect's own client then asks again too."""
-    return wait_for(lambda: status_of(response := ask()) != 503 and response, 60)
+    response = httpx.post(f"{server}/{path}", json=body, timeout=60, trust_env=False)
+    return response.raise_for_status().json()
 
 
 def last_flow_run(server):

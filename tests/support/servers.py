@@ -1,12 +1,17 @@
-"""The real S3 server and Ray cluster of infra/local-cluster, as tests handle them."""
+"""Real servers that tests may stop: Prefect's, and the S3 and Ray of infra/local-cluster."""
 
 import os
 import secrets
 import shlex
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+
+import psutil
+from helpers import background, free_port, shardfit_command, wait_for
+
+from shardfit.job.prefect_server import is_up
 
 SCRIPT = Path(__file__).parents[2] / "infra" / "local-cluster"
 
@@ -57,3 +62,24 @@ class RayCluster(LocalCluster):
     def __init__(self, folder):
         super().__init__(folder, "ray")
         self.address = self.variables.pop("RAY_ADDRESS")  # which only a job should name
+
+
+class PrefectServer(ExitStack):
+    """A `shardfit ui` with its own home, since the other tests share theirs. `env` leads to it."""
+
+    def __init__(self, folder):
+        super().__init__()
+        self._port = free_port()
+        self.api = f"http://127.0.0.1:{self._port}/api"
+        self.env = os.environ | {"PREFECT_HOME": str(folder), "PREFECT_API_URL": self.api}
+        self.start()
+
+    def start(self):
+        command = shardfit_command("ui", "--port", self._port)
+        self._ui = self.enter_context(background(command, env=self.env))
+        wait_for(lambda: is_up(self.api))
+
+    def kill(self):
+        (server,) = psutil.Process(self._ui.pid).children()
+        server.kill()
+        self._ui.wait(60)

@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
+from shardfit.errors import redacted
+
 _RUN_LOGGERS = "prefect.flow_runs", "prefect.task_runs"
 
 
@@ -19,7 +21,7 @@ class ConsoleLog(logging.Handler):
         self._bar: Progress | None = None
 
     def emit(self, record: logging.LogRecord) -> None:
-        is_ours = getattr(record, "shardfit", record.name.startswith("shardfit."))
+        is_ours = getattr(record, "on_console", record.name.startswith("shardfit."))
         # Prefect's account of a failure is a traceback; the command ends with a plain message.
         if not is_ours and (record.name in _RUN_LOGGERS or record.levelno < logging.ERROR):
             return
@@ -29,7 +31,7 @@ class ConsoleLog(logging.Handler):
         else:
             self.close()
             prefix = "warning: " if record.levelno >= logging.WARNING else ""
-            print(prefix + record.getMessage(), file=sys.stderr, flush=True)
+            print(prefix + redacted(record.getMessage()), file=sys.stderr, flush=True)
 
     def close(self) -> None:
         if self._bar:
@@ -65,6 +67,8 @@ def run_log_on_stderr() -> Iterator[None]:
     """Also keeps standard output for the result, whatever a library or a child process prints."""
     handler = ConsoleLog()
     logging.root.handlers = [handler]
+    # It would print each event that a server which is down has missed. The run says that it is.
+    logging.getLogger("prefect._internal.concurrency").setLevel(logging.CRITICAL)
     sys.stdout.flush()
     stdout = os.dup(1)
     os.dup2(2, 1)

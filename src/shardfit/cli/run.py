@@ -24,7 +24,7 @@ def run(
     with _collector_paused():
         from shardfit.cli.console import run_log_on_stderr
         from shardfit.job.loading import load_job
-        from shardfit.job.prefect_server import connect
+        from shardfit.job.prefect_server import connect, explaining_server_faults
 
         job = load_job(job_file, overrides, date)
         if api_url := connect():
@@ -34,7 +34,7 @@ def run(
 
         from shardfit.flows import train
 
-    with run_log_on_stderr():
+    with run_log_on_stderr(), explaining_server_faults(api_url):
         result = train.with_options(flow_run_name=job.name)(job)
     print(json.dumps(result) if as_json else _describe(result))
 
@@ -42,14 +42,14 @@ def run(
 def _run_scoring(job_file: str, overrides: Sequence[str], as_json: bool, date: str | None) -> None:
     from shardfit.cli.console import run_log_on_stderr
     from shardfit.job.loading import as_scoring_job, load_undated
-    from shardfit.job.prefect_server import connect
+    from shardfit.job.prefect_server import connect, explaining_server_faults
 
     job = as_scoring_job(load_undated(job_file, overrides), date)
-    connect()
+    api_url = connect()
 
     from shardfit.flows import score
 
-    with run_log_on_stderr():
+    with run_log_on_stderr(), explaining_server_faults(api_url):
         result = score.with_options(flow_run_name=job.name)(job)
     print(json.dumps(result) if as_json else result["out"])
 

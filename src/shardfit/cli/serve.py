@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from shardfit.errors import InputError, ShardfitError, listing
 from shardfit.job.loading import load_undated
-from shardfit.job.prefect_server import connect
+from shardfit.job.prefect_server import connect, explaining_server_faults
 
 
 def serve(job_files: Sequence[str]) -> None:
@@ -30,4 +30,5 @@ def serve(job_files: Sequence[str]) -> None:
         print(f"Serving {deployment.full_name}, {when}.", file=sys.stderr)
     print(f"The server is {api_url}. Start a run under Deployments in the UI.", file=sys.stderr)
     # The schedules stay on, so that a run which falls due during a restart is late, not lost.
-    prefect.serve(*deployments, pause_on_shutdown=False, print_starting_message=False)
+    with explaining_server_faults(api_url):
+        prefect.serve(*deployments, pause_on_shutdown=False, print_starting_message=False)

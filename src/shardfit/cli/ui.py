@@ -19,8 +19,7 @@ def ui(port: int) -> None:
     address_file().unlink(missing_ok=True)  # left by one that was killed
     apply_defaults()
     url = f"http://127.0.0.1:{port}"
-    command = [sys.executable, "-P", "-m", "prefect", "--no-prompt", "server", "start"]
-    command += ["--host", "127.0.0.1", "--port", str(port)]
+    command = [sys.executable, "-P", "-m", "shardfit.cli.ui_server", str(port)]
     print("Starting a Prefect server, which takes some 15 s.", file=sys.stderr)
     for stop in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(stop, _interrupt)

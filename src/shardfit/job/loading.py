@@ -19,7 +19,7 @@ from shardfit.data.files import find_files
 from shardfit.data.formats.libsvm import LABEL
 from shardfit.data.formats.text import decoded
 from shardfit.data.reader import TableFile
-from shardfit.errors import InputError, suggestion
+from shardfit.errors import InputError, redacted, suggestion
 from shardfit.job.data_section import Data
 from shardfit.job.dates import as_date
 from shardfit.job.fields_section import ColumnSection
@@ -220,10 +220,10 @@ def _explain(problem: Any, keys: Any) -> str:
         case "model_type":
             return f"{key} must have keys under it."
     message = problem["msg"].removeprefix("Value error, ").replace("Input should", "must")
-    message = message.removesuffix(".")
+    message = re.sub(r"greater than (?!or)", "above ", message.removesuffix("."))
     if isinstance(problem["input"], dict) and problem["type"] == "value_error":
         return f"{key}: {message}." if key else f"{message}."
-    return f"{key} {message}, but it is {json.dumps(problem['input'], default=str):.80}."
+    return f"{key} {message}, but it is {redacted(json.dumps(problem['input'], default=str)):.80}."
 
 
 def _algorithm_of(keys: dict[str, Any]) -> str:

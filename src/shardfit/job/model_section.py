@@ -29,7 +29,9 @@ class ModelSection(Section):
 
 
 def _model_section(chosen: AnyAlgorithm) -> Any:
-    keys: dict[str, Any] = {"algorithm": (Literal[chosen.name], Field(description=_MEANINGS))}
+    # The run form fills in that default when the algorithm's tab is chosen.
+    name = Field(description=_MEANINGS, json_schema_extra={"default": chosen.name})
+    keys: dict[str, Any] = {"algorithm": (Literal[chosen.name], name)}
     keys |= keys_of(chosen.params)
     keys |= {"start_from": (Location | None, _START_FROM)} if chosen.takes_start_from else {}
     return create_model(type(chosen).__name__, __base__=ModelSection, **keys)

@@ -2,12 +2,15 @@
 
 import os
 import ssl
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import httpx
 
-from shardfit.errors import ShardfitError
+from shardfit.errors import ShardfitError, redacted
+
+REPORTS_PATH = "/shardfit/reports"  # on the server of `shardfit ui`
 
 # Defaults for the Prefect that the command line starts; the user's own settings win.
 _DEFAULTS = {
@@ -16,12 +19,26 @@ _DEFAULTS = {
     "DO_NOT_TRACK": "1",
     "PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS": "120",  # 20 is too few on a busy machine
     "PREFECT_RUNNER_POLL_FREQUENCY": "2",
+    # In memory, a restart would lose them, and Prefect ends a run whose lease is gone.
+    "PREFECT_SERVER_CONCURRENCY_LEASE_STORAGE": (
+        "prefect.server.concurrency.lease_storage.filesystem"
+    ),
 }
 
 
 def address_file() -> Path:
     """Where `shardfit ui` leaves its API's address while it is up."""
     return Path(os.environ.get("PREFECT_HOME") or "~/.prefect").expanduser() / "shardfit-ui"
+
+
+def address_of_ui() -> str | None:
+    with suppress(OSError):
+        return address_file().read_text().strip()
+    return None
+
+
+def reports_folder() -> Path:
+    return address_file().with_name("shardfit-reports")
 
 
 def apply_defaults() -> None:
@@ -39,14 +56,12 @@ def is_up(api_url: str) -> bool:
 
 
 def running_ui() -> str | None:
-    with suppress(OSError):
-        api_url = address_file().read_text().strip()
-        return api_url if is_up(api_url) else None
-    return None
+    api_url = address_of_ui()
+    return api_url if api_url and is_up(api_url) else None
 
 
 def connect() -> str | None:
-    """Points Prefect at a server and returns its address, or None for the embedded one.
+    """Points Prefect at a server and returns its address to show, or None for the embedded one.
 
     PREFECT_API_URL comes first, then `shardfit ui`, then the user's Prefect profile.
     """
@@ -60,8 +75,18 @@ def connect() -> str | None:
     if api_url := get_current_settings().api.url:
         with get_client(sync_client=True) as client:
             if error := client.api_healthcheck():
+                problem = redacted(f"The Prefect server at {api_url} cannot be reached: {error}")
                 raise ShardfitError(
-                    f"The Prefect server at {api_url} cannot be reached: {error}. "
-                    "Start it, or unset PREFECT_API_URL to run without one."
+                    f"{problem}. Start it, or unset PREFECT_API_URL to run without one."
                 )
-    return api_url or None
+    return redacted(api_url) if api_url else None
+
+
+@contextmanager
+def explaining_server_faults(api_url: str | None) -> Iterator[None]:
+    try:
+        yield
+    except httpx.HTTPError as error:
+        server = f"The Prefect server at {api_url}" if api_url else "The temporary Prefect server"
+        fault = "cannot be reached" if isinstance(error, httpx.TransportError) else "refused"
+        raise ShardfitError(redacted(f"{server} {fault}: {error}".partition("\n")[0])) from None

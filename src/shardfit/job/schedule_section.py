@@ -18,10 +18,20 @@ def _is_cron(cron: str) -> str:
     try:
         if len(cron.split()) == 5:
             next(CronSim(cron, datetime(2026, 1, 1)))
-            return cron
+            return _suits_prefect(cron)
     except (CronSimError, StopIteration):
         pass
     raise ValueError("must be cron's minute, hour, day, month and weekday, such as '0 2 * * 1'")
+
+
+def _suits_prefect(cron: str) -> str:
+    """Its parser knows less than ours, but takes seconds to import."""
+    _, _, days, _, weekdays = (field.split(",") for field in cron.upper().split())
+    if any("L" in x for x in weekdays) or any("L" in x and x != "L" for x in days):
+        raise ValueError("can have an L only as the day, on its own, for Prefect to take it")
+    if len({"#" in weekday for weekday in weekdays}) > 1:
+        raise ValueError("must have a # in all its weekdays or in none, for Prefect to take it")
+    return cron
 
 
 _Cron = Annotated[Text, AfterValidator(_is_cron)]

@@ -7,7 +7,14 @@ import unicodedata
 from dataclasses import replace
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, PrivateAttr, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PrivateAttr,
+    field_validator,
+    model_validator,
+)
 
 from shardfit.algorithms.interface import AnyAlgorithm
 from shardfit.algorithms.registry import algorithm
@@ -52,6 +59,12 @@ class Deliver(Section):
         return self.model_copy(update={"to": [absolute(folder, base) for folder in self.to]})
 
 
+def _is_web_address(url: str) -> str:
+    if not re.fullmatch(r"https?://[^\s<>@?#\\]+", url):
+        raise ValueError("must be a URL such as https://host/runs, with no password or query")
+    return url
+
+
 class Job(Section):
     name: Text = Field(
         "job", description="Names the job's folder and deployment. By default, the file's name."
@@ -67,6 +80,9 @@ class Job(Section):
     schedule: Schedule = Schedule.model_validate({})
     scoring: Scoring = Scoring.model_validate({})
     output: Location = Field("runs", description="The folder for models and run records.")
+    output_url: Annotated[str, AfterValidator(_is_web_address)] | None = Field(
+        None, description="Where a web server shows `output`, for a run's page to link its report."
+    )
     cache: Location | None = Field(
         None, description="The folder for steps' results. By default, `cache` in `output`."
     )

@@ -37,8 +37,24 @@ Texts = Annotated[list[Text], BeforeValidator(as_list)]
 Location = Annotated[str, Field(min_length=1), BeforeValidator(_as_text)]
 
 
+# The keys that people change most, of a job and of its model, lead Prefect's long run form.
+_FIRST_IN_FORM = (
+    *("model", "data", "gate", "export", "scoring"),
+    *("algorithm", "rounds", "trees", "hidden", "epochs", "topics", "sweeps", "components"),
+    *("learning_rate", "max_depth", "early_stopping"),
+)
+
+
+def _order_form(schema: dict[str, Any]) -> None:
+    """By number, since PostgreSQL does not keep the order of an object's keys."""
+    keys = schema["properties"]
+    first = _FIRST_IN_FORM if {"model", "algorithm"} & keys.keys() else ()
+    for position, name in enumerate(dict.fromkeys(x for x in (*first, *keys) if x in keys)):
+        keys[name]["position"] = position
+
+
 class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, json_schema_extra=_order_form)
 
 
 def keys_of(parameters: type) -> dict[str, Any]:
