@@ -136,3 +136,10 @@ def test_a_note_with_a_heading_is_no_row_of_a_narrow_sheet(tmp_path, notes):
     table, summary = prepare(tmp_path, workbook(rows))
     assert columns(table)["n"] == list(range(50))
     assert any("taken for notes" in warning for warning in summary["warnings"])
+
+
+@pytest.mark.parametrize("markers", [["?" * 300_000, "!" * 300_000], ["?" * 15_000]], ids=len)
+def test_a_very_long_list_of_missing_values_is_honoured(markers, tmp_path):
+    rows = "".join(f"{x},{x % 2}\n" for x in range(40))
+    table, _ = prepare(tmp_path, f"x,y\n{rows}-1,0\n", missing=[*markers, "-1"])
+    assert columns(table)["x"][-2:] == [39, None]

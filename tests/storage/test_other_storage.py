@@ -237,3 +237,8 @@ def test_an_input_that_is_cut_while_it_is_scored_gives_no_scores(tmp_path, monke
     with pytest.raises(PassingError, match="changed while it was being read"):
         score_files(model, data, tmp_path / "scores.csv")
     assert not (tmp_path / "scores.csv").exists()
+
+    rows_for("gbt").to_csv(data, index=False)
+    monkeypatch.setattr("shardfit.model.scorers.read_batches", read_meanwhile)
+    with pytest.raises(PassingError, match="changed while it was being read"):
+        shardfit.load(model).score(data)

@@ -13,7 +13,7 @@ from shardfit.algorithms.interface import AnyAlgorithm, Fit, ScoreOptions, Scori
 from shardfit.algorithms.problem import Bagged
 from shardfit.algorithms.registry import FOREIGN_MODEL_LOADER, algorithm
 from shardfit.data.dialect import CORPUS_KEYS, Dialect
-from shardfit.data.files import find_files
+from shardfit.data.files import find_files, watching
 from shardfit.data.rejects import Rejects
 from shardfit.errors import InputError
 from shardfit.fields import meta
@@ -72,8 +72,11 @@ class Model:
     @staticmethod
     def _apply(scorer: Scoring, rows: Any) -> Any:
         if isinstance(rows, str | os.PathLike):
-            files = scorer.open_files(find_files(absolute(rows), "rows"))
-            batches = list(scorer.score_files(files, Rejects(allowed_share=0)))
+            urls = find_files(absolute(rows), "rows")
+            with watching(dict.fromkeys(urls)) as require_unchanged:
+                files = scorer.open_files(urls)
+                batches = list(scorer.score_files(files, Rejects(allowed_share=0)))
+                require_unchanged()
             log.info("%s was read as %s.", rows, scorer.describe(files))
             for doubt in scorer.doubts(files).values():
                 log.warning("%s", doubt)

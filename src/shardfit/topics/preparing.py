@@ -9,7 +9,7 @@ from typing import IO, Any, ClassVar
 import numpy as np
 
 from shardfit.algorithms.interface import Binning, FitContext, InputKind, Preview, Source
-from shardfit.algorithms.summaries import BinSummary, PrepareSummary
+from shardfit.algorithms.summaries import BinSummary, PrepareSummary, counted
 from shardfit.data.dialect import CORPUS_KEYS
 from shardfit.data.files import file_names, fingerprint
 from shardfit.data.formats.text import TextFile
@@ -94,7 +94,7 @@ class DocumentInput(InputKind[corpus.Corpus]):
             shards.append(shard)
             draft.adopt(checksums)
         size = corpus.write_index(draft, shards, vocabulary, stored.reading)
-        notes = [f"Training has {size.tokens:,} tokens of {size.words:,} words."]
+        notes = [f"Training has {counted(size.tokens, 'token')} of {counted(size.words, 'word')}."]
         if left_out:
             notes.append(f"Words left out: {describe_reasons(left_out)}.")
         return {"notes": notes}

@@ -30,6 +30,7 @@ from shardfit.data.overlap import map_ahead
 from shardfit.errors import InputError
 
 _STRAY_QUOTE = Fault(f"a quote is opened and never closed, or not within {MAX_ROW_BYTES >> 20} MB")
+_MOST_NULL_BYTES = 16_000  # Arrow crashes on a list of null values that is much longer
 
 # Between the cells of a table that is aligned with spaces: any run, or one longer than a space.
 _GAPS = rb"[ \t]+", rb"[ \t]{2,}|\t"
@@ -74,6 +75,8 @@ class Delimited(Format):
         return self._text.doubts() | self._layout.doubts(self.url)
 
     def expect_numbers(self, names: Collection[str], decimal: str, missing: Sequence[str]) -> None:
+        if len(",".join(missing).encode()) > _MOST_NULL_BYTES:
+            return  # the columns are read as text, which is only slower
         self._numbers = {self._positions[name] for name in names}
         self._decimal, self._missing = decimal, ["", *missing]
 
