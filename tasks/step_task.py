@@ -21,6 +21,7 @@ from prefect.utilities.annotations import quote
 
 from shardfit.errors import DiskFullError, PassingError, redacted
 from shardfit.job.schema import Job
+from shardfit.parallel.pools import limit_pools
 from shardfit.storage.cache import StepResult
 from shardfit.tasks.sending import send
 
@@ -38,6 +39,7 @@ def step_task(name: str) -> Callable[[Callable[P, R]], Callable[P, R]]:
         @wraps(function)
         def timed(*args: P.args, **kwargs: P.kwargs) -> State[R]:
             started = time.monotonic()
+            limit_pools()
             job = next(x for x in (*args, *kwargs.values()) if isinstance(x, Job))
             try:
                 with job.storage.in_use():

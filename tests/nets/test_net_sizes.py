@@ -31,6 +31,11 @@ def test_check_takes_large_nets_that_can_be_trained(tmp_path, capsys, model):
     assert "is valid" in capsys.readouterr().out
 
 
+def test_check_refuses_a_net_that_is_too_large_for_its_export(tmp_path):
+    with pytest.raises(InputError, match="would pass ONNX's limit"):
+        check_job(tmp_path, "hidden: [20000, 20000]")
+
+
 def test_an_estimator_refuses_too_many_weights():
     with pytest.raises(InputError, match="A model has at most 1,000,000,000"):
         NetClassifier(hidden=[65536, 65536]).fit(*features_and_target("binary"))

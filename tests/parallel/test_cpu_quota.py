@@ -97,6 +97,17 @@ def test_libraries_that_are_already_loaded_are_brought_down_to_it(set_quota):
     assert found == {"arrow": 1, "blas": 1, "xla": 1}
 
 
+def test_a_command_and_a_task_bring_their_own_process_down(server, tmp_path, monkeypatch):
+    from shardfit import load_job, tasks
+    from shardfit.cli import main
+
+    asked, job = [], write_job(tmp_path, make_table())
+    monkeypatch.setattr("shardfit.parallel.pools.pool_settings", lambda: asked.append(1) or {})
+    assert (main(["check", str(job)]), len(asked)) == (0, 1)
+    tasks.prepare(load_job(job))
+    assert len(asked) == 2
+
+
 @thorough
 def test_more_workers_than_the_quota_give_the_same_trees(set_quota, tmp_path):
     free = trained(write_job(tmp_path / "free", make_table()))

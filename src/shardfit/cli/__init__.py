@@ -15,6 +15,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     command = options.pop("command")
     if isinstance(sys.stdout, io.TextIOWrapper):  # a column's name must not crash an ASCII locale
         sys.stdout.reconfigure(errors="backslashreplace")
+    from shardfit.parallel.pools import limit_pools
+
+    limit_pools()
     try:
         getattr(import_module(f"shardfit.cli.{command}"), command)(**options)
     except (ShardfitError, OSError) as error:

@@ -8,6 +8,7 @@ from shardfit.data.shards import PreparedTable
 from shardfit.fields.meta import FieldMeta
 from shardfit.nets.checks import check_net
 from shardfit.nets.ensemble import Ensemble
+from shardfit.nets.export_sizes import check_net_export
 from shardfit.nets.importance import permutation_importance
 from shardfit.nets.params import NetParams
 from shardfit.storage.store import Folder
@@ -22,8 +23,11 @@ class NeuralNets(SupervisedAlgorithm[NetParams, StreamedProblem]):
     formats, exporters = ("onnx", "pmml"), "shardfit.nets.{}_export"
     layouts = "dtrain", "model_set"
     takes_several_targets = True
-    code: ClassVar = {"train": ["optax"], "export": list(map(exporters.format, formats))}
-    check = staticmethod(check_net)
+    code: ClassVar = {
+        "train": ["optax"],
+        "export": ["shardfit.nets.export_sizes", *map(exporters.format, formats)],
+    }
+    check, check_export = staticmethod(check_net), staticmethod(check_net_export)
     load = staticmethod(Ensemble.from_bytes)
 
     def compute_keys(self, params: NetParams) -> tuple[str, ...]:
