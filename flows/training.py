@@ -14,6 +14,7 @@ from shardfit.flows.job_flow import job_flow
 from shardfit.job.loading import as_job
 from shardfit.job.schema import Job
 from shardfit.steps.pipeline import Pipeline
+from shardfit.tasks.search import search
 from shardfit.tasks.sending import send
 from shardfit.tasks.summary import show_summary
 
@@ -47,6 +48,7 @@ def train(job: Job | str, date: datetime.date | None = None) -> dict[str, Any]:
         tasks.export,
         tasks.publish,
         tasks.deliver,
+        search,
     )
     job = as_job(job, date or scheduled_time())
     result = pipeline.run(job)

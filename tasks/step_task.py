@@ -14,7 +14,6 @@ from prefect import State, Task, get_client, get_run_logger
 from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas import StateType
 from prefect.exceptions import MissingContextError, TerminationSignal
-from prefect.results import ResultRecord
 from prefect.runtime import flow_run
 from prefect.states import Cancelled, Completed
 from prefect.utilities.annotations import quote
@@ -34,7 +33,7 @@ _LASTING = {errno.EACCES, errno.EEXIST, errno.ENOTDIR, errno.EISDIR, errno.EROFS
 _LOG_EXTRAS = {"progress": None, "on_console": True, "send_to_api": True}
 
 
-def step_task(name: str) -> Callable[[Callable[P, R]], Callable[P, R]]:
+def step_task(name: str, is_logged: bool = True) -> Callable[[Callable[P, R]], Callable[P, R]]:
     def decorate(function: Callable[P, R]) -> Callable[P, R]:
         @wraps(function)
         def timed(*args: P.args, **kwargs: P.kwargs) -> State[R]:
@@ -49,10 +48,9 @@ def step_task(name: str) -> Callable[[Callable[P, R]], Callable[P, R]]:
                     raise
                 return Cancelled(message="Its run was cancelled.", data=signal)  # not Crashed
             result = replace(result, seconds=round(time.monotonic() - started, 3))
-            if result.cached:
-                log.info("%s: cached.", name)
-            else:
-                log.info("%s: done in %.1f s.", name, result.seconds)
+            if is_logged:
+                how = "cached" if result.cached else f"done in {result.seconds:.1f} s"
+                log.info("%s: %s.", name, how)
             return Completed(name=_state_name(result), data=result)
 
         # Prefect's own cache would trust a record whose files are gone, so we use our own.
@@ -91,7 +89,7 @@ class _StepTask(Task[Any, Any]):
         given = [quote(value) if isinstance(value, Job) else value for value in args]
         outcome = super().__call__(*given, **kwargs)
         if isinstance(outcome, State) and outcome.is_cancelled():
-            raise cast(ResultRecord[TerminationSignal], outcome.data).result
+            raise cast(Any, outcome.data).result  # the signal, so that it ends the flow too
         is_wrapped = isinstance(outcome, State) and not kwargs.get("return_state")
         return outcome.result() if is_wrapped else outcome
 

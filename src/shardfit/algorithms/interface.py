@@ -220,6 +220,14 @@ class Algorithm(ABC, Generic[Params, Data]):
     def fit(self, data: Data, params: Params, context: FitContext) -> Fit:
         """Runs in a child process, or in each of a cluster's."""
 
+    def kept(self, fit: Fit) -> float:
+        """For an algorithm that can stop early, the rounds or epochs that the model is of."""
+        return 0
+
+    def refit_keys(self, params: Params, kept: float, n_folds: int) -> dict[str, Any]:
+        """The keys with which a fit on all the rows runs as long as the folds' did, on average."""
+        return {}
+
     @abstractmethod
     def load(self, content: bytes, /) -> Any:
         """The learned parameters, from what their `to_bytes` gave."""

@@ -47,6 +47,31 @@ class TrainSummary(TypedDict):
     solver: NotRequired[str]
 
 
+class FoldSummary(TypedDict):
+    metrics: Metrics  # of the held-out rows
+    kept: float  # the rounds or epochs that those chose, or 0
+    seconds: float
+
+
+class Ranked(TypedDict):
+    """A row of the leaderboard."""
+
+    model: dict[str, Any]  # the algorithm, and the keys that it overrides
+    loss: float  # the mean over the folds or, if it was stopped, an estimate of that
+    spread: float
+    folds: list[float]  # the loss on each
+    stopped: bool
+    metrics: Metrics  # their means
+    seconds: float
+
+
+class SearchSummary(TypedDict):
+    metric: str
+    leaderboard: list[Ranked]  # the best first
+    winner: dict[str, Any]  # the keys of `model` that the final fit overrides
+    warnings: list[str]
+
+
 class EvaluateSummary(TypedDict):
     metrics: dict[str, Metrics]  # by set
     notes: NotRequired[list[str]]

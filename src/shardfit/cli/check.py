@@ -13,6 +13,7 @@ from shardfit.parameters import checked
 from shardfit.steps.bin import binning_of, earlier_model
 from shardfit.steps.checks import check_exports, check_gate
 from shardfit.steps.deliver import check_delivery
+from shardfit.steps.leaderboard import Ranking
 from shardfit.steps.prepare import published_target, source_of
 
 
@@ -37,6 +38,14 @@ def check_head(job: Job) -> Preview:
     target = head.target if head.knows_task else None
     check_gate(job, target.task if target else None, head.columns)
     chosen.check(params, head.inputs, target)
+    if job.search.is_on and target:
+        Ranking.of(job, target.task, job.data.targets)
+    for at, keys in enumerate(job.search.candidates):
+        own = job.with_model(keys)
+        try:
+            own.algorithm.check(checked(own.algorithm.params, own.model), head.inputs, target)
+        except InputError as error:
+            raise InputError(f"search.candidates.{at}: {error}") from None
     check_exports(job, job.model.task, head.largest_index)
     try:
         check_exports(job, head.target.task if head.target else None)

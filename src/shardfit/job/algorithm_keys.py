@@ -9,6 +9,7 @@ from shardfit.algorithms.registry import every_algorithm
 from shardfit.data.dialect import CORPUS_KEYS, Dialect
 from shardfit.errors import listing
 from shardfit.job.sections import Section
+from shardfit.parameters import alternatives
 
 if TYPE_CHECKING:
     from shardfit.job.schema import Job
@@ -18,8 +19,11 @@ _ALWAYS_TAKEN = {"train", "valid", "test", *(key.name for key in fields(Dialect)
 
 def take_defaults(job: "Job") -> None:
     chosen = job.algorithm
-    if "valid" not in job.data.model_fields_set and job.data.valid != chosen.input.valid_share:
-        job.data = job.data.model_copy(update={"valid": chosen.input.valid_share})
+    # In a search the folds judge, so all rows can train, unless the gate needs some.
+    is_wanted = job.data.valid_from or (job.gate.needs_held_out_rows and not job.data.test)
+    share = 0.0 if job.search.is_on and not is_wanted else chosen.input.valid_share
+    if "valid" not in job.data.model_fields_set and job.data.valid != share:
+        job.data = job.data.model_copy(update={"valid": share})
     if "export" not in job.model_fields_set and "onnx" not in chosen.formats:
         job.export = []
 
@@ -40,6 +44,21 @@ def refuse_unused_keys(job: "Job") -> None:
         raise ValueError(f"deliver.layout is {job.deliver.layout}, which does not suit {name}")
     if job.scoring.explain and not chosen.explains:
         raise ValueError(f"scoring.explain is only for {_those(lambda x: x.explains)}")
+
+
+def refuse_unfit_search(job: "Job") -> None:
+    if not job.search.is_on:
+        return
+    if not job.algorithm.input.has_target:
+        raise ValueError(f"search needs a target, and {job.model.algorithm} has none")
+    if job.start_from:
+        raise ValueError("search cannot go with model.start_from, which may have seen its folds")
+    kinds = {spec.name: alternatives(spec.type) for spec in fields(job.algorithm.params)}
+    for key, values in job.search.space.items():
+        if isinstance(values, dict) and not {int, float} & {*kinds.get(key, [int])}:
+            raise ValueError(f"search.space: {key} is no number, so it needs a list of values")
+    if getattr(job.model, "decay_after", 0):
+        raise ValueError("search cannot go with decay_after, as the final fit has no rows to ask")
 
 
 def _refuse_keys_of_a_target(job: "Job") -> None:

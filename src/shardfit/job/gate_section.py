@@ -44,8 +44,12 @@ class Gate(Section):
         return self.at_least is not None or self.at_most is not None
 
     @property
+    def needs_held_out_rows(self) -> bool:
+        return self.has_limits or self.max_loss is not None
+
+    @property
     def has_rules(self) -> bool:
-        return self.has_limits or self.max_loss is not None or self.max_psi is not None
+        return self.needs_held_out_rows or self.max_psi is not None
 
     def metric_of(self, chosen: AnyAlgorithm, task: str | None) -> str:
         """The task is None where there is no target."""

@@ -26,6 +26,7 @@ from shardfit.job.fields_section import ColumnSection
 from shardfit.job.model_section import MODEL_SECTIONS
 from shardfit.job.parsing import MAX_JOB_BYTES, parse, too_large
 from shardfit.job.schema import Job, job_name
+from shardfit.job.search_section import overridden
 from shardfit.job.sections import Section
 from shardfit.job.storage_section import Storage
 
@@ -138,12 +139,24 @@ def _validated(keys: Any, source: str, base: Path) -> Job:
     except ValidationError as error:
         problems = [_explain(problem, keys) for problem in error.errors()]
         raise InputError("\n".join(f"{source}: {problem}" for problem in problems)) from None
+    for where, candidate in job.search.examples():
+        _check_candidate(job, candidate, f"{source}: {where}")
     for key, folder in (("output", job.folder), ("cache", job.cache_folder)):
         for place in (Path(folder.url), *Path(folder.url).parents):
             if os.path.isfile(place):
                 raise InputError(f"{source}: {key} needs a folder at {place}, but that is a file.")
     job.storage.use()
     return job
+
+
+def _check_candidate(job: Job, candidate: dict[str, Any], source: str) -> None:
+    """As the job that it would make, so that it is held to the gate and the exports too."""
+    keys = job.model_dump() | {"model": overridden(job.model, candidate)}
+    keys["search"] = {"folds": job.search.n_folds}  # whose space need not suit this algorithm
+    try:
+        Job.model_validate(keys)
+    except ValidationError as error:
+        raise InputError(f"{source}: {_explain(error.errors()[0], keys)}") from None
 
 
 def _for_a_run(job: Job, source: str, when: When) -> Job:

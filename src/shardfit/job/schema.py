@@ -21,7 +21,7 @@ from shardfit.algorithms.registry import algorithm
 from shardfit.data.files import find_files
 from shardfit.data.settings import TableSettings
 from shardfit.fields.rules import FieldRules
-from shardfit.job.algorithm_keys import refuse_unused_keys, take_defaults
+from shardfit.job.algorithm_keys import refuse_unfit_search, refuse_unused_keys, take_defaults
 from shardfit.job.data_section import Data
 from shardfit.job.dates import has_date, with_date
 from shardfit.job.fields_section import FieldsSection, SelectSection
@@ -34,6 +34,7 @@ from shardfit.job.model_section import (
     ModelSection,
 )
 from shardfit.job.schedule_section import Schedule, Scoring
+from shardfit.job.search_section import Keys, Search, overridden
 from shardfit.job.sections import Location, Section, Text, as_list, not_boolean
 from shardfit.job.storage_section import Storage
 from shardfit.storage.store import Folder, absolute
@@ -73,6 +74,7 @@ class Job(Section):
     fields: FieldsSection = FieldsSection.model_validate({})
     select: SelectSection = SelectSection()
     model: AnyModel
+    search: Search = Search.model_validate({})
     compute: ComputeSection = ComputeSection()
     export: Exports = Field(["onnx"])
     gate: Gate = Gate.model_validate({})
@@ -119,6 +121,7 @@ class Job(Section):
     def _suits_algorithm(self) -> Self:
         take_defaults(self)
         refuse_unused_keys(self)
+        refuse_unfit_search(self)
         self.gate.check_job(self.data, self.algorithm)
         return self
 
@@ -144,6 +147,10 @@ class Job(Section):
                 "cache": self.cache and absolute(self.cache, base),
             }
         )
+
+    def with_model(self, keys: Keys) -> "Job":
+        """With a candidate's keys over those of `model`."""
+        return self.model_copy(update={"model": self._by_algorithm(overridden(self.model, keys))})
 
     def on(self, day: datetime.date) -> "Job":
         """The job with each `{date}` written out."""

@@ -39,7 +39,7 @@ Location = Annotated[str, Field(min_length=1), BeforeValidator(_as_text)]
 
 # The keys that people change most, of a job and of its model, lead Prefect's long run form.
 _FIRST_IN_FORM = (
-    *("model", "data", "gate", "export", "scoring"),
+    *("model", "data", "search", "gate", "export", "scoring"),
     *("algorithm", "rounds", "trees", "hidden", "epochs", "topics", "sweeps", "components"),
     *("learning_rate", "max_depth", "early_stopping"),
 )

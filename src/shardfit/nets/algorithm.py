@@ -1,6 +1,7 @@
 """Neural nets, as the steps see them. JAX and Optax are imported only to train."""
 
-from typing import ClassVar
+from statistics import fmean
+from typing import Any, ClassVar
 
 from shardfit.algorithms.interface import Fit, FitContext, Permuted
 from shardfit.algorithms.problem import StreamedProblem
@@ -37,6 +38,14 @@ class NeuralNets(SupervisedAlgorithm[NetParams, StreamedProblem]):
         from shardfit.nets.trainer import train_nets
 
         return train_nets(data, params, context.compute, context.report)
+
+    def kept(self, fit: Fit) -> float:
+        return fmean(fit.facts["kept_epochs"])
+
+    def refit_keys(self, params: NetParams, kept: float, n_folds: int) -> dict[str, Any]:
+        if params.bag_valid or not (params.early_stopping or params.keep_best):
+            return {}
+        return {"epochs": round(kept), "early_stopping": 0, "keep_best": False}
 
     def permuted(
         self, learned: Ensemble, fields: FieldMeta, prepared: Folder, seed: int

@@ -64,13 +64,20 @@ class Child:
         self._talker.start()
 
     def poll(self) -> list[Message]:
-        """What it has said since the last call. The last message of all is its `exit`."""
+        """What it has said since the last call. The last message of a request is its `exit`."""
         messages = []
         with suppress(queue.Empty):
             messages.append(self._messages.get(timeout=POLL_SECONDS))
-            while True:
+            while "exit" not in messages[-1]:
                 messages.append(self._messages.get_nowait())
         return messages
+
+    def ask(self, request: Message) -> None:
+        """Of a child whose last request had `stays`, and has ended well."""
+        assert self._process.stdin is not None
+        with suppress(BrokenPipeError, ValueError):  # its exit status will say why
+            self._process.stdin.write(json.dumps(request).encode() + b"\n")
+            self._process.stdin.flush()
 
     def close(self) -> None:
         self._process.kill()
@@ -78,11 +85,8 @@ class Child:
 
     def _talk(self, request: Message) -> None:
         with self._errors, suppress(BrokenPipeError), self._process as child:
-            assert child.stdin is not None
             assert child.stdout is not None
-            with suppress(BrokenPipeError):  # its exit status will say why
-                child.stdin.write(json.dumps(request).encode() + b"\n")
-                child.stdin.flush()
+            self.ask(request)
             for line in child.stdout:
                 if line.endswith(b"\n"):
                     self._messages.put(json.loads(line))
@@ -109,21 +113,26 @@ def _serve() -> None:
             send(**{"progress" if has_progressed() else "beat": True})
             time.sleep(1)
 
-    def exit_with_parent() -> None:
-        os.read(0, 1)  # returns once the parent's end of the pipe is closed
-        os._exit(1)
+    def listen() -> None:
+        # Not `sys.stdin`, whose lock a usual exit would wait for.
+        for line in open(os.dup(0), "rb"):  # noqa: SIM115
+            requests.put(json.loads(line))
+        os._exit(1)  # the parent's end of the pipe is closed
 
     if sys.platform == "linux":  # this reaches even a child that is frozen
         ctypes.CDLL(None).prctl(_SET_DEATH_SIGNAL, signal.SIGKILL)
-    request = json.loads(sys.stdin.readline())
-    for duty in (exit_with_parent, beat):
+    requests: queue.SimpleQueue[Message] = queue.SimpleQueue()
+    for duty in (listen, beat):
         threading.Thread(target=duty, daemon=True).start()
     logging.getLogger("shardfit").addHandler(Forwarder())
     logging.getLogger("shardfit").setLevel(logging.INFO)
     try:
-        function = getattr(import_module(request["module"]), request["name"])
-        function(lambda *event: send(event=event), **request["arguments"])
-        return
+        while request := requests.get():
+            function = getattr(import_module(request["module"]), request["name"])
+            function(lambda *event: send(event=event), **request["arguments"])
+            if not request.get("stays"):
+                return
+            send(exit=0)  # as far as this request goes
     except ShardfitError as error:
         send(error=[type(error).__module__, type(error).__name__, str(error)])
     except OSError as error:

@@ -17,6 +17,7 @@ from shardfit.parallel.child import request_for, run_in_child
 from shardfit.parallel.compute import Compute, Forecast, Launch
 from shardfit.parallel.devices import child_settings, where_it_pays
 from shardfit.parallel.progress import Report
+from shardfit.parallel.reusing import current_pool
 from shardfit.parallel.watch import Emit
 from shardfit.storage import access
 from shardfit.storage.store import Draft, Folder, temporary_folder
@@ -88,7 +89,8 @@ def run_fit(
         else:
             env = _jax_settings(placement.compute) | access.environment()
             given |= {"compute": asdict(placement.compute), "forecast": placement.forecast}
-            run_in_child(_work, given, on_event, env, launch.deadline)
+            run = pool.run if (pool := current_pool()) else run_in_child
+            run(_work, given, on_event, env, launch.deadline)
     return ends[-1]
 
 

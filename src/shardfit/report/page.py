@@ -13,6 +13,7 @@ from shardfit.report.sections.data import columns_table, data_section
 from shardfit.report.sections.drift import drift_section
 from shardfit.report.sections.model import evaluation_of, quality_sections
 from shardfit.report.sections.run import run_section
+from shardfit.report.sections.search import search_section
 from shardfit.report.sections.settings import settings_of
 from shardfit.report.sections.training import importance_bars, learning_curves
 from shardfit.report.tables import cell_text, fits_a_phone
@@ -38,6 +39,8 @@ def _page(job: Job, steps: Mapping[str, StepResult[Any]]) -> str:
     metrics = overview.with_curve_metrics(
         evaluated.summary["metrics"], evaluation.get("targets", [])
     )
+    searches = [steps["search"].summary] if "search" in steps else []
+    metrics |= {"folds": searches[0]["leaderboard"][0]["metrics"]} if searches else {}
     summary: list[Block] = [overview.metrics_table(metrics)]
     history = evaluation.get("history") or training["history"]
     summary += [*learning_curves(history, _kept(steps)), *importance_bars(training)]
@@ -45,6 +48,7 @@ def _page(job: Job, steps: Mapping[str, StepResult[Any]]) -> str:
 
     sections = [
         Section("Training", summary, _notes(steps, evaluation)),
+        *map(search_section, searches),
         *quality_sections(evaluated, evaluation),
         drift_section(evaluated.summary.get("drift", {}), verdict.get("drift")),
         data_section(prepared, steps["bin"].summary, columns),

@@ -8,13 +8,14 @@ from typing import Any
 
 from shardfit.errors import InputError, PassingError
 from shardfit.job.schema import Job
-from shardfit.steps import bin, deliver, evaluate, export, prepare, publish, train
+from shardfit.steps import bin, deliver, evaluate, export, prepare, publish, search, train
 from shardfit.steps.bin import Binned
 from shardfit.steps.deliver import check_delivery
 from shardfit.steps.evaluate import Evaluated
 from shardfit.steps.export import Exported
 from shardfit.steps.prepare import Prepared
 from shardfit.steps.publish import Published, record_run
+from shardfit.steps.search import Searched, winner_of
 from shardfit.steps.train import Trained
 from shardfit.storage.cache import StepResult
 from shardfit.storage.leases import leasing
@@ -34,6 +35,7 @@ class Pipeline:
     export: Callable[[Job, Prepared, Trained], Exported] = export.run
     publish: Callable[[Job, Prepared, Trained, Evaluated, Exported], Published] = publish.run
     deliver: Callable[[Job, Published], StepResult[Any]] = deliver.run
+    search: Callable[[Job, Prepared], Searched] = search.run
 
     def run(self, job: Job) -> dict[str, Any]:
         """Returns what `shardfit run --json` prints."""
@@ -43,6 +45,8 @@ class Pipeline:
                 _try_writing(job)
             prepared = self.prepare(job)
             _try_writing(job)
+            searches = [self.search(job, prepared)] if job.search.is_on else []
+            job = winner_of(job, *searches) if searches else job
             binned = self.bin(job, prepared)
             trained = self.train(job, binned)
             evaluated = self.evaluate(job, prepared, trained)
@@ -50,6 +54,7 @@ class Pipeline:
             published = self.publish(job, prepared, trained, evaluated, exported)
             steps: list[StepResult[Any]] = [
                 prepared,
+                *searches,
                 binned,
                 trained,
                 evaluated,

@@ -117,12 +117,15 @@ def record_run(job: Job, steps: list[StepResult[Any]]) -> dict[str, Any]:
     """Writes the run's own folder, and returns what `shardfit run --json` prints."""
     by_name = {step.name: step for step in steps}
     model, exports = by_name["publish"].folder, by_name["export"].summary["exports"]
+    leaderboard = by_name["search"].summary["leaderboard"] if "search" in by_name else []
+    of_folds = {"folds": leaderboard[0]["metrics"]} if leaderboard else {}
     draft = Draft(job.folder / "runs", f"{datetime.now(UTC):%Y%m%dT%H%M%SZ}")
     result = {
         "run": draft.folder.url,
         "model": model.url,
         "digest": by_name["train"].summary["digest"],
-        "metrics": by_name["evaluate"].summary["metrics"],
+        "metrics": by_name["evaluate"].summary["metrics"] | of_folds,
+        "leaderboard": leaderboard,
         "parallel": by_name["train"].summary["parallel"],
         "exports": {name: model.path(export["file"]) for name, export in exports.items()},
         "steps": [{"name": s.name, "cached": s.cached, "seconds": s.seconds} for s in steps],

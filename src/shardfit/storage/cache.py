@@ -56,26 +56,29 @@ def content_key(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:24]
 
 
-def run_cached(step: Step[Summary], cache: Folder, job_name: str) -> StepResult[Summary]:
+def run_cached(step: Step[Summary], cache: Folder, job_name: str | None) -> StepResult[Summary]:
+    """With a job's name, it logs why the step runs, by what has changed since that job's last."""
     with leasing(cache) as lease:
         lease.take(step.key)
         try:
-            return _find_or_run(step, cache / step.name, f"last-{job_name}.json")
+            return _find_or_run(step, cache / step.name, job_name and f"last-{job_name}.json")
         except BaseException:
             lease.give_back(step.key)
             raise
 
 
-def _find_or_run(step: Step[Summary], shelf: Folder, last_file: str) -> StepResult[Summary]:
-    last, recipe = _read_last_recipe(shelf, last_file), without_secrets(step.recipe)
+def _find_or_run(step: Step[Summary], shelf: Folder, last_file: str | None) -> StepResult[Summary]:
+    last = _read_last_recipe(shelf, last_file) if last_file else None
+    recipe = without_secrets(step.recipe)
     folder, damage = find_whole(shelf, step.key)
     cached = folder is not None
     if folder is None:
         reason = f"in its cached result, {damage}" if damage else _what_changed(recipe, last)
-        log.info("%s: running, because %s.", step.name, reason)
+        if last_file:
+            log.info("%s: running, because %s.", step.name, reason)
         require_writable(shelf)
         folder = write_folder(shelf, step.key, step.run, step=step.name, recipe=recipe)
-    if last != recipe:
+    if last_file and last != recipe:
         with suppress(OSError):  # it only explains the next rerun
             shelf.write(last_file, to_json(recipe))
     summary = folder.manifest()["summary"] | step.context

@@ -58,6 +58,15 @@ class BoostedTrees(_Trees[BoostingParams]):
 
         return boost(data, params, context.compute, context.report)
 
+    def kept(self, fit: Fit) -> float:
+        return fit.learned.n_rounds
+
+    def refit_keys(self, params: BoostingParams, kept: float, n_folds: int) -> dict[str, Any]:
+        if not (params.early_stopping or params.keep_best):
+            return {}
+        rounds = min(round(kept * (1 + 1 / n_folds)), params.rounds)  # more rows bear more rounds
+        return {"rounds": rounds, "early_stopping": 0, "keep_best": False}
+
 
 class RandomForest(_Trees[ForestParams]):
     title, params = "A random forest", ForestParams

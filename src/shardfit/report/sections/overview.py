@@ -22,7 +22,7 @@ def tiles(metrics: dict[str, dict[str, float]], prepared: PrepareSummary) -> dic
     """Each metric, of the last set that has it."""
     by_name = {
         name: (f"{set_name} {_spoken(name)}", number(value))
-        for set_name in ("train", "oob", "valid", "test")
+        for set_name in ("train", "oob", "folds", "valid", "test")
         for name, value in metrics.get(set_name, {}).items()
         if name not in _COUNTS
     }
