@@ -58,7 +58,8 @@ def loop(folder: Path) -> None:
         for expected, numbers in zip(row["folds"], folds, strict=False):
             held = X.index.isin(numbers)
             model = shardfit.GBTClassifier(**keys)
-            model.fit(X[~held], y[~held], eval_set=(X[held], y[held]))
+            # By weight, so that the rows keep their numbers, from which the rounding is drawn.
+            model.fit(X, y, ~held, eval_set=(X[held], y[held]))
             differences.append(abs(log_loss(y[held], model.predict_proba(X[held])) - expected))
     print(f"The {len(differences)} losses differ by at most {max(differences):.1e}.")
 

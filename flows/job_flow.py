@@ -14,11 +14,14 @@ from prefect.states import Completed, Failed
 
 from shardfit.errors import redacted
 from shardfit.flows.heartbeat import heartbeat
+from shardfit.job.prefect_server import server_was_lost
 from shardfit.tasks.sending import flush, server_name
 
 P = ParamSpec("P")
 R = TypeVar("R")
 log = logging.getLogger(__name__)
+
+_DEPLOYMENT_PATIENCE = 1800.0  # seconds
 
 
 def job_flow(name: str, **options: Any) -> Callable[[Callable[P, R]], Flow[P, R]]:
@@ -58,10 +61,14 @@ class _Unrecorded(Abort):
 
 def _require_server(end: State[Any]) -> None:
     context = FlowRunContext.get()
-    if not (context and context.flow_run) or flush():
+    if not (run := context and context.flow_run):
+        return
+    # No one waits for a deployment's run, and only the server can tell how it ended.
+    if flush(_DEPLOYMENT_PATIENCE if run.deployment_id else None):
         return
     log.warning("%s is still down, so it does not know how this run ended.", server_name())
-    if not context.flow_run.deployment_id:  # or only the server is there to be told
+    if not run.deployment_id:
+        server_was_lost.set()
         raise _Unrecorded(end)
 
 

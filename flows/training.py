@@ -16,7 +16,7 @@ from shardfit.job.schema import Job
 from shardfit.steps.pipeline import Pipeline
 from shardfit.tasks.search import search
 from shardfit.tasks.sending import send
-from shardfit.tasks.summary import show_summary
+from shardfit.tasks.summary import show_failure, show_summary
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +51,11 @@ def train(job: Job | str, date: datetime.date | None = None) -> dict[str, Any]:
         search,
     )
     job = as_job(job, date or scheduled_time())
-    result = pipeline.run(job)
+    try:
+        result = pipeline.run(job)
+    except Exception as error:
+        show_failure(job, error)
+        raise
     show_summary(job, result)
     log.info("The report is %s", result["report"], extra={"on_console": False})
     return result

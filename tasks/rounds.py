@@ -7,7 +7,7 @@ from typing import Any
 
 from prefect.artifacts import create_progress_artifact, update_progress_artifact
 
-from shardfit.tasks.sending import in_background, send
+from shardfit.tasks.sending import in_background, is_behind, send
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +34,7 @@ class RoundReporter:
         self._held_back = None if is_due else line
         if is_due:
             self._n_lines, self._logged = self._n_lines + 1, now
-        is_busy = self._update and self._update.is_alive()
+        is_busy = is_behind() or (self._update and self._update.is_alive())
         if not is_busy and now - self._updated >= _SECONDS_BETWEEN_UPDATES:
             self._update = in_background(lambda: self._show(100 * number / total))
             self._updated = now

@@ -7,7 +7,7 @@ from shardfit.errors import InputError
 from shardfit.job.schema import Job
 from shardfit.parallel.compute import Launch
 from shardfit.parameters import checked
-from shardfit.publishing.history import version_of
+from shardfit.publishing.history import live_model, version_of
 from shardfit.storage.cache import StepResult
 from shardfit.storage.pointer import published_folder
 from shardfit.tasks.artifacts import announce, show_table
@@ -27,6 +27,11 @@ def score(job: Job) -> StepResult[dict[str, Any]]:
     if not (keys.data and keys.out):
         raise InputError("Batch scoring needs scoring.data and scoring.out.")
     if not (model := published_folder(job.folder)):
+        if version := live_model(job.folder).version:
+            raise InputError(
+                f"{job.folder.url} has lost its pointer to the published version {version}. "
+                f"To restore it, run the job, or `shardfit models --promote {version}`."
+            )
         raise InputError(f"{job.folder.url} has no published model yet. Run the job first.")
     log.info("score: with the version %s.", version := version_of(model))
     result = score_files(

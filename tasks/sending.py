@@ -1,15 +1,17 @@
 """Calls the Prefect server for what only watches a run, so no fault there may end or delay it.
 
-Prefect's client tries a server that is down for a minute. So each call has a thread of its own,
-and behind one that is overdue the rest queue up, with no one waiting for them.
+Each call has a thread of its own, which tries a server that is down until the run gives it up.
+Behind one that is overdue the rest queue up, with no one waiting for them.
 """
 
 import logging
+import time
 from collections.abc import Callable
 from contextvars import copy_context
 from dataclasses import dataclass
 from threading import Event, Thread
 
+import httpx
 from prefect import get_client
 from prefect.settings import PREFECT_API_URL
 
@@ -17,6 +19,7 @@ log = logging.getLogger(__name__)
 
 PATIENCE = 10.0  # seconds
 LAST_PATIENCE = 60.0  # at the end of a run, for a server that is being restarted
+_SECONDS_BETWEEN_TRIES = 2.0
 
 
 @dataclass
@@ -39,21 +42,28 @@ def in_background(call: Callable[[], object]) -> Thread:
     return thread
 
 
+def is_behind() -> bool:
+    return bool(_queue.overdue and _queue.overdue.is_alive())
+
+
 def send(what: str, call: Callable[[], object], patience: float | None = None) -> bool:
     """Returns whether the server has taken it. With `patience`, it waits even in the queue."""
     queue, is_taken = _queue, Event()
-    ahead = queue.overdue if queue.overdue and queue.overdue.is_alive() else None
+    ahead = queue.overdue if is_behind() else None
 
     def work() -> None:
         if ahead:
             ahead.join()
-        try:
-            if not queue.is_abandoned:
+        while not (queue.is_abandoned or is_taken.is_set()):
+            try:
                 call()
                 is_taken.set()
-        except Exception as error:
-            if not queue.is_abandoned:
-                log.warning("%s did not take %s. The run goes on: %s", server_name(), what, error)
+            except httpx.TransportError:
+                time.sleep(_SECONDS_BETWEEN_TRIES)
+            except Exception as error:
+                if not queue.is_abandoned:
+                    log.warning("%s did not take %s: %s", server_name(), what, error)
+                return
 
     thread = in_background(work)
     thread.join(patience or (0 if ahead else PATIENCE))
@@ -64,10 +74,14 @@ def send(what: str, call: Callable[[], object], patience: float | None = None) -
     return is_taken.is_set()
 
 
-def flush() -> bool:
+def flush(patience: float | None = None) -> bool:
     """Waits for all that was sent, or else gives it up. Returns whether the server is there."""
     global _queue
-    if send("the run's end", lambda: get_client(sync_client=True).hello(), LAST_PATIENCE):
-        return True
-    _queue.is_abandoned, _queue = True, _Queue()
-    return False
+    is_there = False
+    try:
+        hello = get_client(sync_client=True).hello
+        is_there = send("the run's end", hello, patience or LAST_PATIENCE)
+    finally:
+        if not is_there:
+            _queue.is_abandoned, _queue = True, _Queue()
+    return is_there

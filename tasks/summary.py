@@ -8,6 +8,7 @@ from urllib.parse import quote
 from prefect.artifacts import create_link_artifact, create_markdown_artifact
 from prefect.settings import PREFECT_API_URL
 
+from shardfit.errors import redacted
 from shardfit.job.prefect_server import REPORTS_PATH, address_of_ui, reports_folder
 from shardfit.job.schema import Job
 from shardfit.report.page import FILE_NAME
@@ -29,6 +30,14 @@ def show_summary(job: Job, result: dict[str, Any]) -> None:
         create_markdown_artifact(markdown(heading, result, url), key_of(job, "summary"), heading)
 
     send("the run's summary", show)
+
+
+def show_failure(job: Job, error: Exception) -> None:
+    """Its notes come first, since one may say that the model is live all the same."""
+    texts = [*getattr(error, "__notes__", ()), redacted(str(error) or type(error).__name__)]
+    page = "\n\n".join(["## Failed", *map(_code, texts)])
+    key = key_of(job, "summary")
+    send("the run's summary", lambda: create_markdown_artifact(page, key, "Failed"))
 
 
 def markdown(heading: str, result: dict[str, Any], report_url: str | None) -> str:

@@ -225,6 +225,10 @@ def test_more_runs_are_taken_during_one_and_cancelling_the_first_ends_its_traine
     query = {"flow_runs": {"id": {"any_": [first]}}, "task_runs": {"name": {"like_": "train"}}}
     wait_for(lambda: api(stack.api, "task_runs/filter", **query)[0]["state_type"] != "RUNNING", 60)
     assert api(stack.api, "task_runs/filter", **query)[0]["state_name"] == "Cancelled"
+    lines = api(
+        stack.api, "logs/filter", logs={"flow_run_id": {"any_": [first]}}, sort="TIMESTAMP_DESC"
+    )
+    assert [x["message"] for x in lines if "Traceback" in x["message"]] == []
     assert stack.outcome(second) == "Completed"
 
 

@@ -1,5 +1,6 @@
 """What a run tells the Prefect server, and how it fares when that server fails."""
 
+import asyncio
 import json
 import logging
 import sys
@@ -15,6 +16,7 @@ from helpers import (
     background,
     last_flow_run,
     make_table,
+    shardfit_command,
     thorough,
     wait_for,
     write_job,
@@ -24,8 +26,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 from prefect import flow, get_client
-from prefect.client.schemas.schedules import CronSchedule
 from prefect.events.schemas.automations import AutomationCore
+from prefect.server.schemas.schedules import CronSchedule
 from pydantic import ValidationError
 from servers import PrefectServer
 
@@ -138,7 +140,8 @@ def test_calls_queue_behind_one_that_hangs_and_arrive_in_order(server, monkeypat
 
 
 @thorough
-def test_a_run_whose_server_is_killed_for_good_publishes_and_says_so(run, job, tmp_path):
+@pytest.mark.parametrize("fault", ["kill", "freeze"])
+def test_a_run_whose_server_is_gone_for_good_publishes_and_says_so(run, job, tmp_path, fault):
     longer = "model.rounds=400", "model.early_stopping=0"
     impatient = (
         "import sys; from shardfit.cli import main; from shardfit.tasks import sending; "
@@ -151,25 +154,69 @@ def test_a_run_whose_server_is_killed_for_good_publishes_and_says_so(run, job, t
         log.open("w") as err,
         printed.open("w") as out,
     ):
-        # Prefect would spend minutes at exit on the logs that it could not send.
-        env = prefect.env | {"PREFECT_LOGGING_TO_API_ENABLED": "false"}
         python = [sys.executable, "-c", impatient, *arguments]
-        with background(python, env=env, stdout=out, stderr=err) as process:
+        with background(python, env=prefect.env, stdout=out, stderr=err) as process:
             wait_for(lambda: "train: running" in log.read_text())
-            prefect.kill()
+            getattr(prefect, fault)()
             assert process.wait(400) == 0, log.read_text()
     said = log.read_text()
     assert f"The Prefect server at {prefect.api} is down" in said
     assert "does not know how this run ended" in said
     assert "Traceback" not in said
+    assert "EventsWorker" not in said
     assert said.count("train: running") == 1
     expected = run(job, *longer, "output=other")["digest"]
     assert json.loads(printed.read_text())["digest"] == expected
     assert shardfit.load(tmp_path / "copy").digest == expected
 
 
+@thorough
+def test_serve_outlasts_an_outage_that_prefect_gives_up_on(job, tmp_path):
+    log = tmp_path / "log"
+    with PrefectServer(tmp_path / "home") as prefect, log.open("w") as err:
+        env = prefect.env | {"PREFECT_CLIENT_MAX_RETRIES": "0"}  # so in seconds, and not minutes
+
+        def start():
+            (deployment,) = wait_for(lambda: api(prefect.api, "deployments/filter"))
+            return api(prefect.api, f"deployments/{deployment['id']}/create_flow_run")["id"]
+
+        def state_of(run_id):
+            (run,) = api(prefect.api, "flow_runs/filter", flow_runs={"id": {"any_": [run_id]}})
+            return run["state_name"]
+
+        with background(shardfit_command("serve", job), env=env, stdout=err, stderr=err):
+            wait_for(lambda: api(prefect.api, "deployments/filter"))
+            prefect.kill()
+            wait_for(lambda: "is down. Waiting." in log.read_text())
+            prefect.start()
+            run_id = start()
+            wait_for(lambda: state_of(run_id) == "Completed")
+
+
+def test_a_run_that_fails_after_publishing_says_so_on_its_page(run, server, job, monkeypatch):
+    def fail(*_):
+        raise shardfit.InputError("no report")
+
+    monkeypatch.setattr("shardfit.steps.publish.write_report", fail)
+    with pytest.raises(shardfit.InputError):
+        run(job)
+    shown = artifacts_of_last_run(server)["job-summary"]
+    assert shown.index("Failed") < shown.index("is published and live") < shown.index("no report")
+
+
+def test_a_call_is_tried_until_the_server_is_back(server, monkeypatch):
+    monkeypatch.setattr(sending, "_SECONDS_BETWEEN_TRIES", 0)
+    faults = [httpx.ConnectError("down")] * 5
+
+    def call():
+        if faults:
+            raise faults.pop()
+
+    assert (sending.send("it", call), faults) == (True, [])
+
+
 def test_a_failure_is_not_hidden_by_a_server_that_is_down(run, job, monkeypatch):
-    monkeypatch.setattr("shardfit.flows.job_flow.flush", lambda: False)
+    monkeypatch.setattr("shardfit.flows.job_flow.flush", lambda _: False)
     with pytest.raises(shardfit.InputError, match="nothing"):
         run(job, "data.target=nothing")
 
@@ -216,10 +263,10 @@ def test_prefect_takes_every_cron_that_a_job_may_have(days, weekdays):
         except ValidationError:
             assert cron not in ("0 2 L * *", "0 2 * * 5#2", "0 2 1,L * *")
         else:
-            assert CronSchedule(cron=cron).cron == cron
+            assert asyncio.run(CronSchedule(cron=cron).get_dates(n=1))
 
 
-@pytest.mark.parametrize("cron", ["0 2 LW * *", "0 2 * * 5L", "0 2 * * 5#2,1"])
+@pytest.mark.parametrize("cron", ["0 2 LW * *", "0 2 * * 5L", "0 2 * * 5#2,1", "0 2 1 * 5#2"])
 def test_check_refuses_a_cron_that_prefect_would(job, cron, capsys):
     assert main(["check", str(job), "--set", f"schedule.cron={cron}"]) == 2
     assert "for Prefect to take it" in capsys.readouterr().err

@@ -12,6 +12,7 @@ from helpers import make_table, write_job
 from lifecycle_cases import models
 
 import shardfit
+from shardfit.cli import main
 from shardfit.errors import DiskFullError
 from shardfit.storage.store import Folder
 
@@ -194,3 +195,73 @@ def test_an_event_stays_small_however_many_columns_drift(job, monkeypatch):
     drift = {"fields": {f"column_{at}": 1 / (at + 1) for at in range(35_000)}}
     artifacts.announce(shardfit.load_job(job), "model.published", drift=drift)
     assert list(sent[0]["drift"]["fields"]) == list(drift["fields"])[:100]
+
+
+@pytest.mark.parametrize("ignored", [[], ["age"]])
+@pytest.mark.parametrize(
+    ("test_filter", "n_apart"), [("age < 50", 0), ("age > 40", 1), ("age >= 50", 1)]
+)
+def test_two_filters_part_only_the_rows_that_they_do(
+    run_job, tmp_path, test_filter, n_apart, ignored
+):
+    data = {
+        "test": "train.csv",
+        "filter": "age < 50",
+        "test_filter": test_filter,
+        "ignore": ignored,
+    }
+    job = write_job(tmp_path, table := make_table(), data, export=[])
+    run_job(job)
+    gate = run_job(job, "model.rounds=12", "gate={at_least: 0.6, max_loss: 1}")["gate"]
+    assert [x["passed"] for x in gate["checks"]] == [test_filter == "age >= 50", bool(n_apart)]
+    assert (gate["comparison"] or {"rows": 0})["rows"] == n_apart * (table.age >= 50).sum()
+
+
+@pytest.mark.parametrize(
+    ("before", "is_unseen"),
+    [
+        ([], True),
+        (["data.train=other.csv"], True),
+        (["data.valid=0"], False),
+        (["seed=1"], False),
+        (["data.split=stratified"], False),
+        (["data.filter=age > 20"], False),
+    ],
+)
+def test_a_limit_minds_what_the_model_started_from(run_job, tmp_path, before, is_unseen):
+    make_table(seed=1).to_csv(tmp_path / "other.csv", index=False)
+    job = write_job(tmp_path, make_table(), export=[])
+    first = run_job(job, *before)
+    result = run_job(job, f"model.start_from={first['model']}", "gate.at_least=0.6")
+    assert (result["outcome"] == "published") == is_unseen
+    assert is_unseen or "With model.start_from, set data.test" in result["gate"]["reason"]
+
+
+@pytest.mark.parametrize("content", [None, ""])
+def test_a_lost_pointer_is_named_and_a_job_that_starts_from_itself_restores_it(
+    fit, job, server, capsys, content
+):
+    first, pointer = fit(0.1), job.parent / "runs/job/published.json"
+    pointer.unlink() if content is None else pointer.write_text(content)
+    with pytest.raises(shardfit.InputError, match=r"published\.json.*(lost|damaged)"):
+        live(job)
+    keys = ["scoring={data: test.csv, out: scores.csv}"]
+    with pytest.raises(shardfit.InputError, match=r"has lost its pointer|is damaged"):
+        shardfit.flows.score(shardfit.load_job(job, keys))
+    assert main(["models", str(job)]) == 0
+    assert "The pointer is damaged or gone" in capsys.readouterr().err
+    result = fit(0.1, "model.start_from=runs/job")
+    assert shardfit.load(result["model"])._learned.first_rounds(10).digest == first["digest"]
+
+
+def test_a_damaged_model_is_restored_with_its_classes_and_held_to_the_limits(fit, job, capsys):
+    fit(0.2, "data.positive=['no']")
+    good = fit(0.1)  # whose positive class is the published one's, and not the guess
+    with Path(good["model"], "versions.json").open("a") as file:
+        file.write("\n")
+    assert main(["models", str(job)]) == 0
+    assert "is not whole: versions.json is damaged" in capsys.readouterr().err
+    again = fit(0.1, "export=[onnx]", "gate.at_least=0.9999")  # another version, as by an upgrade
+    assert (again["outcome"], live(job)) == ("published", good["digest"])
+    assert again["version"] != good["version"]
+    assert "It fails the job's present gate" in again["gate"]["reason"]

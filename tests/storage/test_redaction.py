@@ -14,7 +14,7 @@ from shardfit.errors import redacted
 from shardfit.job.loading import load_job
 from shardfit.publishing.lineage import Training
 from shardfit.steps.pipeline import Pipeline
-from shardfit.storage.store import Folder
+from shardfit.storage.store import Folder, filesystem
 from shardfit.storage.urls import recorded
 
 
@@ -155,3 +155,9 @@ def test_the_gate_knows_a_file_under_a_new_signature(web, tmp_path):
 def test_a_file_that_has_grown_is_known_by_its_place(then, now, is_same, as_stored):
     training = Training({as_stored(then): "old"}, None, None, None, None, 0.2, 0)
     assert training.has_read({recorded(now): "new"}) == is_same
+
+
+def test_a_signature_is_sent_as_it_is_written(web):
+    web.files, web.secret = {"/a b.csv": b"rows"}, "sig=a%2Fb%2Bc%3D&se=00%3A00Z"
+    url = f"http://{web.host}/a b.csv?{web.secret}&name=é x"
+    assert filesystem(url).cat_file(url) == b"rows"

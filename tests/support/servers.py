@@ -79,6 +79,11 @@ class PrefectServer(ExitStack):
         self._ui = self.enter_context(background(command, env=self.env))
         wait_for(lambda: is_up(self.api))
 
+    def freeze(self):
+        (server,) = psutil.Process(self._ui.pid).children()
+        server.suspend()
+        self.callback(server.resume)
+
     def kill(self):
         (server,) = psutil.Process(self._ui.pid).children()
         server.kill()

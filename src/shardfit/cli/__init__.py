@@ -2,6 +2,7 @@
 
 import argparse
 import io
+import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -11,6 +12,15 @@ from shardfit.errors import InputError, ShardfitError, redacted
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    status = _run(argv)
+    servers = sys.modules.get("shardfit.job.prefect_server")  # which most commands never import
+    if argv is None and servers and servers.server_was_lost.is_set():
+        sys.stdout.flush()
+        os._exit(status)  # a usual exit would wait for that server to take Prefect's last logs
+    return status
+
+
+def _run(argv: Sequence[str] | None) -> int:
     options = vars(_parser().parse_args(argv))
     command = options.pop("command")
     if isinstance(sys.stdout, io.TextIOWrapper):  # a column's name must not crash an ASCII locale

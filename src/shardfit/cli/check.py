@@ -15,12 +15,17 @@ from shardfit.steps.checks import check_exports, check_gate
 from shardfit.steps.deliver import check_delivery
 from shardfit.steps.leaderboard import Ranking
 from shardfit.steps.prepare import published_target, source_of
+from shardfit.storage.store import require_writable_scheme
 
 
 def check(job_file: str, overrides: Sequence[str], date: str | None = None) -> None:
     job = load_job(job_file, overrides, date)
     if checked(Launch, job.compute).cluster:
         require_ray()
+    try:
+        require_writable_scheme(job.scoring.out or "")
+    except InputError as error:
+        raise InputError(f"scoring.out: {error}") from None
     head = check_head(job)
     for warning in head.warnings:
         print(f"warning: {warning}", file=sys.stderr)

@@ -68,7 +68,7 @@ def run_log_on_stderr() -> Iterator[None]:
     handler = ConsoleLog()
     logging.root.handlers = [handler]
     # It would print each event that a server which is down has missed. The run says that it is.
-    logging.getLogger("prefect._internal.concurrency").setLevel(logging.CRITICAL)
+    logging.getLogger("prefect._internal.concurrency").addFilter(lambda _: False)
     sys.stdout.flush()
     stdout = os.dup(1)
     os.dup2(2, 1)

@@ -13,7 +13,7 @@ from shardfit.errors import InputError, redacted
 from shardfit.job.loading import load_undated
 from shardfit.job.schema import Job
 from shardfit.publishing import versions
-from shardfit.publishing.history import version_of
+from shardfit.publishing.history import live_model, version_of
 from shardfit.publishing.lineage import read_lineage
 from shardfit.steps import deliver
 from shardfit.storage.cache import StepResult
@@ -40,6 +40,9 @@ def models(
         _move_pointer(folder, job, promote, reason)
     elif reason:
         raise InputError("--reason goes with --promote or --rollback.")
+    if (live := live_model(folder)).damage or not live.is_pointed_to:
+        problem = live.damage or "The pointer is damaged or gone; --promote or a run restores it."
+        print(f"warning: {problem}", file=sys.stderr)
     listed = [_facts(version) for version in versions.versions(folder)]
     if as_json:
         print(json.dumps({"folder": folder.url, "versions": listed}))

@@ -13,7 +13,8 @@ from shardfit.storage.store import MANIFEST, Folder, absolute, filesystem, is_re
 
 def report(job_file: str, overrides: Sequence[str]) -> None:
     folder = Folder(absolute(job_file))
-    if not (is_remote(folder.url) or (folder / "runs").children("2")):  # so it is a job's file
+    has_run = any((folder / name).children("2") for name in ("runs", "history"))
+    if not (is_remote(folder.url) or has_run):  # so it is a job's file
         folder = load_undated(job_file, overrides).folder
     run = _latest_run(folder)
     page = run.read(FILE_NAME)  # which also holds it to its checksum

@@ -69,7 +69,9 @@ def _collector_paused() -> Iterator[None]:
 
 def _check_before_waiting(job: "Job") -> None:
     from shardfit.cli.check import check_head
+    from shardfit.steps.publish import restore_own_start
 
+    restore_own_start(job)
     check_head(job)
     print(
         "Starting a temporary Prefect server, which takes some 15 s. To skip this wait, keep "

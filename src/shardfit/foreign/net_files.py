@@ -31,6 +31,7 @@ from shardfit.foreign.peeking import first_cells, first_texts
 from shardfit.model import Model, load
 from shardfit.nets.encog import read_input_columns, read_net
 from shardfit.nets.ensemble import Ensemble
+from shardfit.storage.pointer import no_model_at
 from shardfit.storage.store import Folder, check_format, filesystem
 
 log = logging.getLogger(__name__)
@@ -87,7 +88,7 @@ def load_foreign(url: str) -> Model:
             return _load_nets(folder)
         if any(file.name.endswith((".gbt", ".rf")) for file in folder.children("model")):
             raise InputError(f"{folder.url} holds trees in Java's format. Train them again here.")
-    raise InputError(f"There is no model at {url}.")
+    raise no_model_at(Folder(url))
 
 
 def _load_request(url: str) -> Model:

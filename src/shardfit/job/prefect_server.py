@@ -2,6 +2,7 @@
 
 import os
 import ssl
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -11,6 +12,7 @@ import httpx
 from shardfit.errors import ShardfitError, redacted
 
 REPORTS_PATH = "/shardfit/reports"  # on the server of `shardfit ui`
+server_was_lost = threading.Event()  # by a run of this process, which ended without it
 
 # Defaults for the Prefect that the command line starts; the user's own settings win.
 _DEFAULTS = {

@@ -31,6 +31,8 @@ def _suits_prefect(cron: str) -> str:
         raise ValueError("can have an L only as the day, on its own, for Prefect to take it")
     if len({"#" in weekday for weekday in weekdays}) > 1:
         raise ValueError("must have a # in all its weekdays or in none, for Prefect to take it")
+    if "#" in cron and days != ["*"]:
+        raise ValueError("cannot have both a day and a # in its weekday, for Prefect to take it")
     return cron
 
 

@@ -1,6 +1,5 @@
 """Scores a new model and the published one on the held-out rows that neither trained on."""
 
-from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import numpy as np
@@ -22,11 +21,10 @@ from shardfit.fields.meta import FILE_NAME as FIELDS
 from shardfit.fields.meta import FieldMeta
 from shardfit.job.schema import Job
 from shardfit.model import read_parts
-from shardfit.publishing.lineage import Training, trainings_of
+from shardfit.publishing.lineage import trainings_of
+from shardfit.publishing.unseen import HeldOut, PrepareWith
 from shardfit.storage.cache import StepResult
 from shardfit.storage.store import Folder
-
-PrepareWith = Callable[[Collection[str]], Folder]  # prepares the table with some ignored columns
 
 
 class Incomparable(Exception):
@@ -45,11 +43,18 @@ def compare(
     if not published.has(FIELDS):
         raise Incomparable("the published one has no target")
     models = [read_parts(folder)[1:] for folder in (new, published)]
-    table = _table_for(prepared.folder, prepare_with, models[1][0])
+    trainings = []
+    for model in (new, published):
+        if (own_trainings := trainings_of(model)) is None:
+            raise Incomparable("there is no record of the rows that one of them trained on")
+        trainings += own_trainings
+    set_name = "test" if "test" in prepared.summary["inputs"] else "valid"
+    held = HeldOut(job, prepared, set_name, trainings)
+    table = _table_for(prepared.folder, prepare_with, models[1][0], held.columns)
     targets = table.target.each
 
     parts, weights, groups = [], [], []
-    for rows in _unseen_rows(job, prepared, table, new, published):
+    for rows in (rows.where(is_unseen) for rows, is_unseen in held.rows(table) if is_unseen.any()):
         truths = [own.encode(rows.column(own.name)) for own in targets]
         parts.append([*(_values(metric, *model, rows, truths) for model in models), truths])
         weights.append(np.ones(len(rows)) if (given := table.weights(rows)) is None else given)
@@ -70,10 +75,12 @@ def compare(
     return {"metric": worst, "rows": len(numbers), **found[worst]._asdict()}
 
 
-def _table_for(prepared: Folder, prepare_with: PrepareWith, fields: FieldMeta) -> PreparedTable:
+def _table_for(
+    prepared: Folder, prepare_with: PrepareWith, fields: FieldMeta, filtered: set[str]
+) -> PreparedTable:
     """The prepared table, with any column of the published model's that the job now ignores."""
     table = PreparedTable.open(prepared)
-    if wanted := {*fields.feature_names} & {*table.ignored}:
+    if wanted := {*fields.feature_names, *filtered} & {*table.ignored}:
         try:
             table = PreparedTable.open(prepare_with(wanted))
         except InputError as error:
@@ -94,50 +101,6 @@ def _predict_the_same(one: Target, other: Target) -> bool:
     if (one.others or other.others) and [x.name for x in one.each] != [x.name for x in other.each]:
         return False
     return all(map(Target.has_classes_of, one.each, other.each))
-
-
-def _unseen_rows(
-    job: Job, prepared: StepResult[PrepareSummary], table: PreparedTable, *models: Folder
-) -> Iterator[Rows]:
-    trainings = []
-    for model in models:
-        if (own := trainings_of(model)) is None:
-            raise Incomparable("there is no record of the rows that one of them trained on")
-        trainings += own
-    if test_files := prepared.summary["inputs"].get("test"):
-        trainings = _that_read(trainings, job, "test", test_files)
-    for rows in table.read("test" if test_files else "valid"):
-        is_unseen = np.ones(len(rows), bool)
-        for training in trainings:
-            is_unseen &= training.kept_out(rows, table)
-        if is_unseen.any():
-            yield rows.where(is_unseen)
-
-
-def may_have_trained_on(
-    job: Job,
-    prepared: StepResult[PrepareSummary],
-    table: PreparedTable | None,
-    model: Folder,
-    set_name: str,
-) -> bool:
-    """On any row of a held-out set that has files of its own."""
-    if set_name == "train" or not (files := prepared.summary["inputs"].get(set_name)):
-        return False
-    if (trainings := trainings_of(model)) is None:
-        return True
-    return any(
-        not table or not all(own.kept_out(rows, table).all() for rows in table.read(set_name))
-        for own in _that_read(trainings, job, set_name, files)
-    )
-
-
-def _that_read(
-    trainings: list[Training], job: Job, set_name: str, files: dict[str, str]
-) -> list[Training]:
-    # We take the job's word that its two filters part the rows of one file.
-    parted_by = set_name == "test" and job.data.test_filter and job.data.filter
-    return [x for x in trainings if x.has_read(files) and not (parted_by and x.filter == parted_by)]
 
 
 def _values(

@@ -13,7 +13,8 @@ from shardfit.data.target import Target
 from shardfit.evaluation.drift import Drift, as_drift, drift_of_table
 from shardfit.fields import meta
 from shardfit.job.schema import Job
-from shardfit.publishing.comparing import Incomparable, PrepareWith, compare, may_have_trained_on
+from shardfit.publishing.comparing import Incomparable, compare
+from shardfit.publishing.unseen import PrepareWith, may_have_trained_on
 from shardfit.report.rendering import number, signed
 from shardfit.storage.cache import StepResult
 from shardfit.storage.store import Folder
@@ -55,7 +56,8 @@ def judge(
             log.warning("publish: %s", change)
         return Verdict(True, f"The job has no gate. {change or ''}".strip())
     metric = gate.metric_of(job.algorithm, table.target.task if table else None)
-    checks, comparison, drift = list(_limits(job, prepared, metric, new, table)), None, None
+    checks = list(_limits(job, prepared, prepare_with, metric, new, table))
+    comparison, drift = None, None
     if change:
         advice = "If that is meant, publish this version with `shardfit models --promote`."
         checks.append(Check("positive class", False, f"{change} {advice}"))
@@ -72,14 +74,19 @@ def judge(
     return Verdict(not failed, reason, checks, comparison, drift)
 
 
-def judge_again(job: Job, prepared: StepResult[PrepareSummary], published: Folder) -> Verdict:
+def judge_again(
+    job: Job,
+    prepared: StepResult[PrepareSummary],
+    prepare_with: PrepareWith,
+    published: Folder,
+    reason: str = "This model is already the published one.",
+) -> Verdict:
     """The published model stays so, but the job's limits may have changed since."""
-    reason = "This model is already the published one."
     if not job.gate.has_limits:
         return Verdict(True, reason)
     table = _table_of(job, prepared)
     metric = job.gate.metric_of(job.algorithm, table.target.task if table else None)
-    checks = list(_limits(job, prepared, metric, published, table))
+    checks = list(_limits(job, prepared, prepare_with, metric, published, table))
     if failed := [check.text for check in checks if not check.passed]:
         reason = " ".join([reason, "It fails the job's present gate.", *failed])
     return Verdict(True, reason, checks)
@@ -107,6 +114,7 @@ def _changed_positive(target: Target, published: Folder) -> str | None:
 def _limits(
     job: Job,
     prepared: StepResult[PrepareSummary],
+    prepare_with: PrepareWith,
     metric: str,
     new: Folder,
     table: PreparedTable | None,
@@ -119,7 +127,7 @@ def _limits(
     else:
         set_name = next((x for x in ("test", "valid") if metric in sets.get(x, ())), "train")
     several = table.target.each if table and table.target.others else ()
-    may_be_seen = may_have_trained_on(job, prepared, table, new, set_name)
+    may_be_seen = may_have_trained_on(job, prepared, prepare_with, table, new, set_name)
     for name in [f"{metric}_{own.name}" for own in several] or [metric]:
         value = sets.get(set_name, {}).get(name)
         for rule, sign, side in (("at_least", 1, "below"), ("at_most", -1, "above")):
@@ -127,7 +135,7 @@ def _limits(
                 continue
             if may_be_seen:
                 text = f"The model may have trained on the {set_name} rows, as it read their file."
-                yield Check(rule, False, f"{text} Give data.{set_name} rows of its own.")
+                yield Check(rule, False, f"{text} {_remedy(job, set_name)}")
                 continue
             if value is None:
                 text = f"The {set_name} rows are too few, or of one class, so there is no {name}."
@@ -136,6 +144,12 @@ def _limits(
             passed = sign * value >= sign * limit
             outcome = f"{number(value, 6)}, which is {'not ' * passed}{side} {number(limit, 6)}"
             yield Check(rule, passed, f"The {set_name} {name} is {outcome}.")
+
+
+def _remedy(job: Job, set_name: str) -> str:
+    if job.start_from and set_name not in job.data.locations:
+        return "With model.start_from, set data.test, or split by time or by group."
+    return f"Give data.{set_name} rows of its own."
 
 
 def _loss(

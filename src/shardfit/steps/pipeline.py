@@ -14,7 +14,7 @@ from shardfit.steps.deliver import check_delivery
 from shardfit.steps.evaluate import Evaluated
 from shardfit.steps.export import Exported
 from shardfit.steps.prepare import Prepared
-from shardfit.steps.publish import Published, record_run
+from shardfit.steps.publish import Published, record_run, restore_own_start
 from shardfit.steps.search import Searched, winner_of
 from shardfit.steps.train import Trained
 from shardfit.storage.cache import StepResult
@@ -43,6 +43,7 @@ class Pipeline:
             check_delivery(job)
             with suppress(OSError, PassingError):  # an outage, which only a step is retried for
                 _try_writing(job)
+                restore_own_start(job)
             prepared = self.prepare(job)
             _try_writing(job)
             searches = [self.search(job, prepared)] if job.search.is_on else []
@@ -66,12 +67,13 @@ class Pipeline:
             try:
                 delivered = [self.deliver(job, published)] if job.deliver.to else []
                 return record_run(job, [*steps, *delivered])
-            except Exception:
-                log.error(
-                    "The version %s is published and live, but the run failed after that. "
-                    "Run it again to finish the rest.",
-                    published.summary["version"],
+            except Exception as error:
+                note = (
+                    f"The version {published.summary['version']} is published and live, but the "
+                    "run failed after that. Run it again to finish the rest."
                 )
+                log.error("%s", note)
+                error.add_note(note)
                 raise
 
 

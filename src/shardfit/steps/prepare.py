@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import asdict, replace
+from json import JSONDecodeError
 from typing import Any
 
 from shardfit.algorithms.interface import Source
@@ -22,7 +23,7 @@ from shardfit.steps.code import code_of
 from shardfit.steps.running import log_notes, model_keys, run_step
 from shardfit.storage.cache import Step, StepResult
 from shardfit.storage.pointer import model_folder
-from shardfit.storage.store import Draft
+from shardfit.storage.store import DamagedError, Draft
 from shardfit.storage.urls import recorded
 
 log = logging.getLogger(__name__)
@@ -109,10 +110,13 @@ def source_of(job: Job, earlier: Target | None = None) -> Source:
 
 def published_target(job: Job) -> Target | None:
     """If the job's published model predicts the same column."""
-    live = live_model(job.folder).whole if job.algorithm.input.has_target else None
+    live = live_model(job.folder).folder if job.algorithm.input.has_target else None
     if not live or not live.has(FIELDS):
         return None
-    target = Target.from_stored(live.read_json(FIELDS)["target"])
+    try:  # even if another of its files is damaged, or the job could not make it again
+        target = Target.from_stored(live.read_json(FIELDS)["target"])
+    except (DamagedError, JSONDecodeError, UnicodeDecodeError):
+        return None
     return target if target.name == job.data.targets[0] else None
 
 

@@ -3,6 +3,7 @@
 import logging
 import platform
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import asdict
 from datetime import UTC, datetime
 from importlib.metadata import version
@@ -19,6 +20,7 @@ from shardfit.publishing.history import (
     Action,
     Live,
     decide,
+    digest_of,
     live_model,
     restore_pointer,
     version_of,
@@ -62,13 +64,25 @@ def run(job: Job, prepared: Prepared, *parts: StepResult[Any]) -> Published:
             restore_pointer(job.folder, live)
             continue
         if live.whole and (live.whole.name.startswith(key) or _holds(live.whole, parts)):
-            return result(live.whole, "unchanged", judge_again(job, prepared, live.whole))
+            verdict = judge_again(job, prepared, prepare_with, live.whole)
+            return result(live.whole, "unchanged", verdict)
         model = _keep(job, key, prepared, parts)
-        verdict = _ruling(job, model, live) or judge(job, prepared, prepare_with, model, live.whole)
+        if live.damage and _is_copy(model, live):
+            reason = f"{live.damage} This is a whole copy of it."
+            verdict = judge_again(job, prepared, prepare_with, model, reason)
+        else:
+            ruling = _ruling(job, model, live)
+            verdict = ruling or judge(job, prepared, prepare_with, model, live.whole)
         if live_model(job.folder) == live:  # or else there is another model to beat by now
             outcome: Action = "published" if verdict.published else "refused"
             decide(job.folder, live, outcome, model, verdict.reason, asdict(verdict))
             return result(model, outcome, verdict)
+
+
+def restore_own_start(job: Job) -> None:
+    """A job that starts from its own published model needs the pointer before any step."""
+    if job.start_from == job.folder.url:
+        restore_pointer(job.folder, live_model(job.folder))
 
 
 def _holds(model: Folder, parts: Sequence[StepResult[Any]]) -> bool:
@@ -94,14 +108,21 @@ def _keep(job: Job, key: str, prepared: Prepared, parts: Sequence[StepResult[Any
     return find_whole(models, key)[0] or write_folder(models, key, gather)
 
 
+def _is_copy(model: Folder, live: Live) -> bool:
+    """By the digest too, since an upgrade gives the same model another version."""
+    with suppress(ShardfitError, FileNotFoundError, ValueError, KeyError):  # that file is damaged
+        if live.folder and digest_of(live.folder) == digest_of(model):
+            return True
+    return live.version == version_of(model)
+
+
 def _ruling(job: Job, model: Folder, live: Live) -> Verdict | None:
     """What settles the matter whatever the gate says."""
-    if live.damage and live.version == version_of(model):
-        return Verdict(True, f"{live.damage} This is a whole copy of it.")
     if live.damage:
         text = (
-            f"{live.damage} So the new model cannot be checked against it. Restore it, or "
-            "choose a version with `shardfit models --promote` or `--rollback`."
+            f"{live.damage} So the new model cannot be checked against it, nor can the order "
+            "of its classes. Restore it, or choose a version with `shardfit models --promote` or "
+            "`--rollback`."
         )
         return Verdict(False, text, [Check("published model", False, text)])
     if taken_down := withdrawal_of(job.folder, model, live):

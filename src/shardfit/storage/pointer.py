@@ -33,10 +33,19 @@ def model_folder(url: str) -> Folder:
     """A whole model's folder, from its own location or from its job's."""
     found = published_folder(Folder(url)) or Folder(url)
     if not found.has("model.json"):
-        raise InputError(f"There is no model at {found.url}.")
+        raise no_model_at(found)
     if damage := found.damage():
         raise InputError(f"The model at {found.url} is not whole: {damage}.")
     return found
+
+
+def no_model_at(folder: Folder) -> InputError:
+    hint = (
+        f" It has versions, but no {FILE_NAME}: none has passed the gate, or that file is lost. "
+        "`shardfit models` lists them, and a run restores a lost file."
+    )
+    has_versions = bool((folder / "history").children("2"))
+    return InputError(f"There is no model at {folder.url}.{hint * has_versions}")
 
 
 def point_to(job_folder: Folder, model: Folder) -> None:

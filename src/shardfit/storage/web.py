@@ -3,7 +3,9 @@
 import errno
 from collections.abc import Iterator
 from contextlib import contextmanager
+from string import punctuation
 from typing import Any
+from urllib.parse import quote
 
 from aiohttp import ClientError, ClientResponse, ClientSSLError, TooManyRedirects
 from fsspec.asyn import sync_wrapper
@@ -18,6 +20,12 @@ def web_filesystem() -> "Web":
 
 
 class Web(Strict, HTTPFileSystem):
+    def encode_url(self, url: str) -> Any:
+        """The query goes as it is written, since a signature may be of those very bytes."""
+        place, mark, query = url.partition("?")
+        encoded = super().encode_url(place)
+        return type(encoded)(f"{encoded}{mark}{quote(query, safe=punctuation)}", encoded=True)
+
     async def _info(self, url: str, **kwargs: Any) -> Any:
         with _explaining(url):
             try:
