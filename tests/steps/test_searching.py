@@ -11,6 +11,7 @@ import pandas as pd
 import psutil
 import pytest
 from drill import children_in
+from fake_storage import read_only
 from helpers import (
     api,
     background,
@@ -190,6 +191,23 @@ def test_a_trial_that_fails_is_a_warning_and_a_candidate_an_error(tmp_path):
         shardfit.InputError, match=r'search: {"bag_sample": 0\.5}: bag_sample needs'
     ):
         searched(job, "search={candidates: [{}, {bag_sample: 0.5}]}")
+
+
+@pytest.mark.usefixtures("here")
+def test_a_fault_of_the_cache_is_not_blamed_on_a_trial(tmp_path):
+    job = job_of(tmp_path, folds=2, space=SPACE, trials=1)
+    searched(job)
+    with read_only(tmp_path / "runs/cache"), pytest.raises(shardfit.InputError, match="cache/fit"):
+        searched(job, "search.trials=2")
+
+
+@pytest.mark.usefixtures("here")
+def test_an_infinite_loss_is_named(tmp_path):
+    table = make_table().assign(y=lambda rows: (rows.amount > 3) * rows.age)
+    model = {"loss": "poisson", "task": "regression"}
+    job = job_of(tmp_path, table, None, model, candidates=[{"loss": "squared", "learning_rate": 1}])
+    with pytest.raises(shardfit.InputError, match="its poisson on a fold is inf"):
+        searched(job)
 
 
 @pytest.mark.usefixtures("here")

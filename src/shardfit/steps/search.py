@@ -29,6 +29,7 @@ from shardfit.steps.prepare import Prepared
 from shardfit.steps.running import placement_of
 from shardfit.storage.cache import StepResult, content_key
 from shardfit.storage.store import filesystem
+from shardfit.supervised.cross_validating import Untrainable
 
 log = logging.getLogger(__name__)
 
@@ -146,8 +147,8 @@ class _Race:
         for (contender, _), result in zip(wanted, results, strict=True):
             try:
                 measured = result()
-            except InputError as error:
-                if not contender.is_trial or str(error).startswith("search.folds"):
+            except Untrainable as error:
+                if not contender.is_trial:
                     name = f"search: {_spelt(contender.keys)}: " * bool(contender.keys)
                     raise InputError(f"{name}{error}") from None
                 contender.failure = contender.failure or str(error)

@@ -2,19 +2,25 @@
 
 import json
 import logging
+import math
 import time
 from dataclasses import asdict, replace
-from typing import Any, cast
+from typing import Any
 
 from shardfit.algorithms.interface import FitContext
 from shardfit.algorithms.registry import algorithm
 from shardfit.algorithms.summaries import FoldSummary
 from shardfit.data.shards import PreparedTable
 from shardfit.data.values import as_column
+from shardfit.errors import InputError
 from shardfit.evaluation.metrics import Scorecards
 from shardfit.fields import meta
 from shardfit.parallel.launching import Files, Placement, WorkerContext, run_fit
 from shardfit.storage.store import Folder
+
+
+class Untrainable(InputError):
+    """The fault is in these settings, so that others may do."""
 
 
 def measure_fold(
@@ -30,8 +36,15 @@ def measure_fold(
     if placement.compute.device == "auto":
         placement = replace(placement, forecast=algorithm(name).forecast(params, binned))
     given = {"name": name, "keys": asdict(params), "urls": [fold.url, binned.url], "seed": seed}
-    files, _ = run_fit(_measure, given | {"loss": loss}, placement, None)
-    return cast(FoldSummary, json.loads(files["summary"]))
+    try:
+        files, _ = run_fit(_measure, given | {"loss": loss}, placement, None)
+    except InputError as error:
+        raise error if isinstance(error, OSError) else Untrainable(str(error)) from None
+    summary: FoldSummary = json.loads(files["summary"])
+    for metric, value in summary["metrics"].items():
+        if not math.isfinite(value):
+            raise Untrainable(f"its {metric} on a fold is {value}.")
+    return summary
 
 
 def _measure(
