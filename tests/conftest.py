@@ -3,9 +3,12 @@
 import atexit
 import os
 import shutil
+import signal
 import sys
 import tempfile
 
+# A shell's & makes us ignore Ctrl-C, and so would the runs that tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 _HOME = tempfile.mkdtemp(prefix="shardfit-tests-")
 atexit.register(shutil.rmtree, _HOME, ignore_errors=True)
 for _key in [key for key in os.environ if key.startswith(("AWS_", "PREFECT_", "RAY_"))]:

@@ -272,11 +272,12 @@ def test_a_killed_trainer_is_retried(run, server, job):
 
 @pytest.mark.usefixtures("quick_fits")
 def test_input_that_changes_while_it_is_read_is_read_again(run, job, monkeypatch):
-    read_table = preparing.read_table
+    read_table, later = preparing.read_table, [make_table(n_rows=900)]
 
     def read_then_change(*arguments, **options):
         reading = read_table(*arguments, **options)
-        make_table(n_rows=900).to_csv(job.parent / "train.csv", index=False)
+        if later:
+            later.pop().to_csv(job.parent / "train.csv", index=False)
         return reading
 
     monkeypatch.setattr(preparing, "read_table", read_then_change)

@@ -353,3 +353,29 @@ def test_the_winner_is_the_same_at_any_concurrency_after_kills_and_on_a_cluster(
 def test_each_child_sees_one_gpu(visible, expected, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible or "")
     assert [reusing._only_gpu(place)["CUDA_VISIBLE_DEVICES"] for place in (0, 1)] == expected
+
+
+@thorough
+@pytest.mark.usefixtures("here")
+def test_other_kinds_of_table_can_be_searched(tmp_path):
+    def best(name, table, data=None, model=None, **keys):
+        job = job_of(tmp_path / name, table, data, model, folds=3, **keys)
+        return Pipeline().run(load_job(job))["leaderboard"][0]
+
+    shops = make_table("multiclass").assign(shop=np.arange(1001) % 9)
+    shops.loc[:30, ["y", "shop"]] = "rare", 99  # so one fold trains without that class
+    others = [{}, {"algorithm": "rf", "trees": 5}, {"algorithm": "nn", "epochs": 3}]
+    assert best("rare", shops, {"group": "shop"}, candidates=others)["metrics"]["accuracy"] > 0.6
+
+    days = make_table().assign(day=np.arange(1001) // 10)
+    data = {"time": "day", "split": "time", "negative_sample": 0.5, "positive": "yes"}
+    assert best("days", days, data, metric="auc")["loss"] < 0.15
+
+    two = make_table("regression").assign(z=lambda rows: rows.age / 50)
+    job = job_of(tmp_path / "two", two, {"target": ["y", "z"]}, folds=2)
+    (row,) = searched(job, "model={algorithm: nn, epochs: 3}")["leaderboard"]
+    assert row["loss"] == pytest.approx((row["metrics"]["rmse_y"] + row["metrics"]["rmse_z"]) / 2)
+
+    (tmp_path / "sparse.txt").write_text("".join(f"{n % 2} {1 + n % 20}:1\n" for n in range(900)))
+    data = {"train": "../sparse.txt", "target": None}
+    assert best("sparse", make_table(), data)["metrics"]["auc"] == 1
