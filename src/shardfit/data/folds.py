@@ -6,9 +6,10 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from shardfit.data.groups import GroupsBySet, group_keys
+from shardfit.data.groups import GroupsBySet
 from shardfit.data.labelled import Rows
 from shardfit.data.shards import PreparedTable
+from shardfit.data.splitting import keys_by_group
 from shardfit.data.writing import TableWriter
 from shardfit.errors import InputError
 from shardfit.hashing import row_hashes
@@ -65,13 +66,8 @@ class Folds:
         return np.where(np.bincount(classes)[classes] > 1, parts, _ALWAYS_TRAINS)
 
     def _by_group(self, table: PreparedTable, name: str) -> Parts:
-        """Deals the groups out in turn. A row with no group is one by itself."""
-
-        def keys_of(rows: Rows) -> NDArray[np.int64]:
-            groups = rows.column(name)
-            return np.where(groups.is_null().to_numpy(False), rows.numbers, group_keys(groups))
-
-        keys = np.concatenate([*map(keys_of, table.read("train", [name]))])
+        """Deals the groups out in turn."""
+        keys = np.concatenate([keys_by_group(rows, name) for rows in table.read("train", [name])])
         places = np.unique(row_hashes(self.seed, _PURPOSE, keys), return_inverse=True)[1]
         return places % self.count
 

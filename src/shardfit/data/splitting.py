@@ -61,13 +61,13 @@ def at_random(share: float, seed: int) -> Split:
 
 def by_group(name: str, share: float, seed: int) -> Split:
     """By a hash of the group's name alone, so a group keeps its side when the data grows."""
+    return lambda rows: keys_validate(keys_by_group(rows, name), share, seed)
 
-    def validates(rows: Rows) -> NDArray[np.bool_]:
-        groups = rows.column(name)
-        is_alone = groups.is_null().to_numpy(False)
-        return keys_validate(np.where(is_alone, rows.numbers, group_keys(groups)), share, seed)
 
-    return validates
+def keys_by_group(rows: Rows, name: str) -> NDArray[np.int64]:
+    """A row with no group is one by itself."""
+    groups = rows.column(name)
+    return np.where(groups.is_null().to_numpy(False), rows.numbers, group_keys(groups))
 
 
 def keys_validate(keys: NDArray[np.int64], share: float, seed: int) -> NDArray[np.bool_]:

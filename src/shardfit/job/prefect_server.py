@@ -77,9 +77,9 @@ def connect() -> str | None:
     if api_url := get_current_settings().api.url:
         with get_client(sync_client=True) as client:
             if error := client.api_healthcheck():
-                problem = redacted(f"The Prefect server at {api_url} cannot be reached: {error}")
                 raise ShardfitError(
-                    f"{problem}. Start it, or unset PREFECT_API_URL to run without one."
+                    f"The Prefect server at {api_url} cannot be reached: {error}. "
+                    "Start it, or unset PREFECT_API_URL to run without one."
                 )
     return redacted(api_url) if api_url else None
 
@@ -91,4 +91,4 @@ def explaining_server_faults(api_url: str | None) -> Iterator[None]:
     except httpx.HTTPError as error:
         server = f"The Prefect server at {api_url}" if api_url else "The temporary Prefect server"
         fault = "cannot be reached" if isinstance(error, httpx.TransportError) else "refused"
-        raise ShardfitError(redacted(f"{server} {fault}: {error}".partition("\n")[0])) from None
+        raise ShardfitError(f"{server} {fault}: {error}".partition("\n")[0]) from None

@@ -4,7 +4,6 @@ import logging
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from itertools import pairwise
 
 import jax
 
@@ -13,7 +12,7 @@ from shardfit.algorithms.problem import StreamedProblem
 from shardfit.algorithms.summaries import counted
 from shardfit.fields.transforms import transformed_names
 from shardfit.nets.bag import Bag
-from shardfit.nets.checks import check_net
+from shardfit.nets.checks import check_net, count_weights
 from shardfit.nets.ensemble import Ensemble
 from shardfit.nets.net import Net
 from shardfit.nets.params import NetParams
@@ -90,8 +89,7 @@ def _require_room(
     n_inputs, target = len(transformed_names(problem.fields.features)), problem.fields.target
     n_targets = len(target.each)
     n_outputs = len(target.classes) if target.task == "multiclass" else n_targets
-    layers = pairwise([n_inputs, *params.hidden, n_outputs])
-    n_weights = sum((n_before + 1) * n_units for n_before, n_units in layers)
+    n_weights = count_weights([n_inputs, *params.hidden, n_outputs])
     row_bytes = 4 * (n_inputs + n_targets + 1) + (0 if workers.on_gpu else 28 + 8 * n_targets)
     n_rows = 0 if params.on_disk else sum(stream.n_rows for stream in problem.sets.values())
     advice = "" if params.on_disk else "With model.on_disk, the rows need none."

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from scipy.sparse import issparse
 
-from shardfit.algorithms.summaries import EvaluateSummary
+from shardfit.algorithms.summaries import EvaluateSummary, counted
 from shardfit.parallel.spread import spread
 from shardfit.pca.basis import Basis, output_names, projected
 from shardfit.pca.matrix import Matrix
@@ -43,7 +43,7 @@ def evaluate(projection: Projection, folder: Folder, draft: Draft) -> EvaluateSu
     variance = {"format": 1, "total_variance": basis.total_variance, "components": table}
     draft.write("variance.json", to_json(variance))
     draft.write("loadings.parquet", _loadings(projection, names))
-    notes = [f"The model keeps {len(names):,} component{'s' * (len(names) != 1)}."]
+    notes = [f"The model keeps {counted(len(names), 'component')}."]
     return EvaluateSummary(
         notes=notes, warnings=[], metrics=metrics, tables={"Variance": table[:_ROWS_SHOWN]}
     )

@@ -11,6 +11,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from shardfit.algorithms.interface import Source
+from shardfit.algorithms.summaries import counted
 from shardfit.data.batch import Batch
 from shardfit.data.columns import ColumnType
 from shardfit.data.dialect import Expected
@@ -63,7 +64,7 @@ class Reader:
         return (
             notes
             + {
-                "columns": [f"The inputs are {width:,} column{'s' * (width != 1)}: {names}."],
+                "columns": [f"The inputs are {counted(width, 'column')}: {names}."],
                 "array": [f"The input is {names}, with {width:,} numbers in each row."],
                 "libsvm": ["The inputs are the indices in the training rows. Labels are not used."],
             }[self.inputs.kind]

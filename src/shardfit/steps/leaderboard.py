@@ -75,9 +75,9 @@ class Contender:
         return self.failure is None and self.estimate is None
 
     @property
-    def loss(self) -> float | None:
+    def loss(self) -> float:
         if self.failure:
-            return None
+            return math.inf
         return fmean(self.losses) if self.estimate is None else self.estimate
 
     def stop_if_hopeless(self, rivals: list["Contender"]) -> None:
@@ -95,7 +95,7 @@ class Contender:
         names = [name for name in taken[0] if all(name in own for own in taken)]
         return {
             "model": {"algorithm": self.job.model.algorithm} | self.keys,
-            "loss": self.loss or 0.0,
+            "loss": self.loss,
             "spread": stdev(self.losses),
             "folds": self.losses,
             "stopped": self.estimate is not None,
@@ -106,5 +106,4 @@ class Contender:
 
 def in_order(contenders: list[Contender]) -> list[Contender]:
     """The best first, and of equals the earliest. Those that failed are left out."""
-    whole = [x for x in contenders if not x.failure]
-    return sorted(whole, key=lambda x: math.inf if x.loss is None else x.loss)
+    return sorted((x for x in contenders if not x.failure), key=lambda x: x.loss)

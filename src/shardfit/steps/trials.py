@@ -34,10 +34,10 @@ class Trials:
         self._asked = [self._study.ask(self._ranges) for _ in range(count)]
         return [{key: self._value(key, x) for key, x in own.params.items()} for own in self._asked]
 
-    def tell(self, losses: Sequence[float | None]) -> None:
-        """Of the trials last asked for. None is for one that failed."""
+    def tell(self, losses: Sequence[float]) -> None:
+        """Of the trials last asked for. That of one which failed is infinite."""
         for trial, loss in zip(self._asked, losses, strict=True):
-            self._study.tell(trial, float("inf") if loss is None else loss)
+            self._study.tell(trial, loss)
 
     def _value(self, key: str, drawn: Any) -> Any:
         if isinstance(values := self._space[key], list):

@@ -73,8 +73,8 @@ def _find_or_run(step: Step[Summary], shelf: Folder, last_file: str | None) -> S
     folder, damage = find_whole(shelf, step.key)
     cached = folder is not None
     if folder is None:
-        reason = f"in its cached result, {damage}" if damage else _what_changed(recipe, last)
         if last_file:
+            reason = f"in its cached result, {damage}" if damage else _what_changed(recipe, last)
             log.info("%s: running, because %s.", step.name, reason)
         require_writable(shelf)
         folder = write_folder(shelf, step.key, step.run, step=step.name, recipe=recipe)

@@ -1,11 +1,11 @@
 """The settings that a search compared."""
 
-import json
 from typing import Any
 
 from shardfit.algorithms.summaries import SearchSummary, counted
 from shardfit.report.blocks import Section, Table
 from shardfit.report.rendering import number
+from shardfit.report.sections.settings import value_text
 from shardfit.report.tables import cell_text
 
 _MOST_ROWS = 50
@@ -45,5 +45,4 @@ def search_section(summary: SearchSummary) -> Section:
 
 
 def _spelt(keys: dict[str, Any]) -> str:
-    texts = (x if isinstance(x, str) else json.dumps(x, ensure_ascii=False) for x in keys.values())
-    return ", ".join(f"{key}: {text}" for key, text in zip(keys, texts, strict=True))
+    return ", ".join(f"{key}: {value_text(value)}" for key, value in keys.items())

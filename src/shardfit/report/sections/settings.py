@@ -24,10 +24,13 @@ def table_settings_of(job: Job) -> dict[str, str]:
     return {key: x for name, keys in sections.items() for key, x in _spelt(name, keys).items()}
 
 
+def value_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
 def _changed(section: Any) -> dict[str, Any]:
     return section.model_dump(mode="json", exclude_defaults=True)
 
 
 def _spelt(prefix: str, keys: dict[str, Any]) -> dict[str, str]:
-    texts = (x if isinstance(x, str) else json.dumps(x, ensure_ascii=False) for x in keys.values())
-    return {prefix + key: cell_text(redacted(text)) for key, text in zip(keys, texts, strict=True)}
+    return {prefix + key: cell_text(redacted(value_text(value))) for key, value in keys.items()}
