@@ -13,7 +13,7 @@ import pytest
 
 from shardfit.job.loading import When, load_job
 from shardfit.steps.pipeline import Pipeline
-from shardfit.storage.store import absolute
+from shardfit.storage.filesystems import absolute
 
 Sample = Any  # a pandas data frame, or a path
 

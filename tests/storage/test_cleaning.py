@@ -11,7 +11,8 @@ from shardfit.parallel.launching import MARKER, shared_scratch
 from shardfit.storage import cleaning, leases
 from shardfit.storage.cache import Step, run_cached
 from shardfit.storage.cleaning import clean
-from shardfit.storage.store import Draft, Folder, filesystem
+from shardfit.storage.filesystems import filesystem
+from shardfit.storage.store import Draft, Folder
 
 DAY = 86_400
 

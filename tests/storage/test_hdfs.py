@@ -20,7 +20,8 @@ from shardfit.job.loading import load_job
 from shardfit.publishing.history import live_model
 from shardfit.steps.pipeline import Pipeline
 from shardfit.storage.cleaning import clean
-from shardfit.storage.store import Folder, filesystem
+from shardfit.storage.filesystems import filesystem
+from shardfit.storage.store import Folder
 
 
 @pytest.fixture

@@ -14,7 +14,8 @@ from shardfit.errors import redacted
 from shardfit.job.loading import load_job
 from shardfit.publishing.lineage import Training
 from shardfit.steps.pipeline import Pipeline
-from shardfit.storage.store import Folder, filesystem
+from shardfit.storage.filesystems import filesystem
+from shardfit.storage.store import Folder
 from shardfit.storage.urls import recorded
 
 

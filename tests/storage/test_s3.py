@@ -27,7 +27,8 @@ from shardfit.job.loading import load_job
 from shardfit.parallel.checkpoints import Checkpoints
 from shardfit.storage import access, read_ahead
 from shardfit.storage import s3 as patient
-from shardfit.storage.store import DamagedError, Draft, Folder, filesystem, replacing
+from shardfit.storage.filesystems import filesystem, replacing
+from shardfit.storage.store import DamagedError, Draft, Folder
 
 
 @pytest.fixture

@@ -7,7 +7,8 @@ import sys
 import pytest
 
 from shardfit.storage import access
-from shardfit.storage.store import DamagedError, Draft, Folder, filesystem
+from shardfit.storage.filesystems import filesystem
+from shardfit.storage.store import DamagedError, Draft, Folder
 
 WORKER = """
 import json, sys

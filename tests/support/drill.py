@@ -25,7 +25,8 @@ from helpers import (
 from servers import PrefectServer
 
 import shardfit
-from shardfit.storage.store import Folder, filesystem
+from shardfit.storage.filesystems import filesystem
+from shardfit.storage.store import Folder
 
 # Where each fault can strike. A cluster keeps everything on S3, unless its disk is to fill.
 FAULTS = {

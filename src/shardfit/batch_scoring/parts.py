@@ -21,7 +21,7 @@ from shardfit.evaluation.baseline import Baseline
 from shardfit.evaluation.drift import DriftTally, OutputTally, Tally
 from shardfit.model import Model, locate, scorer_of
 from shardfit.model.scorers import Scorer, TableScorer
-from shardfit.storage.store import replacing
+from shardfit.storage.filesystems import replacing
 
 
 class Part(TypedDict):

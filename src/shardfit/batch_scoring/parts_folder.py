@@ -6,7 +6,8 @@ from contextlib import suppress
 from typing import Any
 
 from shardfit.errors import InputError, listing
-from shardfit.storage.store import Folder, filesystem, is_hdfs, is_remote, to_json
+from shardfit.storage.filesystems import filesystem, is_hdfs, is_remote
+from shardfit.storage.store import Folder, to_json
 
 # Readers of a data set pass over names like these.
 REJECTS, _RESULT, _SUCCESS = "_rejects.csv", "_scores.json", "_SUCCESS"

@@ -28,14 +28,9 @@ from shardfit.evaluation import drift
 from shardfit.model.scorers import TableScorer
 from shardfit.parallel.compute import Launch
 from shardfit.parallel.spread import run_on_cluster
+from shardfit.storage.filesystems import absolute, is_remote, require_writable_scheme
 from shardfit.storage.pointer import published_folder
-from shardfit.storage.store import (
-    Folder,
-    absolute,
-    is_remote,
-    require_writable_scheme,
-    temporary_folder,
-)
+from shardfit.storage.store import Folder, temporary_folder
 
 log = logging.getLogger(__name__)
 

@@ -16,7 +16,8 @@ from shardfit.batch_scoring.writing import writing
 from shardfit.data.rejects import Rejects
 from shardfit.model.scorers import TableScorer
 from shardfit.parallel.spread import spread
-from shardfit.storage.store import Folder, filesystem
+from shardfit.storage.filesystems import filesystem
+from shardfit.storage.store import Folder
 
 _MOST_CORPUS_PARTS = 1000
 

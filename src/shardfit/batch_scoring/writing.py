@@ -10,7 +10,7 @@ import pyarrow.parquet
 
 from shardfit.data.columns import is_string
 from shardfit.errors import InputError
-from shardfit.storage.store import replacing
+from shardfit.storage.filesystems import replacing
 
 
 @contextmanager

@@ -15,7 +15,7 @@ from shardfit.steps.checks import check_exports, check_gate
 from shardfit.steps.deliver import check_delivery
 from shardfit.steps.leaderboard import Ranking
 from shardfit.steps.prepare import published_target, source_of
-from shardfit.storage.store import require_writable_scheme
+from shardfit.storage.filesystems import require_writable_scheme
 
 
 def check(job_file: str, overrides: Sequence[str], date: str | None = None) -> None:

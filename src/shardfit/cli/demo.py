@@ -7,7 +7,7 @@ from pathlib import Path
 from sklearn.datasets import load_breast_cancer
 
 from shardfit.cli.run import run
-from shardfit.storage.store import absolute, replacing
+from shardfit.storage.filesystems import absolute, replacing
 
 _JOB = """\
 # A job to copy for your own data. Only data.train, data.target and model.algorithm are required.

@@ -17,8 +17,9 @@ from shardfit.publishing.history import live_model, version_of
 from shardfit.publishing.lineage import read_lineage
 from shardfit.steps import deliver
 from shardfit.storage.cache import StepResult
+from shardfit.storage.filesystems import absolute
 from shardfit.storage.pointer import FILE_NAME
-from shardfit.storage.store import DamagedError, Folder, absolute
+from shardfit.storage.store import DamagedError, Folder
 from shardfit.storage.urls import without_secrets
 
 _METRICS_SHOWN = 2

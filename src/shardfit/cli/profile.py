@@ -14,8 +14,9 @@ from shardfit.report.sections.settings import table_settings_of
 from shardfit.steps import bin as bin_step
 from shardfit.steps import prepare as prepare_step
 from shardfit.storage.cache import run_cached
+from shardfit.storage.filesystems import absolute, replacing
 from shardfit.storage.leases import leasing
-from shardfit.storage.store import Draft, absolute, replacing
+from shardfit.storage.store import Draft
 
 _PAGE = "profile.html"
 

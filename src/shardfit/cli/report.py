@@ -8,7 +8,8 @@ from pathlib import Path
 from shardfit.errors import InputError
 from shardfit.job.loading import load_undated
 from shardfit.report.page import FILE_NAME
-from shardfit.storage.store import MANIFEST, Folder, absolute, filesystem, is_remote
+from shardfit.storage.filesystems import absolute, filesystem, is_remote
+from shardfit.storage.store import MANIFEST, Folder
 
 
 def report(job_file: str, overrides: Sequence[str]) -> None:

@@ -11,7 +11,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from shardfit.errors import InputError, PassingError, ShardfitError
-from shardfit.storage.store import checksum, etag_of, filesystem, full_url, is_remote
+from shardfit.storage.filesystems import checksum, etag_of, filesystem, full_url, is_remote
 from shardfit.storage.urls import without_query
 
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"

@@ -19,7 +19,8 @@ from shardfit.fields.choices import (
 )
 from shardfit.fields.params import Kind
 from shardfit.fields.rules import Edits
-from shardfit.storage.store import check_format, filesystem
+from shardfit.storage.filesystems import filesystem
+from shardfit.storage.store import check_format
 
 T = TypeVar("T")
 _MOST_FINE_BINS = 65_534

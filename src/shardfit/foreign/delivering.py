@@ -15,17 +15,8 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from shardfit.errors import InputError, listing
-from shardfit.storage.store import (
-    MANIFEST,
-    Draft,
-    Folder,
-    check_format,
-    checksum,
-    filesystem,
-    is_remote,
-    is_s3,
-    to_json,
-)
+from shardfit.storage.filesystems import checksum, filesystem, is_remote, is_s3
+from shardfit.storage.store import MANIFEST, Draft, Folder, check_format, to_json
 
 log = logging.getLogger(__name__)
 

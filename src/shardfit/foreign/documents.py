@@ -6,7 +6,7 @@ from typing import Any
 
 from shardfit.data.formats.text import TextFile
 from shardfit.errors import InputError
-from shardfit.storage.store import filesystem
+from shardfit.storage.filesystems import filesystem
 
 Pairs = list[tuple[str, Any]]
 

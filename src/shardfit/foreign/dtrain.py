@@ -16,7 +16,7 @@ from shardfit.foreign.settings import Keys, Settings
 from shardfit.foreign.shifu_models import Sampling, Vocabulary
 from shardfit.foreign.site import accept_cluster_keys, lay_site_defaults
 from shardfit.foreign.stored_bins import column_types, fine_bins
-from shardfit.storage.store import is_remote
+from shardfit.storage.filesystems import is_remote
 
 PREFIX = "shifu.dtrain."
 FIELD_META, LOCAL_MODELS = "pathFieldMeta", "pathModelsLocal"

@@ -12,7 +12,7 @@ from shardfit.foreign.jexl import translate_filter
 from shardfit.foreign.model_config import missing_values
 from shardfit.foreign.peeking import data_files, first_cells, first_texts
 from shardfit.foreign.settings import REQUIRED, Keys, Settings
-from shardfit.storage.store import filesystem
+from shardfit.storage.filesystems import filesystem
 
 # An evaluation's keys that only shape Shifu's own reports.
 _REPORT_KEYS = re.compile(

@@ -31,8 +31,9 @@ from shardfit.foreign.peeking import first_cells, first_texts
 from shardfit.model import Model, load
 from shardfit.nets.encog import read_input_columns, read_net
 from shardfit.nets.ensemble import Ensemble
+from shardfit.storage.filesystems import filesystem
 from shardfit.storage.pointer import no_model_at
-from shardfit.storage.store import Folder, check_format, filesystem
+from shardfit.storage.store import Folder, check_format
 
 log = logging.getLogger(__name__)
 

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 from shardfit.errors import InputError, listing
 from shardfit.foreign.documents import Pairs
 from shardfit.parameters import describe_range, is_allowed
-from shardfit.storage.store import absolute
+from shardfit.storage.filesystems import absolute
 
 T = TypeVar("T")
 Keys = dict[str, Any]  # of a job, or of one of its sections

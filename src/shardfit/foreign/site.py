@@ -5,7 +5,7 @@ import re
 
 from shardfit.foreign.documents import parse_pairs, read_text
 from shardfit.foreign.settings import Settings
-from shardfit.storage.store import absolute
+from shardfit.storage.filesystems import absolute
 
 SITE_FILE = "SHARDFIT_SITE_CONFIG"
 

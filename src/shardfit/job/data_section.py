@@ -17,7 +17,7 @@ from pydantic import (
 from shardfit.data.dialect import CorpusFormat, Dialect
 from shardfit.data.settings import SplitKind, TableSettings, Task
 from shardfit.job.sections import Location, Section, Text, Texts, not_boolean
-from shardfit.storage.store import absolute
+from shardfit.storage.filesystems import absolute
 
 _USUAL_SHARE = 0.2
 _NAME = str | int | float  # as YAML may read one

@@ -12,7 +12,7 @@ from shardfit.fields.periods import Unit
 from shardfit.fields.rules import Edits, FieldRules
 from shardfit.job.sections import Location, Section, Text, Texts, keys_of, not_boolean
 from shardfit.parameters import checked
-from shardfit.storage.store import absolute
+from shardfit.storage.filesystems import absolute
 
 if TYPE_CHECKING:
     _CommonKeys = Section

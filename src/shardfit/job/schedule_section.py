@@ -11,7 +11,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, field_validator, mo
 from shardfit.errors import suggestion
 from shardfit.job.dates import with_date
 from shardfit.job.sections import Location, Section, Text, Texts, not_boolean
-from shardfit.storage.store import absolute
+from shardfit.storage.filesystems import absolute
 
 
 def _is_cron(cron: str) -> str:

@@ -37,7 +37,8 @@ from shardfit.job.schedule_section import Schedule, Scoring
 from shardfit.job.search_section import Keys, Search, overridden
 from shardfit.job.sections import Location, Section, Text, as_list, not_boolean
 from shardfit.job.storage_section import Storage
-from shardfit.storage.store import Folder, absolute
+from shardfit.storage.filesystems import absolute
+from shardfit.storage.store import Folder
 
 DATED_KEYS = {
     "data": ("train", "valid", "test", "filter", "test_filter", "valid_from"),

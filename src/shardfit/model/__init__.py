@@ -20,7 +20,8 @@ from shardfit.fields import meta
 from shardfit.fields.meta import FieldMeta
 from shardfit.model.scorers import Transformer
 from shardfit.storage import pointer
-from shardfit.storage.store import Draft, Folder, absolute, check_format, to_json
+from shardfit.storage.filesystems import absolute
+from shardfit.storage.store import Draft, Folder, check_format, to_json
 
 log = logging.getLogger(__name__)
 

@@ -12,7 +12,7 @@ from shardfit.parallel.child import run_in_child
 from shardfit.parallel.compute import Compute, Forecast, Launch
 from shardfit.parallel.watch import Emit, Message
 from shardfit.storage import access
-from shardfit.storage.store import filesystem
+from shardfit.storage.filesystems import filesystem
 
 log = logging.getLogger(__name__)
 

@@ -14,7 +14,8 @@ from typing import Any, Literal
 
 from shardfit.errors import InputError, ShardfitError
 from shardfit.storage import pointer
-from shardfit.storage.store import MANIFEST, Folder, check_format, filesystem, to_json
+from shardfit.storage.filesystems import filesystem
+from shardfit.storage.store import MANIFEST, Folder, check_format, to_json
 
 log = logging.getLogger(__name__)
 

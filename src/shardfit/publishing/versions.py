@@ -17,7 +17,8 @@ from shardfit.publishing.history import (
     restore_pointer,
     version_of,
 )
-from shardfit.storage.store import MANIFEST, DamagedError, Folder, filesystem
+from shardfit.storage.filesystems import filesystem
+from shardfit.storage.store import MANIFEST, DamagedError, Folder
 
 Status = Literal["published", "superseded", "refused", "rolled back", "kept"]
 

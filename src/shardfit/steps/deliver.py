@@ -9,8 +9,9 @@ from shardfit.errors import InputError, PassingError, redacted
 from shardfit.job.schema import Job
 from shardfit.steps.publish import Published
 from shardfit.storage.cache import StepResult
+from shardfit.storage.filesystems import require_writable_scheme
 from shardfit.storage.pointer import published_folder
-from shardfit.storage.store import Folder, require_writable_scheme
+from shardfit.storage.store import Folder
 
 log = logging.getLogger(__name__)
 

@@ -18,8 +18,9 @@ from shardfit.steps.publish import Published, record_run, restore_own_start
 from shardfit.steps.search import Searched, winner_of
 from shardfit.steps.train import Trained
 from shardfit.storage.cache import StepResult
+from shardfit.storage.filesystems import is_remote
 from shardfit.storage.leases import leasing
-from shardfit.storage.store import Folder, is_remote, require_writable
+from shardfit.storage.store import Folder, require_writable
 
 log = logging.getLogger(__name__)
 

@@ -28,7 +28,7 @@ from shardfit.steps.leaderboard import Contender, Ranking, in_order
 from shardfit.steps.prepare import Prepared
 from shardfit.steps.running import placement_of
 from shardfit.storage.cache import StepResult, content_key
-from shardfit.storage.store import filesystem
+from shardfit.storage.filesystems import filesystem
 from shardfit.supervised.cross_validating import Untrainable
 
 log = logging.getLogger(__name__)

@@ -8,8 +8,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
+from shardfit.storage.filesystems import explaining_full_disk
 from shardfit.storage.leases import leasing
-from shardfit.storage.store import Draft, Folder, explaining_full_disk, require_writable, to_json
+from shardfit.storage.store import Draft, Folder, require_writable, to_json
 from shardfit.storage.urls import without_secrets
 
 log = logging.getLogger(__name__)

@@ -13,16 +13,8 @@ from typing import Any, Literal, NamedTuple
 
 from shardfit.errors import InputError
 from shardfit.storage import leases
-from shardfit.storage.store import (
-    MANIFEST,
-    SUSPECT,
-    Folder,
-    check_format,
-    filesystem,
-    full_url,
-    is_remote,
-    require_writable_scheme,
-)
+from shardfit.storage.filesystems import filesystem, full_url, is_remote, require_writable_scheme
+from shardfit.storage.store import MANIFEST, SUSPECT, Folder, check_format
 
 _KEY, _RANDOM = "(?P<key>[0-9a-f]{24})", "-[0-9a-f]{8}"
 _CHECKPOINT = re.compile(f"checkpoints/{_KEY}/[^/]+{_RANDOM}(?=/)")

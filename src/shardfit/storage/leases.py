@@ -10,7 +10,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar, copy_context
 
-from shardfit.storage.store import Folder, filesystem, to_json
+from shardfit.storage.filesystems import filesystem
+from shardfit.storage.store import Folder, to_json
 
 FOLDER = "leases"
 FORMAT = 1

@@ -16,7 +16,8 @@ from shardfit.data.formats.text import TextFile
 from shardfit.data.rejects import REJECTS, Rejects
 from shardfit.errors import InputError
 from shardfit.parallel.spread import spread
-from shardfit.storage.store import Draft, Folder, filesystem
+from shardfit.storage.filesystems import filesystem
+from shardfit.storage.store import Draft, Folder
 from shardfit.topics import corpus
 from shardfit.topics.documents import Documents
 from shardfit.topics.params import TopicParams, VocabularyParams, check_timer

@@ -16,7 +16,7 @@ import pyarrow as pa
 
 from shardfit.data.files import is_hidden
 from shardfit.errors import InputError, ShardfitError, listing
-from shardfit.storage.store import filesystem
+from shardfit.storage.filesystems import filesystem
 
 ZIP = b"PK\x03\x04"
 
