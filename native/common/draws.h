@@ -1,4 +1,5 @@
-// Which features a node may split on. This follows src/shardfit/trees/kernels/sampling.py.
+// Which features and thresholds a node may split on. This follows
+// src/shardfit/trees/kernels/sampling.py.
 #pragma once
 
 #include <algorithm>
@@ -21,6 +22,21 @@ inline uint32_t ChildKey(uint32_t parent_key, bool is_right) {
 constexpr uint32_t Ticket(uint32_t key, uint32_t feature) {
   return Mix(key + feature * 0x9E3779B9u);
 }
+
+// About `count` of a node's rows, evenly spaced in the order of a feature; with a count of 0, all.
+// The node tries the thresholds on both sides of each bin that holds one.
+struct DrawnRows {
+  constexpr DrawnRows(uint32_t key, uint32_t feature, int64_t n_rows, int64_t count)
+      : stride(count > 0 && n_rows > count ? n_rows / count : 1),
+        first(Mix(Ticket(key, feature) ^ uint32_t(n_rows)) % stride) {}
+
+  // The first that has at least this many rows before it.
+  constexpr int64_t From(int64_t place) const {
+    return first + (place - first + stride - 1) / stride * stride;
+  }
+
+  int64_t stride, first;
+};
 
 // The highest ticket that a node draws.
 inline uint32_t Cutoff(uint32_t key, uint32_t n_drawn, uint32_t n_features) {

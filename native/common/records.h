@@ -51,7 +51,7 @@ struct Query {
 
 struct Rules {
   double l1, l2, min_gain, min_gain_per_weight, min_child_weight, min_rows;
-  double category_smoothing, min_category_rows, min_set_rows, draws_by_node;
+  double category_smoothing, min_category_rows, min_set_rows, draws_by_node, random_thresholds;
 };
 
 struct Node : Test<int32_t> {

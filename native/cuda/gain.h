@@ -102,6 +102,16 @@ class Judge {
     if (own.gain > least_ && own.Beats(best)) best = own;
   }
 
+  SHARDFIT_DEVICE bool draws_thresholds() const { return rules_.random_thresholds > 0; }
+
+  // Whether the threshold between two filled bins, of so many rows each, is one that it draws.
+  SHARDFIT_DEVICE bool Draws(const Sums& below, const Sums& missing, int64_t rows_before,
+                             int64_t rows_after) const {
+    const int64_t n_values = total_.rows - missing.rows;
+    const DrawnRows drawn(query_.key, feature_, n_values, rules_.random_thresholds);
+    return rows_after == 0 || drawn.From(below.rows - rows_before) < below.rows + rows_after;
+  }
+
   // Tries a threshold with the missing rows right, then left.
   SHARDFIT_DEVICE void TryThreshold(Candidate& best, const Sums& below, const Sums& missing,
                                     int bin) const {

@@ -63,7 +63,11 @@ struct SearchNumbers : Search {
       Sums below = shared.running.Before(thread);
       for (int bin = share.begin + 1; bin <= share.end; ++bin) {
         below = below + feature.bins[bin];
-        if (feature.bins[bin].rows > 0) judge.TryThreshold(best, below, missing, bin);
+        const int64_t rows = feature.bins[bin].rows;
+        if (rows == 0) continue;
+        if (judge.draws_thresholds() && !judge.Draws(below, missing, rows, RowsAfter(feature, bin)))
+          continue;
+        judge.TryThreshold(best, below, missing, bin);
       }
       shared.contest.entries[thread] = best;
     });
@@ -73,6 +77,14 @@ struct SearchNumbers : Search {
       const Candidate best = shared.contest.Winner();
       found[block.index] = judge_of(shared).OnNumber(best, NextFilled(feature, best), missing);
     });
+  }
+
+  // Those of the next filled bin, or 0 if there is none.
+  SHARDFIT_DEVICE static int64_t RowsAfter(const Feature& feature, int bin) {
+    while (++bin < feature.n_bins) {
+      if (feature.bins[bin].rows > 0) return feature.bins[bin].rows;
+    }
+    return 0;
   }
 
   SHARDFIT_DEVICE static int NextFilled(const Feature& feature, const Candidate& best) {

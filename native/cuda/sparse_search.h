@@ -154,13 +154,17 @@ struct SearchColumns : Columns {
     for (bool zeros_wait = zeros.rows > 0; zeros_wait || stored_bin < column.n_bins;) {
       const bool is_zero_bin = zeros_wait && zero_bin < stored_bin;
       const int bin = is_zero_bin ? zero_bin : stored_bin;
-      if (bin != kMissingBin) {
-        if (after_best <= best.place) after_best = bin;
-        below = below + (is_zero_bin ? zeros : stored);
-        judge.TryThreshold(best, below, missing, bin);
-      }
+      const Sums own = is_zero_bin ? zeros : stored;
       if (!is_zero_bin) stored_bin = column.NextBin(node, at, stored);
       zeros_wait &= !is_zero_bin;
+      if (bin == kMissingBin) continue;
+      if (after_best <= best.place) after_best = bin;
+      below = below + own;
+      const int64_t rows_after = zeros_wait && zero_bin < stored_bin ? zeros.rows
+                                 : stored_bin < column.n_bins        ? stored.rows
+                                                                     : 0;
+      if (judge.draws_thresholds() && !judge.Draws(below, missing, own.rows, rows_after)) continue;
+      judge.TryThreshold(best, below, missing, bin);
     }
     return judge.OnNumber(best, Max(after_best, best.place + 1), missing);
   }

@@ -89,7 +89,7 @@ class SplitFinder {
 
   bool MayImprove(FeatureSums feature) const {
     if constexpr (std::is_same_v<Criterion, OneOutput>) {
-      if (!feature.bins && total_.back() < kMaxScreenedRows) {
+      if (!feature.bins && total_.back() < kMaxScreenedRows && rules_.random_thresholds == 0) {
         return AnyThresholdMayReach(feature.sums, feature.size, total_, rules_, score_to_reach_);
       }
     }
@@ -108,18 +108,38 @@ class SplitFinder {
       while (next < feature.size && !is_filled(next)) ++next;
       return next < feature.size ? (feature.Bin(at) + feature.Bin(next) - 1) / 2 : feature.Bin(at);
     };
-    for (int64_t at = lists_missing; at < feature.size; ++at) {
-      if (!is_filled(at)) continue;
-      AddTo(below, feature.sums + at * width);
+    auto try_after = [&](int64_t at) {
       if (Improves(below, right, rules_.l2)) {
         // With no missing rows to learn from, they will follow the majority.
         Choose(threshold_after(at), !has_missing && 2 * below.back() > total_.back(), 0);
       }
-      if (!has_missing) continue;
+      if (!has_missing) return;
       with_missing = below;
       AddTo(with_missing, feature.sums);
       if (Improves(with_missing, right, rules_.l2)) Choose(threshold_after(at), true, 0);
+    };
+    if (rules_.random_thresholds == 0) {
+      for (int64_t at = lists_missing; at < feature.size; ++at) {
+        if (!is_filled(at)) continue;
+        AddTo(below, feature.sums + at * width);
+        try_after(at);
+      }
+      return;
     }
+
+    const int64_t n_values = total_.back() - (has_missing ? feature.sums[width - 1] : 0);
+    const DrawnRows drawn(query_.key, feature_, n_values, rules_.random_thresholds);
+    int64_t next_drawn = drawn.first, untried = -1;  // the last filled bin, unless it was tried
+    for (int64_t at = lists_missing; at < feature.size; ++at) {
+      const bool has_drawn = below.back() + feature.sums[(at + 1) * width - 1] > next_drawn;
+      if (has_drawn && untried >= 0) try_after(untried);
+      AddTo(below, feature.sums + at * width);
+      untried = is_filled(at) ? at : untried;
+      if (!has_drawn) continue;
+      try_after(std::exchange(untried, -1));
+      next_drawn = drawn.From(below.back());
+    }
+    if (untried >= 0) try_after(untried);  // which parts the missing rows from the rest
   }
 
   // Orders the common categories by one output's mean gradient, and tries a run from either end.

@@ -81,6 +81,12 @@ class BoostingParams(BaggingParams, TreeParams):
     feature_sample_by: Literal["tree", "node"] = parameter(
         "tree", "Whether each tree or each node draws its own features."
     )
+    random_thresholds: int = parameter(
+        0,
+        "Try thresholds at only this many random places of a number, in each node; 0 tries all.",
+        ge=0,
+        le=65_535,
+    )
     metrics: list[MetricName] | None = parameter(
         None, "Taken each round, besides the loss. The first, or else the loss, judges the rounds."
     )

@@ -77,6 +77,7 @@ class Rules(NamedTuple):
     min_category_rows: Array
     min_set_rows: Array
     draws_by_node: Array  # if 1, a node that cannot split on what it drew goes on drawing
+    random_thresholds: Array  # the rows that `sampling.drawn_rows_before` draws; 0 for all
 
 
 class Trees(NamedTuple):

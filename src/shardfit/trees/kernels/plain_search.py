@@ -5,7 +5,7 @@ from jax import Array, lax
 
 from shardfit.trees.kernels.criteria import Criterion, Penalties
 from shardfit.trees.kernels.numerics import as_bits, as_float
-from shardfit.trees.kernels.sampling import tickets
+from shardfit.trees.kernels.sampling import drawn_rows_before, tickets
 from shardfit.trees.records import BOUNDS, CATEGORY, CUTOFF, KEY, ROWS, Layout, Rules
 
 _NOISE = 2.0**-44  # of the parent's score; a smaller gain is only rounding
@@ -28,7 +28,7 @@ class NodeSearch:
         self._first = layout.offsets[self._place]
         self._bin = index - self._first
         self._feature, self._kind = layout.features[self._place], layout.kinds[self._place]
-        ticket = tickets(query[KEY], self._feature)
+        self._ticket = ticket = tickets(query[KEY], self._feature)
         self._tier = jnp.maximum(ticket - query[CUTOFF], 0)
         self._rank = jnp.where(rules.draws_by_node > 0, ticket, self._feature)
 
@@ -111,10 +111,21 @@ class NodeSearch:
         with_missing = running[1:] - running[self._first]
         missing = self._histogram[self._first]
         is_value = (self._bin > 0) & (self._histogram[:, ROWS] > 0)
+        is_value &= self._is_drawn(running[:, ROWS])
         return (
             jnp.stack([with_missing - missing, with_missing], axis=1),
             jnp.stack([is_value, is_value & (missing[:, ROWS] > 0)], axis=1),
         )
+
+    def _is_drawn(self, running: Array) -> Array:
+        """Whether a bin or the next filled one holds a drawn row. The last is always tried."""
+        start, stop = running[self._first + 1], running[self._first] + self._total[ROWS]
+        ends = jnp.where(self._histogram[:, ROWS] > 0, running[1:], running[-1])
+        next_end = jnp.append(lax.cummin(ends, reverse=True)[1:], running[-1])
+        count = self._rules.random_thresholds.astype(jnp.int64)
+        places = jnp.stack([running[:-1], next_end]) - start
+        before, after = drawn_rows_before(places, self._ticket, stop - start, count)
+        return (before < after) | (running[1:] == stop)
 
     def _category_runs(self, output: Array) -> tuple[Array, Array]:
         """At bin n, the n + 1 lowest categories, then the n + 1 highest."""

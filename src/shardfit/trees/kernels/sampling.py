@@ -32,3 +32,13 @@ def tickets(keys: Array, features: Array) -> Array:
     """Distinct features get distinct tickets. A node draws those with the lowest."""
     spread = features.astype(jnp.uint32) * jnp.uint32(0x9E3779B9)
     return mix(keys.astype(jnp.uint32) + spread).astype(jnp.int64)
+
+
+def drawn_rows_before(places: Array, ticket: Array, n_rows: Array, count: Array) -> Array:
+    """A node draws about `count` of its rows, evenly spaced in a feature's order; with 0, all.
+
+    It tries the thresholds on both sides of each bin that holds one.
+    """
+    stride = jnp.where((count > 0) & (n_rows > count), n_rows // jnp.maximum(count, 1), 1)
+    first = mix(ticket ^ n_rows).astype(jnp.int64) % stride
+    return (places - first + stride - 1) // stride
