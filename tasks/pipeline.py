@@ -3,6 +3,7 @@
 from typing import Any
 
 from shardfit.job.schema import Job
+from shardfit.report.sections.search import leaderboard_rows
 from shardfit.steps import bin as bin_step
 from shardfit.steps import deliver as deliver_step
 from shardfit.steps import evaluate as evaluate_step
@@ -18,6 +19,7 @@ from shardfit.steps.publish import Published
 from shardfit.steps.train import Trained
 from shardfit.storage.cache import StepResult
 from shardfit.tasks.artifacts import announce, show_pictures, show_table
+from shardfit.tasks.fits import as_tasks
 from shardfit.tasks.rounds import RoundReporter
 from shardfit.tasks.step_task import step_task
 
@@ -44,10 +46,13 @@ def bin_fields(job: Job, prepared: Prepared) -> Binned:
 @step_task("train")
 def train(job: Job, binned: Binned) -> Trained:
     reporter = RoundReporter(job.algorithm.unit)
-    result = train_step.run(job, binned, reporter.report)
+    result = train_step.run(job, binned, reporter.report, as_tasks)
     reporter.finish()
     if workers := result.summary.get("workers"):
         show_table(job, "workers", "How each worker spent its time", workers)
+    if board := result.summary.get("leaderboard"):
+        rows = leaderboard_rows(board, result.summary["loss"]["metric"])
+        show_table(job, "blend", "The blend and its members, best first", rows)
     show_pictures(job, result)
     if "importances" in result.summary:
         ranked, title = result.summary["importances"], f"share of {result.summary['measure']}"

@@ -7,6 +7,8 @@ __version__ = "0.1.0"
 
 # Imported on first use, so that the command line starts without JAX or Prefect.
 _HOMES = {
+    "AutoClassifier": "shardfit.trees.estimators",
+    "AutoRegressor": "shardfit.trees.estimators",
     "GBTClassifier": "shardfit.trees.estimators",
     "GBTRegressor": "shardfit.trees.estimators",
     "InputError": "shardfit.errors",

@@ -7,6 +7,8 @@ from shardfit.nets.estimators import NetClassifier as NetClassifier
 from shardfit.nets.estimators import NetRegressor as NetRegressor
 from shardfit.pca.estimator import PCA as PCA
 from shardfit.topics.estimator import LDA as LDA
+from shardfit.trees.estimators import AutoClassifier as AutoClassifier
+from shardfit.trees.estimators import AutoRegressor as AutoRegressor
 from shardfit.trees.estimators import GBTClassifier as GBTClassifier
 from shardfit.trees.estimators import GBTRegressor as GBTRegressor
 from shardfit.trees.estimators import RandomForestClassifier as RandomForestClassifier

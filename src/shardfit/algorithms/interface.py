@@ -19,6 +19,7 @@ from shardfit.algorithms.summaries import (
 )
 from shardfit.data.conventions import Precedent
 from shardfit.data.dialect import Dialect
+from shardfit.data.folds import Folds
 from shardfit.data.rejects import Rejects
 from shardfit.data.settings import TableSettings
 from shardfit.data.target import Target
@@ -57,6 +58,7 @@ class Binning(NamedTuple):
     earlier: FieldMeta | None  # of the model in `start_from`, whose bins the new one must share
     seed: int
     compute: Compute
+    folds: Folds | None = None  # to note each training row's fold by
 
 
 @dataclass(frozen=True)
@@ -93,12 +95,28 @@ class Storable(Protocol):
     def to_bytes(self) -> bytes: ...
 
 
+class HeldOut(NamedTuple):
+    """Training rows, each scored by fits that did not see it."""
+
+    scores: NDArray[np.float64]  # a whole model's predictions, or a part's margins
+    target: NDArray[np.float64]
+    weight: NDArray[np.float64]
+
+
+HELD_OUT_FILE = "held-out"  # the step `train` leaves it for `evaluate`, and no model keeps it
+
+
 @dataclass(frozen=True)
 class Fit:
     learned: Any  # a Storable
     facts: dict[str, Any] = field(default_factory=dict)  # keys of the TrainSummary
     history: list[dict[str, float]] = field(default_factory=list)  # each round's metrics
     stored: bytes | None = None  # `learned.to_bytes()`, if that is at hand
+    held_out: HeldOut | None = None
+
+
+Part = dict[str, Any]  # JSON that says all about one of the fits that a model is made of
+FitParts = Callable[[list[Part]], list[Fit]]
 
 
 class Permuted(NamedTuple):
@@ -190,6 +208,7 @@ class Algorithm(ABC, Generic[Params, Data]):
     formats_needing_all_rows: tuple[str, ...] = ()  # which cannot make up for down-sampling
     layouts: tuple[str, ...] = ()  # that it delivers in, besides `model`
     explains = takes_several_targets = takes_start_from = False
+    fits_in_parts = False  # on folds of its own; a job then calls `fit_from_parts`, and not `fit`
     code: ClassVar[Code] = {}
 
     def __init__(self, name: str) -> None:
@@ -200,6 +219,10 @@ class Algorithm(ABC, Generic[Params, Data]):
 
     def check_export(self, format: str, params: Params, task: str | None) -> None:
         """Raises InputError if a model of these parameters cannot have one of its `formats`."""
+
+    def needs_folds(self, params: Params) -> bool:
+        """Whether its binned rows must each have a fold."""
+        return False
 
     def compute_keys(self, params: Params) -> tuple[str, ...]:
         """The keys of `compute:` that can change the model. Float sums depend on them all."""
@@ -219,6 +242,13 @@ class Algorithm(ABC, Generic[Params, Data]):
     @abstractmethod
     def fit(self, data: Data, params: Params, context: FitContext) -> Fit:
         """Runs in a child process, or in each of a cluster's."""
+
+    def fit_from_parts(self, params: Params, binned: Folder, fit_parts: FitParts) -> Fit:
+        """What `fit` gives. Each part that it asks for goes to `fit_part`, in some process."""
+        raise NotImplementedError
+
+    def fit_part(self, data: Data, part: Part, context: FitContext) -> Fit:
+        raise NotImplementedError
 
     def kept(self, fit: Fit) -> float:
         """For an algorithm that can stop early, the rounds or epochs that the model is of."""

@@ -25,6 +25,7 @@ class Problem:
     seed: int
     start_from: "Learned | None" = None  # a model of the same algorithm and fields, to add to
     checkpoints: Checkpoints = NO_CHECKPOINTS
+    is_by_time: bool = False  # whether the training rows' folds are periods
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from shardfit.algorithms.interface import AnyAlgorithm
 from shardfit.errors import InputError
 
 ALGORITHMS = {
+    "auto": "shardfit.trees.auto.algorithm:AutomaticBlend",
     "gbt": "shardfit.trees.algorithm:BoostedTrees",
     "rf": "shardfit.trees.algorithm:RandomForest",
     "nn": "shardfit.nets.algorithm:NeuralNets",

@@ -45,6 +45,7 @@ class TrainSummary(TypedDict):
     oob: NotRequired[Metrics]
     kept_epochs: NotRequired[list[int]]
     solver: NotRequired[str]
+    leaderboard: NotRequired[list["Ranked"]]  # of a blend and its members, the best first
 
 
 class FoldSummary(TypedDict):
@@ -63,6 +64,7 @@ class Ranked(TypedDict):
     stopped: bool
     metrics: Metrics  # their means
     seconds: float
+    weight: NotRequired[float]  # of a member of a blend
 
 
 class SearchSummary(TypedDict):

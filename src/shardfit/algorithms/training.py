@@ -1,13 +1,24 @@
 """Fits an algorithm in other processes, which have as many devices as it asks for."""
 
 import json
+import logging
 from dataclasses import asdict, replace
 from typing import Any
 
 from shardfit.algorithms import warm_start
-from shardfit.algorithms.interface import AnyAlgorithm, Fit, FitContext, KeepInterim, Storable
+from shardfit.algorithms.interface import (
+    HELD_OUT_FILE,
+    AnyAlgorithm,
+    Fit,
+    FitContext,
+    HeldOut,
+    KeepInterim,
+    Part,
+    Storable,
+)
 from shardfit.algorithms.registry import algorithm
 from shardfit.parallel.launching import Files, Placement, WorkerContext, run_fit
+from shardfit.parallel.packing import pack, unpack
 from shardfit.parallel.progress import Report
 from shardfit.storage.store import Folder
 
@@ -21,6 +32,7 @@ def fit_on_workers(
     seed: int,
     report: Report | None = None,
     keep_interim: KeepInterim | None = None,
+    part: Part | None = None,
 ) -> Fit:
     if placement.compute.device == "auto":
         placement = replace(placement, forecast=chosen.forecast(params, binned))
@@ -31,13 +43,30 @@ def fit_on_workers(
 
     urls = [prepared.url, binned.url]
     arguments = {"name": chosen.name, "urls": urls, "keys": asdict(params), "seed": seed}
-    files, launch_facts = run_fit(_fit, arguments, placement, report, receive)
+    files, launch_facts = run_fit(_fit, arguments | {"part": part}, placement, report, receive)
+    fit = read_fit(chosen, files)
+    return replace(fit, facts=fit.facts | launch_facts)
+
+
+def fit_files(fit: Fit) -> Files:
+    notes = json.dumps([fit.facts, fit.history]).encode()
+    held_out = {HELD_OUT_FILE: pack(fit.held_out)} if fit.held_out else {}
+    return {"learned": fit.stored or fit.learned.to_bytes(), "notes": notes} | held_out
+
+
+def read_fit(chosen: AnyAlgorithm, files: Files) -> Fit:
     facts, history = json.loads(files["notes"])
-    return Fit(chosen.load(files["learned"]), facts | launch_facts, history, files["learned"])
+    held_out = HeldOut(*unpack(files[HELD_OUT_FILE])) if HELD_OUT_FILE in files else None
+    return Fit(chosen.load(files["learned"]), facts, history, files["learned"], held_out)
 
 
 def _fit(
-    worker: WorkerContext, name: str, urls: list[str], keys: dict[str, Any], seed: int
+    worker: WorkerContext,
+    name: str,
+    urls: list[str],
+    keys: dict[str, Any],
+    seed: int,
+    part: Part | None,
 ) -> Files:
     def keep_interim(label: str, learned: Storable) -> None:
         worker.send(label, {"learned": learned.to_bytes()})
@@ -50,6 +79,8 @@ def _fit(
     context = FitContext(
         worker.compute, seed, worker.report, worker.checkpoints, keep_interim, earlier
     )
-    fit = chosen.fit(chosen.input.open(prepared, binned, context), params, context)
-    notes = json.dumps([fit.facts, fit.history]).encode()
-    return {"learned": fit.learned.to_bytes(), "notes": notes}
+    data = chosen.input.open(prepared, binned, context)
+    if part is None:
+        return fit_files(chosen.fit(data, params, context))
+    logging.getLogger("shardfit").setLevel(logging.WARNING)  # each part would say the same
+    return fit_files(chosen.fit_part(data, part, context))

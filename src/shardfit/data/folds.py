@@ -17,6 +17,8 @@ from shardfit.storage.store import Draft
 
 Parts = NDArray[np.int64]  # for each training row, the fold that holds it out
 
+N_FINE_FOLDS = 40  # which a fit can join into 2, 4, 5, 8, 10 or 20
+
 _PURPOSE = "folds"
 _ALWAYS_TRAINS = -1
 
@@ -34,6 +36,13 @@ class Folds:
         if self.split == "group" and table.group:
             return self._by_group(table, table.group)
         return self._stratified(table)
+
+    def fine_parts(self, table: PreparedTable) -> Parts:
+        """For a fit to choose from. By time they are periods, of which some may be empty."""
+        if self.split != "time" or not table.time:
+            return self.parts(table)
+        times = _times(table, table.time)
+        return np.searchsorted(np.sort(times), times) * self.count // len(times)
 
     def write(self, table: PreparedTable, fold: int, draft: Draft) -> dict[str, int]:
         """Returns the rows in each set. The table's own `valid` and `test` rows are in neither."""
@@ -54,16 +63,12 @@ class Folds:
         return {name: own.n_rows for name, own in cutters.items()}
 
     def _stratified(self, table: PreparedTable) -> Parts:
-        """Deals each class out in turn, in the order of a hash."""
         target, numbers = table.target, _numbers(table)
         classes = np.zeros(len(numbers), np.int64)
         if target.classes:
             labels = (rows.column(target.name) for rows in table.read("train", [target.name]))
             classes = np.concatenate([*map(target.encode, labels)]).astype(np.int64)
-        parts = np.empty_like(classes)
-        order = np.lexsort((row_hashes(self.seed, _PURPOSE, numbers), classes))
-        parts[order] = np.arange(len(order)) % self.count
-        return np.where(np.bincount(classes)[classes] > 1, parts, _ALWAYS_TRAINS)
+        return stratified(numbers, classes, self.count, self.seed)
 
     def _by_group(self, table: PreparedTable, name: str) -> Parts:
         """Deals the groups out in turn."""
@@ -73,9 +78,7 @@ class Folds:
 
     def _by_time(self, table: PreparedTable, name: str) -> Parts:
         """There is one more period than folds, since the first only trains."""
-        times = np.concatenate(
-            [x.column(name).to_numpy(False) for x in table.read("train", [name])]
-        )
+        times = _times(table, name)
         values, places, counts = np.unique(times, return_inverse=True, return_counts=True)
         if len(values) <= self.count:
             raise InputError(self._too_few(table))
@@ -102,6 +105,20 @@ class Folds:
             f"search.folds is {self.count}, but the training rows have too few "
             f"{what.get(self.split, 'rows')}{apart} for so many."
         )
+
+
+def stratified(
+    numbers: NDArray[np.int64], classes: NDArray[np.int64], count: int, seed: int
+) -> Parts:
+    """Deals each class out in turn, in the order of a hash."""
+    parts = np.empty_like(classes)
+    order = np.lexsort((row_hashes(seed, _PURPOSE, numbers), classes))
+    parts[order] = np.arange(len(order)) % count
+    return np.where(np.bincount(classes)[classes] > 1, parts, _ALWAYS_TRAINS)
+
+
+def _times(table: PreparedTable, name: str) -> NDArray[np.float64]:
+    return np.concatenate([x.column(name).to_numpy(False) for x in table.read("train", [name])])
 
 
 def _numbers(table: PreparedTable) -> NDArray[np.int64]:

@@ -10,12 +10,15 @@ from onnx import AttributeProto, GraphProto, ModelProto, TensorProto, helper, nu
 import shardfit
 from shardfit.export.protobuf import field_header
 from shardfit.export.raw_values import fine_bins
+from shardfit.export.terms import Term
+from shardfit.fields.date_parts import MOST_DAYS, part_of
 from shardfit.fields.meta import MISSING_BIN, Field, FieldMeta
 from shardfit.fields.vector import VectorEdges
 
 _ML = "ai.onnx.ml"
 OPSETS = {"": 17, _ML: 3}
 IR_VERSION = 8
+_OPERATORS = {"+": "Add", "-": "Sub", "*": "Mul", "/": "Div"}
 
 
 class Graph:
@@ -47,10 +50,13 @@ class Graph:
         self._n_nodes += 1
         return output
 
-    def feature_matrix(self) -> str:
-        """(rows, inputs) floats: numbers as they come, and categories as their bins."""
+    def inputs(self) -> list[str]:
+        """The trees' inputs as floats: numbers as they come, and categories as their bins.
+
+        Each is a column, except that a vector is one matrix.
+        """
         if vector := self._fields.vector:
-            return self._gathered(self._fields.feature_names[0], vector)
+            return [self._gathered(self._fields.feature_names[0], vector)]
         columns, of_codes = [], []
         for field in self._fields.features:
             column = self._category_bins(field) if field.is_categorical else self.number(field)
@@ -61,7 +67,12 @@ class Graph:
                 places = self.add("Where", is_code, self.constant(np.float32(place)), places)
             columns.append(column)
             of_codes += [places] if places else []
-        return self.add("Concat", *columns, *of_codes, axis=1)
+        parts = [
+            self._date_part(part, column)
+            for field, column in zip(self._fields.features, columns, strict=True)
+            for part in field.date_parts or ()
+        ]
+        return [*columns, *of_codes, *parts]
 
     def number(self, field: Field) -> str:
         """A column of numbers as float32."""
@@ -132,6 +143,17 @@ class Graph:
     def _gathered(self, name: str, vector: VectorEdges) -> str:
         """The columns in use, of an input whose column i is index i."""
         return self.add("Gather", name, self.constant(vector.indices), axis=1)
+
+    def _date_part(self, part: str, column: str) -> str:
+        def apply(sign: str, left: str, right: str | float) -> str:
+            operand = right if isinstance(right, str) else self.constant(right)
+            return self.add(_OPERATORS[sign], left, operand)
+
+        days = self.add("Cast", column, to=TensorProto.DOUBLE)
+        is_known = self.add("LessOrEqual", self.add("Abs", days), self.constant(float(MOST_DAYS)))
+        known = Term(self.add("Where", is_known, days, self.constant(np.nan)), apply)
+        found = part_of(part, known, lambda x: Term(self.add("Floor", x.text), apply))
+        return self.add("Cast", found.text, to=TensorProto.FLOAT)
 
     def _category_bins(self, field: Field) -> str:
         bins = {"": MISSING_BIN} | fine_bins(field, self._fields)

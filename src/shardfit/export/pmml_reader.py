@@ -3,6 +3,7 @@
 It shares no code with them. A field is an array of floats with NaN, or of strings with "".
 """
 
+import math
 import re
 import sys
 from collections.abc import Callable, Mapping
@@ -48,6 +49,7 @@ def _matches(texts: Values, pattern: Values) -> Values:
 _FUNCTIONS: dict[str, Callable[..., Values]] = {
     **{"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "abs": np.abs},
     **{"exp": np.exp, "ln": np.log, "sin": np.sin, "tanh": np.tanh, "replace": _replace},
+    "floor": np.floor,
     "sum": lambda *parts: reduce(np.add, parts),
     "avg": _over_all(np.mean),
     "min": _over_all(np.min),
@@ -215,18 +217,27 @@ class _Evaluation:
             kind = object if keys["dataType"] == "string" else float
             return np.broadcast_to(np.array(expression.text, kind), self._n_rows)
         if expression.tag == "MapValues":
-            pair, rows = expression
-            given, found = pair.attrib["column"], keys["outputColumn"]
-            table = {row.findtext(given): row.findtext(found) for row in rows}
-            table[""], other = keys.get("mapMissingTo", "nan"), keys.get("defaultValue", "nan")
-            texts = self._fields[pair.attrib["field"]]
-            return np.array([table.get(text, other) for text in texts], float)
+            return self._mapped(expression)
         values = self._fields[keys["field"]]
         if expression.tag == "NormDiscrete":
             return (values == float(keys["value"])).astype(float)
         if expression.tag == "Discretize":
             return _discretized(expression, values.astype(float))
         return values.astype(float) if values.dtype == np.float32 else values
+
+    def _mapped(self, expression: Element) -> Values:
+        keys, (*pairs, rows) = expression.attrib, expression
+        given, found = [pair.attrib["column"] for pair in pairs], keys["outputColumn"]
+        table = {tuple(map(row.findtext, given)): row.findtext(found) for row in rows}
+        missing, other = keys.get("mapMissingTo", "nan"), keys.get("defaultValue", "nan")
+        cells = zip(*(_as_texts(self._fields[pair.attrib["field"]]) for pair in pairs), strict=True)
+        return np.array([missing if "" in x else table.get(x, other) for x in cells], float)
+
+
+def _as_texts(values: Values) -> list[str]:
+    if values.dtype == object:
+        return values.tolist()
+    return ["" if math.isnan(x) else f"{x:.17g}" for x in values.tolist()]
 
 
 def _discretized(expression: Element, values: Values) -> Values:

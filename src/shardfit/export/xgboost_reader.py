@@ -55,7 +55,14 @@ class XGBoostReader:
     def _table(self, columns: Columns) -> Cells:
         rules = self._encoding["columns"]
         by_name = dict(zip((rule["name"] for rule in rules), columns, strict=False))
-        encoded = [_encoded(by_name[rule["name"]], rule) for rule in rules]
+        encoded: list[Any] = []
+        for rule in rules:
+            if rule["type"] == "date_part":
+                encoded.append(_date_part(encoded[rule["source"]], rule["part"]))
+            else:
+                encoded.append(_encoded(by_name[rule["name"]], rule))
+        for table in self._encoding.get("tables", ()):
+            encoded.extend(_looked_up(encoded, table).T)
         matrix = np.array(encoded, np.float32)
         return lambda rows, columns: matrix[columns, rows]
 
@@ -82,6 +89,30 @@ def _encoded(column: NDArray[Any], rule: dict[str, Any]) -> Any:
     if rule["type"] == "special":
         return sum(place * (matched == code) for place, code in enumerate(rule["codes"], 1))
     return _numbers(matched, rule["missing"])
+
+
+def _date_part(days: NDArray[np.float32], part: str) -> NDArray[Any]:
+    is_known = np.abs(days) <= 3_000_000
+    hours = np.floor(np.where(is_known, days, 0).astype(float) * 24 + 1 / 32).astype(int)
+    day, month = (hours.astype("M8[h]").astype(f"M8[{unit}]") for unit in "DM")
+    values = {
+        "hour": hours % 24,
+        "weekday": (day.astype(int) + 3) % 7,
+        "day": (day - month).astype(int) + 1,
+        "month": month.astype(int) % 12 + 1,
+    }
+    return np.where(is_known, values[part], np.nan)
+
+
+def _looked_up(encoded: list[Any], table: dict[str, Any]) -> NDArray[Any]:
+    def bins_of(source: dict[str, Any]) -> list[int]:
+        values, edges = np.array(encoded[source["column"]], np.float32), source["edges"]
+        below = values if edges is None else np.searchsorted(np.float32(edges), values)
+        return np.where(np.isnan(values), 0, below + 1).astype(int).tolist()
+
+    known = dict(zip(map(tuple, table["bins"]), table["values"], strict=True))
+    rows = zip(*map(bins_of, table["sources"]), strict=True)
+    return np.array([known.get(bins, table["other"]) for bins in rows])
 
 
 def _numbers(column: NDArray[Any], missing: list[float]) -> NDArray[Any]:

@@ -24,6 +24,7 @@ class BinnedRows:
     bins: Bins
     target: NDArray[np.float64]  # values, or class numbers
     weight: NDArray[np.float64] | None = None  # above zero
+    fold: NDArray[np.int8] | None = None  # of training rows, for a fit that needs folds
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -31,6 +32,10 @@ class BinnedRows:
     @property
     def weights(self) -> NDArray[np.float64]:
         return np.ones(len(self)) if self.weight is None else self.weight
+
+    def where(self, is_kept: NDArray[np.bool_]) -> "BinnedRows":
+        kept = np.flatnonzero(is_kept)
+        return BinnedRows(**{x: own[kept] for x, own in vars(self).items() if own is not None})
 
 
 class Shard(NamedTuple):
@@ -61,11 +66,12 @@ class BinnedWriter:
         """The set's next shard, which is written already."""
         self._shards.setdefault(set_name, []).append(shard)
 
-    def close(self, fields: FieldMeta) -> None:
+    def close(self, fields: FieldMeta, is_by_time: bool = False) -> None:
         self._draft.write(meta.FILE_NAME, fields.to_json())
         index = {
             "format": FORMAT,
             "layout": "csr" if fields.vector else "dense",
+            "is_by_time": is_by_time,
             "shards": {name: [x.name for x in own] for name, own in self._shards.items()},
             "sizes": {shard.name: shard[1:] for own in self._shards.values() for shard in own},
         }
@@ -83,6 +89,11 @@ def list_shards(folder: Folder) -> dict[str, list[Shard]]:
         return Shard(name, len(arrays["numbers"]), arrays["bins"].nbytes)
 
     return {set_name: list(map(shard, names)) for set_name, names in index["shards"].items()}
+
+
+def is_split_by_time(folder: Folder) -> bool:
+    """Whether the rows' folds are periods."""
+    return folder.read_json(_INDEX).get("is_by_time", False)
 
 
 def read_binned(folder: Folder) -> tuple[FieldMeta, dict[str, BinnedRows]]:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from shardfit.data.columns import ColumnType
 from shardfit.data.values import Column
 from shardfit.data.vectors import as_float32
+from shardfit.fields.date_parts import telling_parts
 from shardfit.fields.meta import Field
 from shardfit.fields.native_fitting import dense_edges
 from shardfit.fields.params import BinningParams
@@ -122,7 +123,9 @@ def fit_feature(
     if column_type == "boolean":
         return Field(name, "feature", column_type, edges=[0.5])
     edges = quantile_edges(sample, params.max_bins, is_partial)
-    return Field(name, "feature", column_type, edges=edges.tolist())
+    has_parts = column_type == "date" and getattr(params, "date_parts", False)
+    parts = telling_parts(sample) if has_parts else None
+    return Field(name, "feature", column_type, edges=edges.tolist(), date_parts=parts or None)
 
 
 def quantile_edges(

@@ -17,6 +17,7 @@ from shardfit.data.identity import canonical, is_wide
 from shardfit.data.reader import Batch
 from shardfit.data.target import Target
 from shardfit.data.values import Column, as_column, read_column, with_codes
+from shardfit.fields import date_parts
 from shardfit.fields.categories import CategoryLookup
 from shardfit.fields.coarse import (
     CategoryBins,
@@ -32,8 +33,9 @@ from shardfit.fields.vector import VectorEdges
 from shardfit.storage.store import check_format
 
 FILE_NAME = "fields.json"
-FORMAT = 4
-_FORMAT_WITH_VECTOR = 2  # it has no coarse bins, so older releases can still open it
+FORMAT = 5
+# A file has the oldest format that can hold it, so that older releases can still open it.
+_FORMAT_WITH_VECTOR, _FORMAT_WITHOUT_DATE_PARTS = 2, 4
 MISSING_BIN = 0
 
 # The columns of the time and the group only serve to split rows, and to measure drift.
@@ -66,6 +68,7 @@ class Field:
     spellings: list[str] | None = None  # that the training files had for categories, for exports
     # Special codes that trees take as missing. One more input tells them apart.
     unordered: list[float] | None = None
+    date_parts: list[str] | None = None  # such as "weekday"; each is one more input for trees
 
     @property
     def is_categorical(self) -> bool:
@@ -117,6 +120,7 @@ class Field:
             "bins": self.bins,
             "drift": self.drift and self.drift.to_stored(),
             "unordered": self.unordered,
+            "date_parts": self.date_parts,
             "edges": self.edges,
             "categories": self.categories,
             "spellings": self.spellings,
@@ -188,29 +192,38 @@ class FieldMeta:
 
     @cached_property
     def input_fields(self) -> list[Field]:
-        """The features, then an input for each with `unordered` codes: 0, or the code's place."""
+        """The features, and then the further inputs."""
         inputs, taken = list(self.features), {field.name for field in self.fields}
-        for field in self.features:
-            if field.unordered:
-                names = (f"{field.name}{' (special)' * n}" for n in count(1))
-                taken.add(name := next(name for name in names if name not in taken))
-                edges = [at + 0.5 for at in range(len(field.unordered))]
-                inputs.append(Field(name, "feature", "number", edges=edges))
+        for owner, kind in self.further_inputs:
+            field = self.features[owner]
+            names = (field.name + f" ({kind})" * n for n in count(1))
+            taken.add(name := next(name for name in names if name not in taken))
+            values = date_parts.VALUES.get(kind) or range(len(field.unordered or []) + 1)
+            inputs.append(Field(name, "feature", "number", edges=[x + 0.5 for x in values[:-1]]))
         return inputs
+
+    @cached_property
+    def further_inputs(self) -> list[tuple[int, str]]:
+        """For each, its feature's place and its kind: a part of a date, or else "special".
+
+        That one is 0, or the place of an `unordered` code.
+        """
+        features = list(enumerate(self.features))
+        special = [(at, "special") for at, field in features if field.unordered]
+        return special + [(at, part) for at, field in features for part in field.date_parts or ()]
 
     @property
     def input_owners(self) -> list[int]:
         """For each of `input_fields`, its place among the features."""
-        features = self.features
-        return [*range(len(features)), *(at for at, x in enumerate(features) if x.unordered)]
+        return [*range(len(self.features)), *(owner for owner, _ in self.further_inputs)]
 
     def by_feature(self, values: NDArray[np.float64]) -> NDArray[np.float64]:
         """Adds each further input's value, along the last axis, to that of its feature."""
-        n_features, owners = len(self.features), self.input_owners
-        if len(owners) == n_features:
+        if not self.further_inputs:
             return values
-        own = values[..., :n_features].copy()
-        own[..., owners[n_features:]] += values[..., n_features:]
+        own = values[..., : len(self.features)].copy()
+        for at, (owner, _) in enumerate(self.further_inputs, len(self.features)):
+            own[..., owner] += values[..., at]
         return own
 
     def input_columns(self, columns: Sequence[Column]) -> list[Column]:
@@ -221,6 +234,8 @@ class FieldMeta:
                 places = special_places(columns[at], field.unordered, exact=True)
                 inputs[at] = np.where(places, np.nan, columns[at])
                 inputs.append(places.astype(np.float32))
+        for field, column in zip(self.features, columns, strict=True):
+            inputs += date_parts.parts_of(field.date_parts, column) if field.date_parts else []
         return inputs
 
     @property
@@ -266,8 +281,10 @@ class FieldMeta:
         return Precedent(types, self.conventions or Conventions(), self.verbatim)
 
     def to_json(self) -> bytes:
+        has_parts = any(field.date_parts for field in self.fields)
+        usual = FORMAT if has_parts else _FORMAT_WITHOUT_DATE_PARTS
         stored = {
-            "format": _FORMAT_WITH_VECTOR if self.vector else FORMAT,
+            "format": _FORMAT_WITH_VECTOR if self.vector else usual,
             "woe": WOE_SIGN,
             "target": self.target.to_stored(),
             "missing": self.missing,

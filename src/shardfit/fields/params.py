@@ -1,4 +1,4 @@
-"""The keys that shape the field meta: two of `model:`, and those of `fields:` and `select:`."""
+"""The keys that shape the field meta: a few of `model:`, and those of `fields:` and `select:`."""
 
 from dataclasses import dataclass, field
 from typing import Literal
@@ -16,6 +16,13 @@ class BinningParams:
     )
     max_categories: int = parameter(
         10_000, "Most categories kept for a column; the rarest count as missing.", ge=1, le=65_535
+    )
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class TreeBinningParams(BinningParams):
+    date_parts: bool = parameter(
+        False, "Whether trees also take a date's weekday, day of the month, month and hour."
     )
 
 

@@ -19,9 +19,10 @@ _ALWAYS_TAKEN = {"train", "valid", "test", *(key.name for key in fields(Dialect)
 
 def take_defaults(job: "Job") -> None:
     chosen = job.algorithm
-    # In a search the folds judge, so all rows can train, unless the gate needs some.
+    # Where folds judge, all rows can train, unless the gate needs some.
     is_wanted = job.data.valid_from or (job.gate.needs_held_out_rows and not job.data.test)
-    share = 0.0 if job.search.is_on and not is_wanted else chosen.input.valid_share
+    has_folds = job.search.is_on or chosen.fits_in_parts
+    share = 0.0 if has_folds and not is_wanted else chosen.input.valid_share
     if "valid" not in job.data.model_fields_set and job.data.valid != share:
         job.data = job.data.model_copy(update={"valid": share})
     if "export" not in job.model_fields_set and "onnx" not in chosen.formats:

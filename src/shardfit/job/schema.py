@@ -19,6 +19,7 @@ from pydantic import (
 from shardfit.algorithms.interface import AnyAlgorithm
 from shardfit.algorithms.registry import algorithm
 from shardfit.data.files import find_files
+from shardfit.data.folds import Folds
 from shardfit.data.settings import TableSettings
 from shardfit.fields.rules import FieldRules
 from shardfit.job.algorithm_keys import refuse_unfit_search, refuse_unused_keys, take_defaults
@@ -206,6 +207,9 @@ class Job(Section):
         directions = (getattr(self.model, key, None) or [] for key in ("increasing", "decreasing"))
         monotone = [name for names in directions for name in names]
         return replace(self.fields.rules(self.select), monotone=monotone)
+
+    def folds(self, count: int) -> Folds:
+        return Folds(count, self.table_settings().split, self.data.separate_groups, self.seed)
 
     def table_settings(self) -> TableSettings:
         settings = self.data.table_settings(self.model.task, self.seed)

@@ -13,7 +13,7 @@ from shardfit.report.sections.data import columns_table, data_section
 from shardfit.report.sections.drift import drift_section
 from shardfit.report.sections.model import evaluation_of, quality_sections
 from shardfit.report.sections.run import run_section
-from shardfit.report.sections.search import search_section
+from shardfit.report.sections.search import blend_section, search_section
 from shardfit.report.sections.settings import settings_of
 from shardfit.report.sections.training import importance_bars, learning_curves
 from shardfit.report.tables import cell_text, fits_a_phone
@@ -49,6 +49,7 @@ def _page(job: Job, steps: Mapping[str, StepResult[Any]]) -> str:
     sections = [
         Section("Training", summary, _notes(steps, evaluation)),
         *map(search_section, searches),
+        blend_section(steps["train"].summary),
         *quality_sections(evaluated, evaluation),
         drift_section(evaluated.summary.get("drift", {}), verdict.get("drift")),
         data_section(prepared, steps["bin"].summary, columns),

@@ -8,6 +8,7 @@ from shardfit.algorithms import warm_start
 from shardfit.algorithms.interface import Binning
 from shardfit.algorithms.summaries import BinSummary
 from shardfit.algorithms.warm_start import Earlier
+from shardfit.data.folds import N_FINE_FOLDS
 from shardfit.errors import InputError, listing
 from shardfit.fields.periods import MOST_PERIODS
 from shardfit.job.schema import Job
@@ -39,6 +40,8 @@ def plan(job: Job, prepared: Prepared) -> Step[BinSummary]:
     settings = {"seed": job.seed, "the kind of input": type(kind).__name__}
     settings |= model_keys(binning.params) | binning.rules.settings
     settings["fields.period"] = binning.period
+    if binning.folds:
+        settings["the folds' split"] = binning.folds.split
     inputs = {"the prepared table": prepared.key}
     if earlier:
         stored_fields = hashlib.sha256(earlier.fields.to_json()).hexdigest()
@@ -57,7 +60,9 @@ def plan(job: Job, prepared: Prepared) -> Step[BinSummary]:
 def binning_of(job: Job, earlier: Earlier | None) -> Binning:
     params: object = checked(job.algorithm.input.bin_params, job.model)
     before, compute = earlier.fields if earlier else None, checked(Compute, job.compute)
-    return Binning(params, job.field_rules(), job.fields.period, before, job.seed, compute)
+    needs_folds = job.algorithm.needs_folds(checked(job.algorithm.params, job.model))
+    folds = job.folds(N_FINE_FOLDS) if needs_folds else None
+    return Binning(params, job.field_rules(), job.fields.period, before, job.seed, compute, folds)
 
 
 def earlier_model(job: Job) -> Earlier | None:

@@ -6,7 +6,6 @@ from threading import Lock
 from typing import Any
 
 from shardfit.algorithms.summaries import FoldSummary
-from shardfit.data.folds import Folds
 from shardfit.data.shards import PreparedTable
 from shardfit.job.schema import Job
 from shardfit.parallel.checkpoints import Checkpoints
@@ -14,7 +13,8 @@ from shardfit.parameters import checked
 from shardfit.steps import bin as bin_step
 from shardfit.steps.code import code_of, code_version
 from shardfit.steps.prepare import Prepared
-from shardfit.steps.running import model_keys, placement_of
+from shardfit.steps.running import model_keys
+from shardfit.steps.side_by_side import on_one_worker
 from shardfit.storage.cache import Step, StepResult, run_cached
 from shardfit.storage.store import Draft
 from shardfit.supervised.cross_validating import measure_fold
@@ -30,10 +30,9 @@ class FoldFit:
     loss: dict[str, Any]  # a metric to take besides the usual ones
     threads: int | None
 
-
-def run(job: Job, prepared: Prepared, fit: FoldFit) -> Measured:
-    """The job's `model` is the candidate."""
-    return run_cached(plan(job, prepared, fit), job.cache_folder, None)
+    def run(self, job: Job, prepared: Prepared) -> Measured:
+        """The job's `model` is the candidate."""
+        return run_cached(plan(job, prepared, self), job.cache_folder, None)
 
 
 def plan(job: Job, prepared: Prepared, fit: FoldFit) -> Step[FoldSummary]:
@@ -42,10 +41,8 @@ def plan(job: Job, prepared: Prepared, fit: FoldFit) -> Step[FoldSummary]:
 
     def measure(draft: Draft) -> FoldSummary:
         fold = _shared(job, cutting)
-        binned, usual = _shared(job, bin_step.plan(job, fold)), placement_of(job)
-        compute = replace(usual.compute, workers=1, threads=fit.threads)
-        launch = replace(usual.launch, min_workers=None)
-        placement = replace(usual, compute=compute, launch=launch, key=step.key)
+        binned = _shared(job, bin_step.plan(job, fold))
+        placement = on_one_worker(job, fit.threads, step.key)
         folders = fold.folder, binned.folder
         summary = measure_fold(chosen.name, params, *folders, placement, job.seed, fit.loss)
         Checkpoints(placement.checkpoints).clear()
@@ -60,8 +57,7 @@ def plan(job: Job, prepared: Prepared, fit: FoldFit) -> Step[FoldSummary]:
 
 
 def _plan_fold(job: Job, prepared: Prepared, fold: int) -> Step[Any]:
-    split = job.table_settings().split
-    folds = Folds(job.search.n_folds, split, job.data.separate_groups, job.seed)
+    folds = job.folds(job.search.n_folds)
 
     def cut(draft: Draft) -> dict[str, Any]:
         return {"rows": folds.write(PreparedTable.open(prepared.folder), fold, draft)}

@@ -11,6 +11,7 @@ from importlib.util import find_spec
 from typing import Any
 
 import shardfit
+from shardfit.algorithms.interface import HELD_OUT_FILE
 from shardfit.algorithms.summaries import PublishSummary
 from shardfit.data.shards import PreparedTable
 from shardfit.errors import ShardfitError
@@ -87,14 +88,19 @@ def restore_own_start(job: Job) -> None:
 
 def _holds(model: Folder, parts: Sequence[StepResult[Any]]) -> bool:
     """Whether it has just the steps' files, as when a date in a filter moved past no row."""
-    made = {name: x for part in parts for name, x in part.folder.manifest()["files"].items()}
+    made = {name: x for part in parts for name, x in _model_files(part).items()}
     return made == {name: x for name, x in model.manifest()["files"].items() if name not in _ORIGIN}
+
+
+def _model_files(step: StepResult[Any]) -> dict[str, str]:
+    """Their checksums, by name. A model's folder holds nothing of single rows."""
+    return {name: x for name, x in step.folder.manifest()["files"].items() if name != HELD_OUT_FILE}
 
 
 def _keep(job: Job, key: str, prepared: Prepared, parts: Sequence[StepResult[Any]]) -> Folder:
     def gather(draft: Draft) -> dict[str, Any]:
         for part in parts:
-            for name, expected in part.folder.manifest()["files"].items():
+            for name, expected in _model_files(part).items():
                 if draft.write(name, part.folder.read(name)) != expected:
                     raise ShardfitError(f"{part.folder.path(name)} was damaged during the run.")
         _write_origin(draft, job, prepared)
@@ -146,7 +152,7 @@ def record_run(job: Job, steps: list[StepResult[Any]]) -> dict[str, Any]:
         "model": model.url,
         "digest": by_name["train"].summary["digest"],
         "metrics": by_name["evaluate"].summary["metrics"] | of_folds,
-        "leaderboard": leaderboard,
+        "leaderboard": leaderboard or by_name["train"].summary.get("leaderboard", []),
         "parallel": by_name["train"].summary["parallel"],
         "exports": {name: model.path(export["file"]) for name, export in exports.items()},
         "steps": [{"name": s.name, "cached": s.cached, "seconds": s.seconds} for s in steps],

@@ -3,9 +3,6 @@
 import json
 import logging
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
-from dataclasses import replace
 from functools import partial
 from statistics import fmean
 
@@ -14,49 +11,22 @@ from shardfit.data.shards import PreparedTable
 from shardfit.errors import InputError
 from shardfit.job.schema import Job
 from shardfit.job.search_section import Keys, Search
-from shardfit.parallel import cluster
-from shardfit.parallel.compute import usable_cores
-from shardfit.parallel.devices import count_workers
-from shardfit.parallel.memory import machine_memory
-from shardfit.parallel.reusing import reusing_children
-from shardfit.parallel.threads import thread_pool
 from shardfit.parameters import checked
-from shardfit.steps import fold
 from shardfit.steps.checks import check_exports
-from shardfit.steps.fold import FoldFit, Measured
+from shardfit.steps.fold import FoldFit
 from shardfit.steps.leaderboard import Contender, Ranking, in_order
 from shardfit.steps.prepare import Prepared
-from shardfit.steps.running import placement_of
+from shardfit.steps.side_by_side import MapFits, Mapper, Room, in_threads, side_by_side
 from shardfit.storage.cache import StepResult, content_key
-from shardfit.storage.filesystems import filesystem
 from shardfit.supervised.cross_validating import Untrainable
 
 log = logging.getLogger(__name__)
 
 Searched = StepResult[SearchSummary]
-# Starts these fits, and gives for each a function that waits for its result.
-MapFits = Callable[[Sequence[Job], Prepared, Sequence[FoldFit]], Sequence[Callable[[], Measured]]]
-Mapper = Callable[[int], AbstractContextManager[MapFits]]  # given how many may run at once
 
 _TRIALS_AT_A_TIME = 4  # whatever the machine, since what Optuna draws depends on it
 _FIRST_FOLDS = 2  # after which a trial may be stopped
-_PROCESS_BYTES, _BYTES_A_STORED_BYTE = 1e9, 6  # that a fit is allowed
 _MOST_LOGGED = 10
-
-
-@contextmanager
-def in_threads(at_once: int) -> Iterator[MapFits]:
-    def start(
-        jobs: Sequence[Job], prepared: Prepared, fits: Sequence[FoldFit]
-    ) -> list[Callable[[], Measured]]:
-        pairs = zip(jobs, fits, strict=True)
-        return [threads.submit(fold.run, job, prepared, fit).result for job, fit in pairs]
-
-    threads = thread_pool(at_once)
-    try:
-        yield start
-    finally:
-        threads.shutdown(cancel_futures=True)
 
 
 def run(job: Job, prepared: Prepared, mapper: Mapper = in_threads) -> Searched:
@@ -64,14 +34,13 @@ def run(job: Job, prepared: Prepared, mapper: Mapper = in_threads) -> Searched:
     ranking = Ranking.of(job, target.task, [own.name for own in target.each])
     for _, keys in job.search.examples():
         check_exports(job.with_model(keys), target.task)
-    at_once, on_gpus, threads = _side_by_side(job, prepared)
-    log.info("search: on %d folds, with %s at once.", job.search.n_folds, counted(at_once, "fit"))
-    with reusing_children(at_once, on_gpus) as close, mapper(at_once) as map_fits:
-        try:
-            race = _Race(job, prepared, ranking, map_fits, threads)
-            race.run()
-        finally:
-            close()  # first, or a run that is cancelled would wait for the fits
+    search = job.search
+    n_fits = search.n_folds * max(len(search.candidates), search.n_trials, 1)
+    room = Room.of(job, prepared, n_fits, search.at_once)
+    log.info("search: on %d folds, with %s at once.", search.n_folds, counted(room.at_once, "fit"))
+    with side_by_side(room, mapper) as map_fits:
+        race = _Race(job, prepared, ranking, map_fits, room.threads)
+        race.run()
     if not (ranked := in_order(race.contenders)):
         raise InputError(f"search: every trial failed. The first: {race.contenders[0].failure}")
     summary = SearchSummary(
@@ -156,21 +125,6 @@ class _Race:
             contender.folds.append(measured.summary)
             contender.losses.append(self._ranking.loss_of(measured.summary))
             self.is_cached &= measured.cached
-
-
-def _side_by_side(job: Job, prepared: Prepared) -> tuple[int, bool, int | None]:
-    """How many fits run at once, whether each takes a GPU of this machine, and its threads."""
-    placement, asked = placement_of(job), job.search.at_once
-    compute = placement.compute
-    if placement.launch.cluster:
-        return asked or cluster.count_workers(compute, placement.launch), False, compute.threads
-    n_gpus = count_workers(replace(compute, workers=None), on_cpu=0)
-    stored = filesystem(prepared.folder.url).du(prepared.folder.url)
-    room = int(machine_memory() // (_PROCESS_BYTES + _BYTES_A_STORED_BYTE * stored))
-    n_fits = job.search.n_folds * max(len(job.search.candidates), job.search.n_trials, 1)
-    usual = max(min(n_gpus or usable_cores() // (compute.threads or 1), room, n_fits), 1)
-    at_once = min(asked, n_gpus or asked) if asked else usual
-    return at_once, n_gpus > 0, compute.threads or max(usable_cores() // at_once, 1)
 
 
 def _refit_keys(winner: Contender) -> Keys:

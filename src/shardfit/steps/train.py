@@ -1,5 +1,6 @@
 """train: binned or prepared shards to a model."""
 
+import json
 import logging
 from dataclasses import asdict, fields, replace
 from typing import Any, cast
@@ -7,7 +8,7 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from shardfit.algorithms.interface import Fit, Permuted, Storable
+from shardfit.algorithms.interface import HELD_OUT_FILE, Fit, Permuted, Storable
 from shardfit.algorithms.problem import Learned, feature_importances, usual_shares
 from shardfit.algorithms.summaries import TrainSummary
 from shardfit.algorithms.training import fit_on_workers
@@ -16,12 +17,15 @@ from shardfit.fields.meta import FieldMeta
 from shardfit.job.schema import Job
 from shardfit.model import read_fields, write_parts
 from shardfit.parallel.checkpoints import Checkpoints
+from shardfit.parallel.packing import pack
 from shardfit.parallel.progress import Report
 from shardfit.parameters import checked
 from shardfit.steps.bin import Binned
 from shardfit.steps.checks import check_exports_of
 from shardfit.steps.code import code_of
+from shardfit.steps.parts import fit_in_parts
 from shardfit.steps.running import log_notes, model_keys, placement_of, with_fixed_workers
+from shardfit.steps.side_by_side import Mapper, in_threads
 from shardfit.storage.cache import Step, StepResult, run_cached
 from shardfit.storage.store import Draft, to_json
 
@@ -32,9 +36,11 @@ Trained = StepResult[TrainSummary]
 _IMPORTANCES_IN_SUMMARY = 50
 
 
-def run(job: Job, binned: Binned, report: Report | None = None) -> Trained:
+def run(
+    job: Job, binned: Binned, report: Report | None = None, mapper: Mapper = in_threads
+) -> Trained:
     """`report` hears of each round. The fit places its own workers, here or on the cluster."""
-    result = run_cached(plan(job, binned, report), job.cache_folder, job.name)
+    result = run_cached(plan(job, binned, report, mapper), job.cache_folder, job.name)
     for worker in result.summary.get("workers", ()):
         log.info(
             "train: worker %(rank)d on %(host)s computed for %(compute_seconds).1f s, "
@@ -43,11 +49,17 @@ def run(job: Job, binned: Binned, report: Report | None = None) -> Trained:
         )
     if epochs := result.summary.get("kept_epochs"):
         log.info("train: the epoch kept for each bag is %s.", listing(epochs))
+    for row in result.summary.get("leaderboard", ()):
+        share = f"{row['weight']:.0%} of the blend" if "weight" in row else "the blend"
+        spelt = json.dumps(row["model"], ensure_ascii=False)
+        log.info("train: loss %.6g ± %.2g for %s: %s.", row["loss"], row["spread"], share, spelt)
     log_notes(result)
     return result
 
 
-def plan(job: Job, binned: Binned, report: Report | None = None) -> Step[TrainSummary]:
+def plan(
+    job: Job, binned: Binned, report: Report | None = None, mapper: Mapper = in_threads
+) -> Step[TrainSummary]:
     chosen, placement = job.algorithm, placement_of(job)
     params = checked(chosen.params, job.model)
     settings = {"seed": job.seed, "model.algorithm": chosen.name} | model_keys(params)
@@ -68,7 +80,12 @@ def plan(job: Job, binned: Binned, report: Report | None = None) -> Step[TrainSu
             write_parts(interim, chosen.name, meta, Fit(learned, {}), parameters=asdict(params))
             log.info("train: saved the interim model %s.", interim.finish().url)
 
-        fit = fit_on_workers(chosen, *folders, params, resuming, job.seed, report, keep_interim)
+        if chosen.fits_in_parts:
+            fit = fit_in_parts(job, binned, mapper, report)
+        else:
+            fit = fit_on_workers(chosen, *folders, params, resuming, job.seed, report, keep_interim)
+        if fit.held_out:
+            draft.write(HELD_OUT_FILE, pack(fit.held_out))
         write_parts(draft, chosen.name, meta, fit, parameters=asdict(params))
         permuted = chosen.permuted(fit.learned, meta, folders[0], job.seed)
         in_full, in_brief = _importances(fit.learned, meta, permuted) if meta else ({}, {})

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from shardfit.algorithms.interface import HELD_OUT_FILE
 from shardfit.algorithms.problem import Learned, pooled_by
 from shardfit.algorithms.summaries import EvaluateSummary, TrainSummary
 from shardfit.data.labelled import Rows
@@ -22,6 +23,7 @@ from shardfit.evaluation.record import evaluation_file
 from shardfit.fields.meta import FieldMeta
 from shardfit.fields.unseen import count_unseen
 from shardfit.model import read_parts
+from shardfit.parallel.packing import unpack
 from shardfit.storage.cache import StepResult
 from shardfit.storage.store import Draft, Folder
 
@@ -66,6 +68,9 @@ def _evaluate(
     for name in (name for name in ("train", "valid", "test") if name in table.shards):
         sets[name] = _measure(table, name, trained, usual_scores)
         usual_scores = sets[name].scores or usual_scores
+        if name == "train" and trained.folder.has(HELD_OUT_FILE):
+            sets["folds"] = _measure_folds(fields, trained.folder)
+            usual_scores = [] if "valid" in table.shards else sets["folds"].scores
     metrics = {name: found.metrics for name, found in sets.items()}
     if "oob" in trained.summary:
         metrics["oob"] = trained.summary["oob"]
@@ -89,7 +94,8 @@ def _measure(
     _, fields, _ = _model(trained.folder.url)
     target, is_held_out = fields.target, set_name != "train"
     scorecards, unseen = Scorecards(target, trained.summary.get("loss")), Counter[str]()
-    curves = list(map(curves_for, target.each)) if is_held_out or len(table.shards) == 1 else []
+    is_alone = len(table.shards) == 1 and not trained.folder.has(HELD_OUT_FILE)
+    curves = list(map(curves_for, target.each)) if is_held_out or is_alone else []
     # A model is surer of the rows that it trained on than it will be of any others.
     is_usual = set_name == ("valid" if "valid" in table.shards else "train")
     deciles, usual = ScoreDeciles(target), Baseline.of(fields, table.negative_sample, usual_scores)
@@ -108,6 +114,16 @@ def _measure(
             tally.merge(shard.tally)
     found, scores = [own.result() for own in curves], deciles.result() if is_usual else []
     return _Measured(scorecards.result(), unseen, found, tally.result(), scores)
+
+
+def _measure_folds(fields: FieldMeta, trained: Folder) -> _Measured:
+    predicted, truth, weights = unpack(trained.read(HELD_OUT_FILE))
+    target = fields.target
+    scorecards, curves, deciles = Scorecards(target), curves_for(target), ScoreDeciles(target)
+    scorecards.add(predicted, [truth], weights)
+    curves.add(predicted, truth, weights)
+    deciles.add(predicted, np.where(truth == 0, 1 / fields.negative_sample, 1))
+    return _Measured(scorecards.result(), Counter(), [curves.result()], None, deciles.result())
 
 
 def _score(table: PreparedTable, model: str, usual: Baseline | None, rows: Rows) -> _Shard:

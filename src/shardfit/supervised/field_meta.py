@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from shardfit.algorithms.interface import Binning
 from shardfit.algorithms.warm_start import inherited_features
 from shardfit.data.identity import is_wide
 from shardfit.data.labelled import Rows
@@ -44,6 +45,11 @@ class MetaMaker:
     seed: int
     compute: Compute
     for_trees: bool
+
+    @classmethod
+    def of(cls, table: PreparedTable, binning: Binning, for_trees: bool) -> "MetaMaker":
+        params, rules, period, earlier, seed, compute, _ = binning
+        return cls(table, params, rules, period, earlier, seed, compute, for_trees)
 
     def make(self) -> FieldMeta:
         table = self.table
@@ -113,7 +119,7 @@ class MetaMaker:
                 column[~bins.is_special(column)], self.params.max_bins, is_partial
             )
             field = replace(field, edges=edges.tolist())
-        return replace(field, unordered=bins.special)
+        return replace(field, unordered=bins.special, date_parts=None)
 
     def _count(self, describer: Describer, set_name: str, periods: Periods) -> None:
         as_piece = partial(self._piece, periods=periods)
@@ -138,6 +144,7 @@ class MetaMaker:
                 f.categories,
                 spellings=f.spellings,
                 unordered=f.unordered,
+                date_parts=f.date_parts,
             )
             for f in inherited
         ]

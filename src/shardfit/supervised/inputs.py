@@ -7,8 +7,8 @@ from shardfit.algorithms.interface import Binning, Data, FitContext, InputKind, 
 from shardfit.algorithms.problem import Problem, StreamedProblem
 from shardfit.algorithms.summaries import BinSummary, PrepareSummary
 from shardfit.fields import meta
-from shardfit.fields.binned import BinnedWriter, read_binned
-from shardfit.fields.params import BinningParams
+from shardfit.fields.binned import BinnedWriter, is_split_by_time, read_binned
+from shardfit.fields.params import BinningParams, TreeBinningParams
 from shardfit.storage.store import Draft, Folder
 from shardfit.supervised.binning import bin_table
 from shardfit.supervised.preparing import prepare_table
@@ -17,7 +17,7 @@ from shardfit.supervised.previewing import preview_table
 
 class Table(InputKind[Data]):
     reads, has_target, valid_share = "table", True, 0.2
-    bin_params = BinningParams
+    bin_params: type = BinningParams
     keeps_bins: bool
     code: ClassVar = {
         "prepare": ["shardfit.supervised.preparing"],
@@ -48,9 +48,11 @@ class BinnedTable(Table[Problem]):
     """Each process holds its run of the binned rows in memory."""
 
     keeps_bins = True
+    bin_params = TreeBinningParams
 
     def open(self, prepared: Folder, binned: Folder, context: FitContext) -> Problem:
-        return Problem(*read_binned(binned), context.seed, context.start_from, context.checkpoints)
+        given = context.seed, context.start_from, context.checkpoints
+        return Problem(*read_binned(binned), *given, is_split_by_time(binned))
 
     def save(self, problem: Problem, draft: Draft) -> None:
         writer = BinnedWriter(draft)

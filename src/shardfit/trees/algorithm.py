@@ -14,10 +14,10 @@ from shardfit.trees.checks import check_boosting, check_boosting_export, check_f
 from shardfit.trees.params import BoostingParams, ForestParams
 from shardfit.trees.training.forest_curve import forest_history
 
-Params = TypeVar("Params", BoostingParams, ForestParams)
+Params = TypeVar("Params")
 
 
-class _Trees(SupervisedAlgorithm[Params, Problem]):
+class Trees(SupervisedAlgorithm[Params, Problem]):
     input = BinnedTable()
     file_name = "trees.npz"
     formats, exporters = ("onnx", "pmml", "xgboost"), "shardfit.trees.export.{}_export"
@@ -26,12 +26,12 @@ class _Trees(SupervisedAlgorithm[Params, Problem]):
     code: ClassVar = {"export": ["shardfit.trees.export"]}
 
     def compute_keys(self, params: Params) -> tuple[str, ...]:
-        return ("workers",) if params.parallel == "voting" else ()
+        return ("workers",) if getattr(params, "parallel", None) == "voting" else ()
 
-    def forecast(self, params: Params, binned: Folder) -> Forecast | None:
+    def forecast(self, params: Any, binned: Folder) -> Forecast | None:
         return forecast.forecast(params, forecast.TableSize.of_folder(binned))
 
-    def require_memory(self, params: Params, binned: Folder, compute: Compute) -> None:
+    def require_memory(self, params: Any, binned: Folder, compute: Compute) -> None:
         forecast.require_room(params, forecast.TableSize.of_folder(binned), compute)
 
     def load(self, content: bytes) -> Learned:
@@ -47,11 +47,14 @@ class _Trees(SupervisedAlgorithm[Params, Problem]):
         return Explainer(fields, learned, options)
 
 
-class BoostedTrees(_Trees[BoostingParams]):
+class BoostedTrees(Trees[BoostingParams]):
     title, params = "Boosted trees", BoostingParams
     takes_start_from = True
     check = staticmethod(check_boosting)
     check_export = staticmethod(check_boosting_export)
+
+    def needs_folds(self, params: BoostingParams) -> bool:
+        return params.uses_encodings
 
     def fit(self, data: Problem, params: BoostingParams, context: FitContext) -> Fit:
         from shardfit.trees.training.trainer import boost
@@ -68,7 +71,7 @@ class BoostedTrees(_Trees[BoostingParams]):
         return {"rounds": rounds, "early_stopping": 0, "keep_best": False}
 
 
-class RandomForest(_Trees[ForestParams]):
+class RandomForest(Trees[ForestParams]):
     title, params = "A random forest", ForestParams
     formats_needing_all_rows = ("xgboost",)
     check = staticmethod(check_forest)

@@ -4,7 +4,7 @@ from shardfit.algorithms.bagging import check_bagging
 from shardfit.data.target import Target
 from shardfit.errors import InputError, listing, suggestion
 from shardfit.fields.meta import Inputs
-from shardfit.trees.params import BoostingParams, ForestParams, TreeParams
+from shardfit.trees.params import AutoParams, BoostingParams, ForestParams, TreeParams
 
 _MAX_FULL_CLASSES = 100  # each bin has a sum for each pair of classes
 _METRICS = {
@@ -16,7 +16,7 @@ _METRICS = {
 
 def check_boosting(params: BoostingParams, inputs: Inputs | None, target: Target | None) -> None:
     """Skips what it cannot know: the head of a file may not settle the features or the task."""
-    _check_monotone(params, inputs, target)
+    check_monotone(params, inputs, target)
     check_bagging(params)
     if params.quantile != BoostingParams.quantile and params.loss != "quantile":
         raise InputError("quantile is set, so loss must be 'quantile'.")
@@ -62,14 +62,14 @@ def check_boosting_export(format: str, params: BoostingParams, task: str | None)
 
 
 def check_forest(params: ForestParams, inputs: Inputs | None, target: Target | None) -> None:
-    _check_monotone(params, inputs, target)
+    check_monotone(params, inputs, target)
     if params.impurity == "entropy" and (params.increasing or params.decreasing):
         raise InputError("increasing and decreasing cannot be used with the impurity 'entropy'.")
     if params.impurity in ("gini", "entropy") and target and target.task == "regression":
         raise InputError(f"impurity is {params.impurity!r}, which needs classes, not regression.")
 
 
-def monotone_signs(params: TreeParams, inputs: Inputs) -> dict[int, int]:
+def monotone_signs(params: TreeParams | AutoParams, inputs: Inputs) -> dict[int, int]:
     """1 or -1 for each feature that is listed, by its position."""
     signs: dict[int, int] = {}
     for key, sign in (("increasing", 1), ("decreasing", -1)):
@@ -84,7 +84,9 @@ def monotone_signs(params: TreeParams, inputs: Inputs) -> dict[int, int]:
     return signs
 
 
-def _check_monotone(params: TreeParams, inputs: Inputs | None, target: Target | None) -> None:
+def check_monotone(
+    params: TreeParams | AutoParams, inputs: Inputs | None, target: Target | None
+) -> None:
     if (params.increasing or params.decreasing) and target and target.task == "multiclass":
         raise InputError("increasing and decreasing need one score, so no multiclass task.")
     if inputs:

@@ -1,26 +1,54 @@
-"""Boosted trees and random forests as scikit-learn estimators."""
+"""Boosted trees, their automatic blend and random forests as scikit-learn estimators."""
 
-from dataclasses import dataclass
+import logging
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
+import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from shardfit.algorithms.interface import Fit
+from shardfit.algorithms.registry import algorithm
+from shardfit.data.folds import N_FINE_FOLDS, stratified
 from shardfit.estimators.base import TableEstimator
 from shardfit.estimators.kinds import TableClassifier, TableRegressor
-from shardfit.fields.sparse import n_bytes
-from shardfit.parallel.compute import Forecast
+from shardfit.parallel.compute import Compute, Forecast
 from shardfit.trees.forecast import TableSize, forecast
-from shardfit.trees.params import BoostingParams, ForestParams
+from shardfit.trees.params import AutoParams, BoostingParams, ForestParams
 from shardfit.trees.training import (
     random_forest,  # noqa: F401  # JAX loads now, not in `fit`
     trainer,  # noqa: F401  # JAX loads now, not in `fit`
 )
 
+log = logging.getLogger(__name__)
+
 
 class _TreeEstimator(TableEstimator):
     def _forecast(self, problem: Any, params: Any) -> Forecast | None:
-        rows = problem.sets["train"]
-        return forecast(params, TableSize(problem.fields, len(rows), n_bytes(rows.bins)))
+        return forecast(params, TableSize.of_problem(problem))
+
+    def _train(self, problem: Any, params: Any, compute: Compute) -> Fit:
+        if algorithm(self._algorithm).needs_folds(params):
+            rows, has_classes = problem.sets["train"], bool(problem.fields.target.classes)
+            classes = (rows.target * has_classes).astype(np.int64)
+            folds = stratified(rows.numbers, classes, N_FINE_FOLDS, problem.seed).astype(np.int8)
+            problem = replace(problem, sets=problem.sets | {"train": replace(rows, fold=folds)})
+        return super()._train(problem, params, compute)
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class _Auto(_TreeEstimator, AutoParams):
+    _algorithm: ClassVar[str] = "auto"
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Any:
+        facts = self._fit(X, y, sample_weight).facts
+        self.leaderboard_ = facts["leaderboard"]
+        for warning in facts.get("warnings", ()):
+            log.warning("%s", warning)
+        return self
+
+    def _forecast(self, problem: Any, params: Any) -> Forecast | None:
+        return None  # its fit chooses the device
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -65,6 +93,18 @@ class _Forest(_TreeEstimator, ForestParams):
             if name in self.oob_metrics_:
                 return self.oob_metrics_[name]
         raise AttributeError("There is no oob_score_: no row was left out, or y is constant.")
+
+
+class AutoClassifier(TableClassifier, _Auto):
+    """Boosted trees with nothing to tune: several settings, fitted on folds and blended.
+
+    `effort` trades time for accuracy. It reads X as `GBTClassifier` does. After a fit,
+    `leaderboard_` has the loss of the blend and of each setting, on rows that they did not see.
+    """
+
+
+class AutoRegressor(TableRegressor, _Auto):
+    """The same for a number. It takes what `AutoClassifier` takes."""
 
 
 class GBTClassifier(TableClassifier, _Boosted):

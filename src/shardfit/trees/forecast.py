@@ -3,8 +3,10 @@
 import math
 from typing import NamedTuple
 
+from shardfit.algorithms.problem import Problem
 from shardfit.fields import meta
 from shardfit.fields.binned import list_shards
+from shardfit.fields.sparse import n_bytes
 from shardfit.parallel.compute import Compute, Forecast
 from shardfit.parallel.memory import require_memory
 from shardfit.storage.store import Folder
@@ -32,6 +34,11 @@ class TableSize(NamedTuple):
         fields = meta.FieldMeta.from_json(binned.read(meta.FILE_NAME))
         shards = list_shards(binned)["train"]
         return cls(fields, sum(x.n_rows for x in shards), sum(x.bin_bytes for x in shards))
+
+    @classmethod
+    def of_problem(cls, problem: Problem) -> "TableSize":
+        rows = problem.sets["train"]
+        return cls(problem.fields, len(rows), n_bytes(rows.bins))
 
     @property
     def n_margins(self) -> int:

@@ -5,7 +5,7 @@ import io
 import zipfile
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -20,12 +20,14 @@ from shardfit.fields.sparse import Bins
 from shardfit.native import use_native
 from shardfit.parallel.threads import in_threads, runs_of
 from shardfit.storage.store import check_format
+from shardfit.trees.encodings import Encoding, by_source, n_encoded, with_encoded
 from shardfit.trees.kernels.native_scoring import NativeScorer
 from shardfit.trees.links import USUAL_LINKS, Link, predictions, with_odds_scaled
 from shardfit.trees.records import FEATURE, LEFT, SET_SIZE, SET_START
 
-FORMAT = 3  # the first had no `link` and no `n_bags`
-_FORMAT_WITHOUT_ODDS = 2  # which older releases can still open
+FORMAT = 4  # the first had no `link` and no `n_bags`
+# A file has the oldest format that can hold it, so that older releases can still open it.
+_FORMAT_WITHOUT_ODDS, _FORMAT_WITHOUT_ENCODINGS = 2, 3
 _TASK_MARGINS = 1 << 15
 
 # Kept apart from the forests, which are copied and pickled, since a scorer holds a native pointer.
@@ -45,6 +47,7 @@ class Forest:
     link: Link | None = None
     n_bags: int = 1  # each has its own margins, and their predictions are averaged
     odds_factor: float | None = None  # calibrates a random forest of down-sampled rows
+    encodings: Sequence[Encoding] = ()  # their inputs are numbered on from the field meta's
 
     @classmethod
     def constant(cls, base: Sequence[float], leaf_width: int, link: Link) -> "Forest":
@@ -54,7 +57,9 @@ class Forest:
 
     @cached_property
     def digest(self) -> str:
+        learned: tuple[NDArray[Any], ...]
         learned = self.base, self.spans, self.nodes, self.sets, self.values
+        learned += tuple(array for own in self.encodings for array in vars(own).values())
         digest = hashlib.sha256(repr([array.shape for array in learned]).encode())
         for array in learned:
             digest.update(np.ascontiguousarray(array).data)
@@ -64,8 +69,8 @@ class Forest:
 
     @property
     def parts(self) -> dict[str, Any]:
-        """`Forest(**parts)` is the same forest."""
-        return {spec.name: getattr(self, spec.name) for spec in fields(self)}
+        """`Forest(**parts)` is the same forest, but for its encodings."""
+        return {x.name: getattr(self, x.name) for x in fields(self) if x.name != "encodings"}
 
     @property
     def n_rounds(self) -> int:
@@ -94,6 +99,7 @@ class Forest:
         if not len(self.spans):
             return np.broadcast_to(self.base, (len(bins), len(self.base)))
         trees = self.spans, self.nodes, self.sets, self.values
+        bins = with_encoded(bins, self.encodings)
         if not use_native(kernels):
             from shardfit.trees.kernels.plain_scoring import plain_margins
 
@@ -107,8 +113,9 @@ class Forest:
         features, is_split = self.nodes[:, FEATURE], self.nodes[:, LEFT] > 0
         gain, hessian, _ = self.statistics.T
         measures: dict[str, Any] = {"gain": gain, "count": is_split, "cover": hessian * is_split}
+        width = n_features + n_encoded(self.encodings)
         return {
-            name: np.bincount(features, value, n_features).astype(np.float64)
+            name: by_source(np.bincount(features, value, width).astype(np.float64), self.encodings)
             for name, value in measures.items()
         }
 
@@ -132,9 +139,18 @@ class Forest:
         nodes, values, statistics = self.nodes[own], self.values[own], self.statistics[own]
         return replace(self, spans=spans, nodes=nodes, values=values, statistics=statistics)
 
+    def renumbered(self, inputs: NDArray[np.int64], encodings: Sequence[Encoding]) -> "Forest":
+        """With its input i as `inputs[i]`."""
+        nodes = self.nodes.copy()
+        nodes[:, FEATURE] = inputs[nodes[:, FEATURE]] * (nodes[:, LEFT] > 0)
+        return replace(self, nodes=nodes, encodings=tuple(encodings))
+
     def to_bytes(self) -> bytes:
         """An npz file, at a quicker level of compression than NumPy's, as a forest is large."""
-        parts = {"format": FORMAT if self.odds_factor else _FORMAT_WITHOUT_ODDS} | self.parts
+        plain = _FORMAT_WITHOUT_ENCODINGS if self.odds_factor else _FORMAT_WITHOUT_ODDS
+        parts = {"format": FORMAT if self.encodings else plain} | self.parts
+        for at, encoding in enumerate(self.encodings):
+            parts |= {f"encoding_{at}_{name}": x for name, x in vars(encoding).items()}
         buffer = io.BytesIO()
         with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
             for name, part in parts.items():
@@ -148,22 +164,48 @@ class Forest:
         with np.load(io.BytesIO(stored), allow_pickle=False) as arrays:
             check_format(arrays, FORMAT, "The file of trees")
             parts = {spec.name: arrays[spec.name] for spec in fields(cls) if spec.name in arrays}
+            encodings = tuple(
+                Encoding(*(arrays[f"encoding_{at}_{spec.name}"] for spec in fields(Encoding)))
+                for at in range(sum(name.endswith("_table") for name in arrays))
+            )
         plain: dict[str, Any] = {name: x if x.ndim else x.item() for name, x in parts.items()}
-        return cls(**plain)
+        return cls(**plain, encodings=encodings)
 
 
 def as_bags(forests: Sequence[Forest]) -> Forest:
     """One forest that averages their predictions."""
     if len(forests) == 1:
         return forests[0]
+    joined = _in_a_row(forests)
+    bag_of_tree = np.repeat(np.arange(len(forests)), [len(bag.spans) for bag in forests])
+    joined.spans[:, 2] += bag_of_tree * len(forests[0].base)
+    return replace(joined, n_bags=len(forests))
+
+
+def blended(forests: Sequence[Forest], weights: Sequence[float], n_inputs: int) -> Forest:
+    """One forest whose margin is the weighted sum of theirs.
+
+    Encodings of the same sources must be the same. `n_inputs` are the field meta's.
+    """
+    encodings = {tuple(x.sources): x for forest in forests for x in forest.encodings}
+    starts = n_inputs + starts_of(np.array([x.width for x in encodings.values()], np.int64))
+    start_of = dict(zip(encodings, starts, strict=True))
+    weighed = []
+    for forest, weight in zip(forests, weights, strict=True):
+        own = [start_of[tuple(x.sources)] + np.arange(x.width) for x in forest.encodings]
+        forest = forest.renumbered(np.concatenate([np.arange(n_inputs), *own]), ())
+        weighed.append(replace(forest, base=weight * forest.base, values=weight * forest.values))
+    base = reduce(np.add, [forest.base for forest in weighed])
+    return replace(_in_a_row(weighed), base=base, encodings=tuple(encodings.values()))
+
+
+def _in_a_row(forests: Sequence[Forest]) -> Forest:
     names = "base", "spans", "nodes", "sets", "values", "statistics"
-    parts = {name: np.concatenate([getattr(bag, name) for bag in forests]) for name in names}
+    parts = {name: np.concatenate([getattr(own, name) for own in forests]) for name in names}
     nodes, spans = parts["nodes"], parts["spans"]
     nodes[:, SET_START] = starts_of(nodes[:, SET_SIZE])
     spans[:, 0] = starts_of(spans[:, 1])
-    bag_of_tree = np.repeat(np.arange(len(forests)), [len(bag.spans) for bag in forests])
-    spans[:, 2] += bag_of_tree * len(forests[0].base)
-    return Forest(**parts, link=forests[0].link, n_bags=len(forests), odds_factor=None)
+    return replace(forests[0], **parts)
 
 
 def starts_of(sizes: NDArray[Any]) -> NDArray[np.int64]:

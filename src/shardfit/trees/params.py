@@ -1,19 +1,21 @@
-"""The keys of `model:` for boosted trees and random forests."""
+"""The keys of `model:` for boosted trees, their automatic blend, and random forests."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
 from shardfit.algorithms.bagging import BaggingParams
-from shardfit.fields.params import BinningParams
+from shardfit.fields.params import TreeBinningParams
 from shardfit.parameters import Columns, parameter, with_default
 
 RegressionLoss = Literal["squared", "absolute", "huber", "quantile", "poisson"]
 MetricName = Literal["auc", "accuracy", "logloss", "rmse", "mae", "huber", "quantile", "poisson"]
+Effort = Literal["quick", "normal", "thorough"]
 SubsetName = Literal["all", "half", "onethird", "twothirds", "sqrt", "log2", "auto"]
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class TreeParams(BinningParams):
+class TreeParams(TreeBinningParams):
     max_depth: int | None = parameter(
         6, "Most splits between the root and a leaf; null for no limit.", ge=1, le=1000
     )
@@ -50,7 +52,9 @@ class BoostingParams(BaggingParams, TreeParams):
     rounds: int = parameter(
         200, "Boosting rounds. A round adds one tree, or one for each class.", ge=1, le=1_000_000
     )
-    learning_rate: float = parameter(0.1, "The factor on each tree's leaf values.", gt=0, le=1)
+    learning_rate: float | Literal["auto"] = parameter(
+        0.1, "The factor on each tree's leaf values. `auto` rises with the rows.", gt=0, le=1
+    )
     loss: Literal["log", RegressionLoss] | None = parameter(
         None, "By default `log` for classes, and `squared` for regression."
     )
@@ -75,6 +79,18 @@ class BoostingParams(BaggingParams, TreeParams):
     min_child_weight: float = parameter(0.001, "Least sum of Hessians in a leaf.", ge=0)
     category_smoothing: float = parameter(
         10.0, "Extra L2 penalty when ordering categories and scoring their splits.", ge=0
+    )
+    target_statistics: bool = parameter(
+        False, "Whether a column of many categories enters as their mean targets and counts."
+    )
+    few_categories: int = parameter(
+        8, "With `target_statistics`, the most categories of a column that stays as it is.", ge=0
+    )
+    crosses: int = parameter(
+        0,
+        "Most combinations of two or three columns that enter as their mean targets.",
+        ge=0,
+        le=32,
     )
     row_sample: float = parameter(1.0, "The share of rows drawn for each tree.", gt=0, le=1)
     feature_sample: float = parameter(1.0, "The share of features drawn.", gt=0, le=1)
@@ -106,6 +122,23 @@ class BoostingParams(BaggingParams, TreeParams):
         ge=0,
     )
     decay_factor: float = parameter(0.1, "What a decay multiplies the rate by.", gt=0, lt=1)
+
+    @property
+    def uses_encodings(self) -> bool:
+        return self.target_statistics or self.crosses > 0
+
+
+def rate_for(n_rows: int) -> float:
+    """More rows bear a higher learning rate, and need it to finish in as many rounds."""
+    return round(min(max(0.05 * math.sqrt(math.sqrt(n_rows / 10_000)), 0.03), 0.2), 3)
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class AutoParams(TreeBinningParams):
+    date_parts: bool = with_default(True, TreeParams, "date_parts")
+    effort: Effort = parameter("normal", "How much work goes into accuracy.")
+    increasing: Columns = with_default(None, TreeParams, "increasing")
+    decreasing: Columns = with_default(None, TreeParams, "decreasing")
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

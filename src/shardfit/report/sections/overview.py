@@ -74,7 +74,7 @@ def _warnings(steps: Mapping[str, StepResult[Any]], of_gate: Drift | None) -> It
     if "importances" in trained:
         if not any(share for _, share in trained["importances"]):
             yield _OF_NO_USE if "permutation" in trained else _CONSTANT
-        if len(prepared["rows"]) == 1:
+        if len(prepared["rows"]) == 1 and "folds" not in evaluated["metrics"]:
             yield "No rows were held out, so the curves are of the training rows, and flatter it."
     yield from _lost_rows(prepared)
     yield from steps["bin"].summary.get("cautions", ())

@@ -20,6 +20,7 @@ from shardfit.fields.binning import bins_of
 from shardfit.fields.meta import MISSING_BIN, FieldMeta
 from shardfit.fields.sparse import Bins, SparseBins
 from shardfit.parallel.threads import in_threads, runs_of
+from shardfit.trees.encodings import by_source, with_encoded
 from shardfit.trees.forest import Forest, starts_of
 from shardfit.trees.records import FEATURE, LEFT, MISSING_LEFT, SET_SIZE, SET_START, THRESHOLD
 
@@ -36,7 +37,7 @@ def contributions(
     With bags, they sum to the mean of the bags' margins. The result is dense even for sparse
     rows, so pass few of those at a time.
     """
-    bins = bins_of(fields, columns)
+    bins = with_encoded(bins_of(fields, columns), forest.encodings)
     n_outputs, cover = len(forest.base) // forest.n_bags, covers(forest)
     result = np.zeros((len(bins), n_outputs, bins.shape[1] + 1))
     result[..., -1] = forest.base.reshape(-1, n_outputs).sum(axis=0)
@@ -50,8 +51,9 @@ def contributions(
         base, score = (1 + (factor - 1) * x for x in (result[..., -1:], result.sum(-1)[..., None]))
         result[..., :-1] *= factor / (base * score)
         result[..., -1:] *= factor / base
-    if any(field.unordered for field in fields.features):
-        return np.concatenate([fields.by_feature(result[..., :-1]), result[..., -1:]], axis=-1)
+    if fields.further_inputs or forest.encodings:
+        by_feature = fields.by_feature(by_source(result[..., :-1], forest.encodings))
+        return np.concatenate([by_feature, result[..., -1:]], axis=-1)
     return result
 
 

@@ -13,6 +13,7 @@ from shardfit.data.values import Column
 from shardfit.fields.meta import FieldMeta
 from shardfit.model.scorers import Scorer
 from shardfit.parallel.threads import runs_of
+from shardfit.trees.encodings import n_encoded
 from shardfit.trees.explain.contributions import contributions
 from shardfit.trees.forest import Forest
 
@@ -56,7 +57,8 @@ class Explainer(Scorer):
         """(rows, 1 + shown features), with the base value first."""
         kept = np.append(-1, self._shown)
         parts = np.empty((len(outputs), len(kept)), order="F")
-        row_cells = len(self._forest.base) * (len(self._fields.inputs.names) + 1)
+        n_inputs = len(self._fields.inputs.names) + n_encoded(self._forest.encodings)
+        row_cells = len(self._forest.base) * (n_inputs + 1)
         for rows in runs_of(len(outputs), _BLOCK_CELLS // row_cells):
             found = contributions(self._forest, self._fields, [x[rows] for x in columns])
             parts[rows] = found[np.arange(len(found)), outputs[rows]][:, kept]

@@ -11,7 +11,8 @@ from onnx import TensorProto, numpy_helper
 from shardfit.data.settings import Task
 from shardfit.export.limits import require_onnx_room
 from shardfit.export.onnx_graph import Graph
-from shardfit.fields.meta import FieldMeta
+from shardfit.fields.meta import Field, FieldMeta
+from shardfit.trees.encodings import Encoding
 from shardfit.trees.export.single_trees import limits_of
 from shardfit.trees.export.sizes import REMEDY, require_room
 from shardfit.trees.forest import Forest, starts_of
@@ -53,7 +54,9 @@ def _groups(forest: Forest) -> tuple[list[Forest], NDArray[np.int64]]:
 
 def _margins(graph: Graph, groups: list[Forest], fields: FieldMeta) -> str:
     """Several ensembles add to one running total, which is what `OnnxReader` hands on."""
-    features = graph.add("Cast", graph.feature_matrix(), to=TensorProto.DOUBLE)
+    inputs = graph.inputs()
+    inputs += [_encoded(graph, own, inputs, fields) for own in groups[0].encodings]
+    features = graph.add("Cast", graph.add("Concat", *inputs, axis=1), to=TensorProto.DOUBLE)
 
     def ensemble(group: Forest, base: NDArray[np.float64]) -> str:
         attributes = _ensemble_attributes(replace(group, base=base), fields)
@@ -67,6 +70,33 @@ def _margins(graph: Graph, groups: list[Forest], fields: FieldMeta) -> str:
         own = graph.add("Cast", ensemble(group, np.zeros_like(base)), to=TensorProto.DOUBLE)
         total = graph.add("Add", total, own)
     return graph.add("Cast", total, to=TensorProto.FLOAT)
+
+
+def _encoded(graph: Graph, encoding: Encoding, inputs: list[str], fields: FieldMeta) -> str:
+    """As `Encoding.look_up`."""
+    keys = graph.constant(np.int64(0))
+    for source, size in zip(encoding.sources, encoding.sizes, strict=True):
+        bins = _bins(graph, inputs[source], fields.input_fields[source])
+        keys = graph.add("Add", graph.add("Mul", keys, graph.constant(np.int64(size))), bins)
+    known = encoding.keys
+    places = graph.add(
+        "ai.onnx.ml.LabelEncoder",
+        graph.add("Reshape", keys, graph.constant([-1])),
+        keys_int64s=known,
+        values_int64s=np.arange(len(known)),
+        default_int64=len(known),
+    )
+    found = graph.add("Gather", graph.constant(encoding.table), places)
+    return graph.add("Cast", found, to=TensorProto.FLOAT)
+
+
+def _bins(graph: Graph, column: str, field: Field) -> str:
+    if field.is_categorical:
+        return graph.add("Cast", column, to=TensorProto.INT64)
+    passed = graph.add("Greater", column, graph.constant(field.edge_array))
+    tests = graph.add("Concat", graph.add("Not", graph.add("IsNaN", column)), passed, axis=1)
+    counted = graph.add("Cast", tests, to=TensorProto.INT64)
+    return graph.add("ReduceSum", counted, graph.constant([1]))
 
 
 def _with_odds_scaled(graph: Graph, shares: str, factor: float) -> str:

@@ -20,9 +20,8 @@ from shardfit.export.pmml_elements import (
     text_element,
     up_to,
 )
-from shardfit.export.pmml_transforms import without_unordered
-from shardfit.export.raw_values import fine_bins
-from shardfit.fields.meta import MISSING_BIN, FieldMeta
+from shardfit.fields.meta import FieldMeta
+from shardfit.trees.export.pmml_inputs import InputFields
 from shardfit.trees.export.single_trees import Tree, count_nodes, single_tree, tree_margins
 from shardfit.trees.export.sizes import REMEDY, require_room
 from shardfit.trees.forest import Forest
@@ -42,7 +41,8 @@ def export(forest: Forest, fields: FieldMeta) -> bytes:
     # PMML wants at least one input in every model, even in a constant one.
     used = np.unique(forest.nodes[forest.nodes[:, LEFT] > 0, FEATURE]).tolist() or [0]
     document = Document(fields, used)
-    names = {feature: _tested_field(document, fields, feature) for feature in used}
+    inputs = InputFields(document, fields, forest.encodings)
+    names = {feature: inputs.name(feature) for feature in used}
     named = max(len(name.encode()) for name in names.values()) // 2  # in every second node
     require_room("pmml", forest, counts, _NODE_BYTES + named, _PARSED_NODE_BYTES)
     n_trees = 1 + np.bincount(tree_margins(forest).ravel(), minlength=len(forest.base))
@@ -71,18 +71,6 @@ def _trees(forest: Forest, fields: FieldMeta) -> Iterator[Tree]:
         yield Tree.leaf(base)
         for number, output in np.argwhere(margins == margin):
             yield single_tree(forest, fields, number, output)
-
-
-def _tested_field(document: Document, fields: FieldMeta, feature: int) -> str:
-    """The name of a field that has the feature's number, or its category's bin."""
-    if not fields.vector and fields.features[owner := fields.input_owners[feature]].unordered:
-        usual, place = without_unordered(document, owner, fields)
-        return usual if owner == feature else place
-    if not fields.inputs.is_categorical[feature]:
-        return document.number(feature)
-    field = fields.features[feature]
-    bins = document.look_up(feature, fine_bins(field, fields), MISSING_BIN, MISSING_BIN)
-    return document.derive(f"bin({field.name})", bins, "integer")
 
 
 def _add_sum(document: Document, n_trees: int, names: Mapping[int, str]) -> str:

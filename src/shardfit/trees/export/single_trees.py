@@ -77,12 +77,18 @@ def count_nodes(forest: Forest) -> NDArray[np.int64]:
 
 
 def limits_of(nodes: NDArray[np.int32], fields: FieldMeta) -> NDArray[np.float32]:
-    """The largest value that goes left: the upper edge of the threshold's bin."""
-    inputs, feature, threshold = fields.inputs, nodes[:, FEATURE], nodes[:, THRESHOLD]
+    """The largest value that goes left: the upper edge of the threshold's bin.
+
+    An encoded input's value is its bin.
+    """
+    inputs, threshold = fields.inputs, nodes[:, THRESHOLD]
+    is_encoded = nodes[:, FEATURE] >= len(inputs.n_bins)
+    feature = nodes[:, FEATURE] * ~is_encoded
     at = inputs.edge_starts[feature] + threshold - 1
     has_edge = (threshold > 0) & (at < inputs.edge_starts[feature + 1])
     limits = np.full(len(nodes), np.inf, np.float32)
     limits[has_edge] = inputs.edges[at[has_edge]]
+    limits[is_encoded] = threshold[is_encoded] + 0.5
     return limits
 
 

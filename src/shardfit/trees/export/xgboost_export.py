@@ -3,8 +3,9 @@
 import io
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import count, islice
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from shardfit.export.raw_values import (
     refuse_long_codes,
 )
 from shardfit.fields.meta import MISSING_BIN, Field, FieldMeta
+from shardfit.trees.encodings import Encoding, n_encoded
 from shardfit.trees.export.single_trees import (
     Tree,
     count_nodes,
@@ -31,7 +33,7 @@ from shardfit.trees.forest import Forest, starts_of
 from shardfit.trees.links import Link
 from shardfit.trees.records import FEATURE, LEFT, MISSING_LEFT
 
-ENCODING_FORMAT = 2  # an encoding with no `exact` column is written as the first
+ENCODING_FORMAT = 3  # each is written in the oldest that can hold it
 _XGBOOST_VERSION = [2, 1, 0]
 _NODE_BYTES, _PARSED_NODE_BYTES = 90, 450
 _NO_PARENT = 2**31 - 1
@@ -52,11 +54,11 @@ def export(forest: Forest, fields: FieldMeta) -> bytes:
     require_room("xgboost", forest, count_nodes(forest), _NODE_BYTES, _PARSED_NODE_BYTES)
     link, n_outputs = forest.link_for(fields.target.task), len(forest.base) // forest.n_bags
     outputs = (tree_margins(forest).ravel() % n_outputs).tolist() or list(range(n_outputs))
-    encoding = _encoding(fields)
+    encoding, n_more = _encoding(fields, forest.encodings), n_encoded(forest.encodings)
     if vector := fields.vector:
         needing_zeros = _features_needing_zeros(forest, fields)
         encoding["explicit_zeros"] = vector.indices[needing_zeros].tolist()
-    width = encoding.get("width", len(fields.input_fields))
+    width = encoding.get("width", len(fields.input_fields) + n_more)
     objective, base_score = _OBJECTIVES[link]
     n_classes = n_outputs if link == "softmax" else 0
     model = {
@@ -67,7 +69,7 @@ def export(forest: Forest, fields: FieldMeta) -> bytes:
     }
     learner = {
         "attributes": {"encoding": json.dumps(encoding, allow_nan=False)},
-        **_names_and_types(fields),
+        **_names_and_types(fields, n_more),
         "learner_model_param": {
             "base_score": base_score,
             "boost_from_average": "0",
@@ -162,15 +164,23 @@ def _codes(bins: list[int], field: Field) -> list[int]:
     return [number - 1 for number in bins if number != MISSING_BIN] or [field.n_bins - 1]
 
 
-def _encoding(fields: FieldMeta) -> dict[str, Any]:
+def _encoding(fields: FieldMeta, encodings: Sequence[Encoding]) -> dict[str, Any]:
     columns = [_rule(field, fields) for field in fields.features]
     columns += [
         {"name": x.name, "type": "special", "exact": True, "codes": _as_matched(x.unordered)}
         for x in fields.features
         if x.unordered
     ]
-    is_exact = any("exact" in rule for rule in columns)
-    encoding = {"format": ENCODING_FORMAT if is_exact else 1, "classes": fields.target.classes}
+    version = 2 if any("exact" in rule for rule in columns) else 1
+    parts = [
+        {"name": x.name, "type": "date_part", "part": part, "source": at}
+        for at, x in enumerate(fields.features)
+        for part in x.date_parts or ()
+    ]
+    columns += parts
+    encoding = {"format": version, "classes": fields.target.classes}
+    if parts or encodings:
+        encoding |= {"format": ENCODING_FORMAT, "tables": [_table(x, fields) for x in encodings]}
     if vector := fields.vector:
         return encoding | {"width": int(vector.indices[-1]) + 1, "missing": columns[0]["missing"]}
     return encoding | {"columns": columns}
@@ -188,12 +198,24 @@ def _rule(field: Field, fields: FieldMeta) -> dict[str, Any]:
     return rule | {"missing": np.float32(missing).tolist()}
 
 
+def _table(encoding: Encoding, fields: FieldMeta) -> dict[str, Any]:
+    sources = [
+        {"column": at, "edges": fields.input_fields[at].edges} for at in encoding.sources.tolist()
+    ]
+    keys = np.column_stack(np.unravel_index(encoding.keys, encoding.sizes)).tolist()
+    *values, other = encoding.table.tolist()
+    return {"sources": sources, "bins": keys, "values": values, "other": other}
+
+
 def _as_matched(codes: list[float]) -> list[float]:
     return [code if is_wide(code) else float(np.float32(code)) for code in codes]
 
 
-def _names_and_types(fields: FieldMeta) -> dict[str, list[str]]:
-    features = [] if fields.vector else fields.input_fields
+def _names_and_types(fields: FieldMeta, n_more: int) -> dict[str, list[str]]:
+    features = [] if fields.vector else list(fields.input_fields)
+    taken = {field.name for field in features}
+    free = (name for n in count(1) if (name := f"encoded {n}") not in taken)
+    features += [Field(name, "feature", "number") for name in islice(free, n_more)]
     names = [field.name for field in features]
     return {
         "feature_names": [] if any(map(_UNFIT_FOR_A_NAME.search, names)) else names,

@@ -19,7 +19,7 @@ class Schedule:
         self._decay_after = params.decay_after * can_judge
         keeps_best = params.early_stopping > 0 if params.keep_best is None else params.keep_best
         self._keeps_best = can_judge and keeps_best
-        self.learning_rate = params.learning_rate
+        self.learning_rate = self._first_rate = float(params.learning_rate)
         self.rounds_done = self._best_round = 0
         self._best = math.inf
 
@@ -41,7 +41,7 @@ class Schedule:
         if self._stop_after:
             limits.append(self._stop_after - self._stale)
         if self._decay_after:
-            is_spent = self.learning_rate < min(_LEAST_RATE, self._params.learning_rate)
+            is_spent = self.learning_rate < min(_LEAST_RATE, self._first_rate)
             limits.append(0 if is_spent else self._decay_after - self._stale % self._decay_after)
         return min(limits)
 

@@ -15,6 +15,7 @@ from shardfit.algorithms.problem import Problem
 from shardfit.arrays import aligned_zeros
 from shardfit.errors import InputError
 from shardfit.fields.sparse import Bins
+from shardfit.parallel import peers
 from shardfit.parallel.compute import Compute
 from shardfit.parallel.progress import Report
 from shardfit.parallel.workers import engine_settings
@@ -22,9 +23,10 @@ from shardfit.trees.checks import check_boosting
 from shardfit.trees.forest import Forest, as_bags
 from shardfit.trees.growing.sharding import Runs
 from shardfit.trees.kernels.criteria import Criterion, Form
-from shardfit.trees.params import BoostingParams
+from shardfit.trees.params import BoostingParams, rate_for
 from shardfit.trees.training.boosting import Booster, Request
 from shardfit.trees.training.builder import ForestBuilder
+from shardfit.trees.training.encoding import encode
 from shardfit.trees.training.metrics import HIGHER_IS_BETTER
 from shardfit.trees.training.objectives import choose_objective
 from shardfit.trees.training.planning import (
@@ -43,38 +45,59 @@ log = logging.getLogger(__name__)
 
 
 def boost(
-    problem: Problem, params: BoostingParams, compute: Compute, report: Report | None = None
+    problem: Problem,
+    params: BoostingParams,
+    compute: Compute,
+    report: Report | None = None,
+    measures_train: bool = True,
 ) -> Fit:
     """Trains boosted trees on this process's devices, and those of its peers."""
     check_boosting(params, problem.fields.inputs, problem.fields.target)
+    if problem.start_from and (
+        params.uses_encodings or getattr(problem.start_from, "encodings", ())
+    ):
+        raise InputError(
+            "start_from cannot be used with target_statistics or crosses, in either model."
+        )
+    if params.learning_rate == "auto":
+        params = replace(params, learning_rate=rate_for(peers.total(len(problem.sets["train"]))))
+        log.info("The learning rate is %g.", params.learning_rate)
+    if encoded := encode(problem, params):
+        problem, params = encoded.problem, encoded.params
+    measures_train &= report is not None or params.metrics is not None
     kept = {"train": problem.fields.negative_sample}
     sets = {x: with_weights_scaled(rows, kept.get(x, 1.0)) for x, rows in problem.sets.items()}
     problem = replace(problem, sets=sets)
     with engine_settings():
-        trainer = _Trainer(problem, params, compute, report)
+        trainer = _Trainer(problem, params, compute, report, measures_train)
         for bag in islice(bags_of(problem, params), len(trainer.forests), None):
             trainer.train(bag)
     facts = {"parallel": traffic(trainer.planned, trainer.bytes_sent, trainer.n_trees)}
-    return Fit(as_bags(trainer.forests), facts | {"loss": trainer.loss}, trainer.history)
+    forest = encoded.restore(as_bags(trainer.forests)) if encoded else as_bags(trainer.forests)
+    return Fit(forest, facts | {"loss": trainer.loss}, trainer.history)
 
 
 class _Trainer:
     """What all bags share."""
 
     def __init__(
-        self, problem: Problem, params: BoostingParams, compute: Compute, report: Report | None
+        self,
+        problem: Problem,
+        params: BoostingParams,
+        compute: Compute,
+        report: Report | None,
+        measures_train: bool,
     ) -> None:
         self._params, self._report = params, report
         self._objective = choose_objective(problem, params)
         # The first judges the rounds.
         self._metrics = list(dict.fromkeys([*(params.metrics or ()), self._objective.metric]))
         self._can_judge = _can_judge(problem)
-        watches_train = report is not None or params.metrics is not None
         self._watched = tuple(
             (name, metric)
             for name in problem.sets
             for metric in self._metrics
-            if watches_train or name != "train"
+            if measures_train or name != "train"
         )
         self._spec = _spec(problem, params)
         self._earlier = self._earlier_forest(problem)

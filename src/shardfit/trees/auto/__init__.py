@@ -1,0 +1,1 @@
+"""`algorithm: auto`: several settings of boosted trees, fitted on folds and blended."""
