@@ -1,128 +1,126 @@
-"""Scores shardfit, LightGBM and XGBoost on public data: python benchmarks/quality.py DATA_FOLDER
+"""`auto` beside the defaults of CatBoost and LightGBM: python benchmarks/quality.py FOLDER
 
 docs/performance.md says which files the folder holds.
 """
 
-import sys
-from collections.abc import Callable
+import argparse
+import json
+import logging
+import time
+from collections.abc import Iterator
 from pathlib import Path
+from statistics import fmean, geometric_mean, median
 from typing import Any, NamedTuple
 
-import numpy as np
 import pandas as pd
-from lightgbm import LGBMClassifier, LGBMRegressor
-from sklearn import ensemble
-from sklearn.metrics import accuracy_score, roc_auc_score, root_mean_squared_error
-from sklearn.model_selection import StratifiedKFold
-from xgboost import XGBClassifier, XGBRegressor
+from equal_settings import DATA_SETS, DataSet, with_categories
+from sklearn.metrics import log_loss, root_mean_squared_error
+from turns import all_cores
 
-from shardfit import GBTClassifier, GBTRegressor, RandomForestClassifier
+import shardfit
 
-TRAINERS = "shardfit", "lightgbm", "xgboost"
-
-
-class DataSet(NamedTuple):
-    X: pd.DataFrame
-    y: np.ndarray
-    test_masks: list[np.ndarray]  # one for each fold
-    metric: str
+CONTENDERS = "catboost", "lightgbm", "gbt", "quick", "normal", "thorough"
+# These helped to choose the portfolio. The others only confirm it.
+CHOSEN_ON = "telephone", "diamonds", "deliveries", "computers", "saratoga", "delays"
 
 
-def adult(folder: Path) -> DataSet:
-    options = {"header": None, "skipinitialspace": True, "na_values": "?"}
-    train = pd.read_csv(folder / "adult/adult.data.gz", **options)
-    test = pd.read_csv(folder / "adult/adult.test.gz", skiprows=1, **options)
-    X = pd.concat([train, test], ignore_index=True)
-    y = X.pop(14).str.startswith(">").to_numpy(int)
-    return DataSet(_with_categories(X), y, [X.index >= len(train)], "AUC")
+class Result(NamedTuple):
+    loss: float
+    seconds: float
 
 
-def letter(folder: Path) -> DataSet:
-    X = pd.read_csv(folder / "letter/letter-recognition.data", header=None)
-    y = pd.factorize(X.pop(0), sort=True)[0]
-    return DataSet(_with_categories(X), y, [X.index >= 16_000], "accuracy")
+def tables(folder: Path) -> Iterator[tuple[str, DataSet]]:
+    for entry in json.loads((folder / "tables/index.json").read_text()):
+        paths = (folder / f"tables/{entry['name']}.{part}.csv.gz" for part in ("train", "test"))
+        train, test = (pd.read_csv(path, keep_default_na=False, na_values=[""]) for path in paths)
+        X = pd.concat([train, test], ignore_index=True)
+        y, is_regression = X.pop(entry["target"]), entry["task"] == "regression"
+        y = y.to_numpy(float) if is_regression else pd.factorize(y, sort=True)[0]
+        metric = "RMSE" if is_regression else "log loss"
+        yield entry["name"], DataSet(with_categories(X), y, [X.index >= len(train)], metric)
+    yield from ((name, load(folder)) for name, load in DATA_SETS.items())
 
 
-def housing(folder: Path) -> DataSet:
-    X = pd.read_csv(folder / "housing/housing.csv")
-    y = X.pop("median_house_value").to_numpy()
-    return DataSet(_with_categories(X), y, [X.index % 4 == 3], "RMSE")
+def make_model(name: str, is_regression: bool, categories: list[str]) -> Any:
+    kind = "Regressor" if is_regression else "Classifier"
+    if name == "catboost":
+        import catboost
 
-
-def higgs(folder: Path) -> DataSet:
-    parts = [folder / f"higgs/binary.{part}" for part in ("train", "test")]
-    X = pd.concat([pd.read_csv(part, header=None, sep="\t") for part in parts], ignore_index=True)
-    y = X.pop(0).to_numpy()
-    folds = StratifiedKFold(5, shuffle=True, random_state=0).split(X, y)
-    return DataSet(_with_categories(X), y, [X.index.isin(test) for _, test in folds], "AUC")
-
-
-DATA_SETS: dict[str, Callable[[Path], DataSet]] = {
-    load.__name__: load for load in (adult, letter, housing, higgs)
-}
-
-
-def _with_categories(X: pd.DataFrame) -> pd.DataFrame:
-    texts = X.select_dtypes(exclude="number").columns
-    return X.astype(dict.fromkeys(texts, "category")).rename(columns=str)
-
-
-def make_trainer(name: str, is_regression: bool) -> Any:
-    """200 rounds at depth 6, rate 0.1 and 255 bins; all else is each library's default."""
-    shared = {"learning_rate": 0.1, "max_depth": 6}
-    if name == "shardfit":
-        return (GBTRegressor if is_regression else GBTClassifier)(rounds=200, **shared)
-    shared |= {"n_estimators": 200, "max_bin": 255, "n_jobs": 1, "random_state": 0}
+        quiet = {"verbose": 0, "allow_writing_files": False}
+        make = getattr(catboost, f"CatBoost{kind}")
+        return make(cat_features=categories, thread_count=all_cores(), **quiet)
     if name == "lightgbm":
-        kind = LGBMRegressor if is_regression else LGBMClassifier
-        return kind(num_leaves=63, verbose=-1, **shared)
-    kind = XGBRegressor if is_regression else XGBClassifier
-    return kind(tree_method="hist", enable_categorical=True, **shared)
+        import lightgbm
+
+        return getattr(lightgbm, f"LGBM{kind}")(n_jobs=all_cores(), verbose=-1)
+    if name == "gbt":
+        return getattr(shardfit, f"GBT{kind}")()
+    return getattr(shardfit, f"Auto{kind}")(effort=name)
 
 
-def score(trainer: str, data: DataSet) -> float:
-    scores = []
+def measure(name: str, data: DataSet) -> Result:
+    """The mean over the test sets. The time is that of `fit`, with any compiling."""
+    X, is_regression, results = data.X, data.metric == "RMSE", []
+    categories = list(X.select_dtypes("category"))
+    if name == "catboost":  # which takes no missing category
+        X = X.astype(dict.fromkeys(categories, object)).fillna(dict.fromkeys(categories, ""))
     for is_test in data.test_masks:
-        model = make_trainer(trainer, data.metric == "RMSE").fit(data.X[~is_test], data.y[~is_test])
-        X, y = data.X[is_test], data.y[is_test]
-        if data.metric == "AUC":
-            scores.append(roc_auc_score(y, model.predict_proba(X)[:, 1]))
+        model, started = make_model(name, is_regression, categories), time.perf_counter()
+        model.fit(X[~is_test], data.y[~is_test])
+        seconds, y = time.perf_counter() - started, data.y[is_test]
+        if is_regression:
+            loss = root_mean_squared_error(y, model.predict(X[is_test]))
         else:
-            measure = root_mean_squared_error if data.metric == "RMSE" else accuracy_score
-            scores.append(measure(y, model.predict(X)))
-    return float(np.mean(scores))
+            loss = log_loss(y, model.predict_proba(X[is_test]), labels=model.classes_)
+        results.append((loss, seconds))
+    return Result(*map(fmean, zip(*results, strict=True)))
 
 
-def forest_aucs(data: DataSet) -> tuple[float, float]:
-    """Ours, then scikit-learn's, at their defaults. Both get the categories as codes."""
-    texts = data.X.select_dtypes("category").columns
-    X, (is_test,) = (
-        data.X.assign(**{name: data.X[name].cat.codes for name in texts}),
-        data.test_masks,
-    )
-    ours, theirs = (
-        roc_auc_score(
-            data.y[is_test],
-            model.fit(X[~is_test], data.y[~is_test]).predict_proba(X[is_test])[:, 1],
-        )
-        for model in (RandomForestClassifier(), ensemble.RandomForestClassifier(random_state=0))
-    )
-    return ours, theirs
+def print_row(*cells: Any) -> None:
+    print(f"| {' | '.join(map(str, cells))} |", flush=True)
 
 
-def main(folder: Path) -> None:
-    print(f"| data | metric | {' | '.join(TRAINERS)} |\n|---|---|---|---|---|")
-    for name, load in DATA_SETS.items():
-        data = load(folder)
-        form = ",.0f" if data.metric == "RMSE" else ".4f"
-        cells = [format(score(trainer, data), form) for trainer in TRAINERS]
-        print(f"| {name} | {data.metric} | {' | '.join(cells)} |", flush=True)
-    print(
-        "\nForests on adult, AUC: shardfit {:.4f}, scikit-learn {:.4f}.".format(
-            *forest_aucs(adult(folder))
-        )
-    )
+def print_summary(results: dict[str, dict[str, Result]], names: list[str]) -> None:
+    def ratios(name: str, among: Any) -> list[float]:
+        return [results[x][name].loss / results[x]["catboost"].loss for x in among]
+
+    def seconds(name: str) -> float:
+        return sum(own[name].seconds for own in results.values())
+
+    confirming = [table for table in results if table not in CHOSEN_ON] or list(results)
+    for title, summarise, among in [
+        ("geometric mean", geometric_mean, results),
+        ("median", median, results),
+        ("worst", max, results),
+        (f"geometric mean of the {len(confirming)} that confirm", geometric_mean, confirming),
+        ("their median", median, confirming),
+    ]:
+        print_row(title, "", *(f"{summarise(ratios(name, among)):.3f}" for name in names))
+    print_row("wins", "", *(sum(x < 1 for x in ratios(name, results)) for name in names))
+    shares = (f"{seconds(name) / seconds('catboost'):.2f}" for name in names)
+    print_row("time of all fits", f"{seconds('catboost'):.0f} s", *shares)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--tables", nargs="+", help="by default, all")
+    parser.add_argument("--thorough", action="store_true", help="also try that effort")
+    options = parser.parse_args()
+    logging.disable(logging.WARNING)  # of unseen categories
+    names, results = list(CONTENDERS[1 : None if options.thorough else -1]), {}
+
+    print("After CatBoost's loss and seconds, each loss is over CatBoost's.\n")
+    print_row("table", "catboost", *names)
+    print_row(*["---"] * (len(names) + 2))
+    for table, data in tables(options.folder):
+        if table in (options.tables or [table]):
+            results[table] = own = {name: measure(name, data) for name in ("catboost", *names)}
+            bar = own["catboost"]
+            cells = (f"{own[x].loss / bar.loss:.3f} ({own[x].seconds:.1f} s)" for x in names)
+            print_row(table, f"{bar.loss:.5g} ({bar.seconds:.1f} s)", *cells)
+    print_summary(results, names)
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1])) if len(sys.argv) == 2 else sys.exit(__doc__)
+    main()

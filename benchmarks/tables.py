@@ -76,7 +76,7 @@ def flights(_folder: Path | None = None) -> Table:
 
 def adult(folder: Path) -> Table:
     """The rows of its test file come first."""
-    from quality import adult
+    from equal_settings import adult
 
     X, y, (is_test,), _ = adult(folder)
     order = np.argsort(~is_test, kind="stable")

@@ -75,11 +75,12 @@ void Clear(Results&... results) {
 
 ffi::Error Grow(ffi::ThreadPool pool, int64_t threads, SearchShape shape, Limits limits,
                 Int32s gradients, Int32s rows, Int64s sample, Int32s tree_number, Doubles rules,
-                Doubles max_step, Int64s n_drawn, Words feature_key, Int32s offsets,
+                Doubles max_step, Int64s n_drawn, Words feature_key, Int64s depth, Int32s offsets,
                 Int32s features, Int32s kinds, ffi::AnyBuffer by_row, ffi::AnyBuffer by_column,
                 ffi::Result<Int32s> n_nodes, ffi::Result<Int32s> nodes, ffi::Result<Int32s> sets,
                 ffi::Result<Doubles> values, ffi::Result<Doubles> statistics,
                 ffi::Result<Int32s> row_buffers, ffi::Result<Int64s> histograms) {
+  limits.max_depth = std::min(limits.max_depth, *depth.typed_data());
   const Units units(*View<Sample>(sample));
   const uint32_t key = Mix(*feature_key.typed_data() ^ Mix(*tree_number.typed_data() + 1));
   const uint32_t cutoff = Cutoff(key, *n_drawn.typed_data(), features.element_count());
@@ -117,6 +118,7 @@ SHARDFIT_KERNEL(shardfit_grow, Grow,
                     .Attr<Limits>("limits")
                     .Arg<Int32s>().Arg<Int32s>().Arg<Int64s>().Arg<Int32s>()  // the sample
                     .Arg<Doubles>().Arg<Doubles>().Arg<Int64s>().Arg<Words>()  // the recipe
+                    .Arg<Int64s>()
                     .Arg<Int32s>().Arg<Int32s>().Arg<Int32s>()  // the layout
                     .Arg<ffi::AnyBuffer>().Arg<ffi::AnyBuffer>()  // the bins
                     .Ret<Int32s>().Ret<Int32s>().Ret<Int32s>().Ret<Doubles>().Ret<Doubles>()

@@ -28,9 +28,9 @@ def _hears_the_log(caplog):
 def job(request, tmp_path):
     if request.param == "made up":
         return write_job(tmp_path, make_table(), model={"max_leaves": 12})
-    import quality
+    import equal_settings
 
-    X, y, *_ = quality.adult(request.getfixturevalue("public_data"))
+    X, y, *_ = equal_settings.adult(request.getfixturevalue("public_data"))
     return write_job(tmp_path, X.assign(y=y), model={"rounds": 30})
 
 

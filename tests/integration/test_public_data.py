@@ -1,15 +1,15 @@
 """Quality on public data, against the better of LightGBM and XGBoost in the same run."""
 
+import equal_settings
 import pytest
-import quality
 from helpers import thorough, write_job
 
 
 @thorough
-@pytest.mark.parametrize("name", quality.DATA_SETS)
+@pytest.mark.parametrize("name", equal_settings.DATA_SETS)
 def test_quality_is_level_with_the_better_peer(public_data, name):
-    data = quality.DATA_SETS[name](public_data)
-    ours, *peers = (quality.score(trainer, data) for trainer in quality.TRAINERS)
+    data = equal_settings.DATA_SETS[name](public_data)
+    ours, *peers = (equal_settings.score(trainer, data) for trainer in equal_settings.TRAINERS)
     if data.metric == "RMSE":
         assert ours <= 1.02 * min(peers)
     else:
@@ -18,7 +18,7 @@ def test_quality_is_level_with_the_better_peer(public_data, name):
 
 @thorough
 def test_a_forest_on_adult_is_level_with_scikit_learns(public_data):
-    ours, theirs = quality.forest_aucs(quality.adult(public_data))
+    ours, theirs = equal_settings.forest_aucs(equal_settings.adult(public_data))
     assert ours == pytest.approx(theirs, abs=0.005)
 
 

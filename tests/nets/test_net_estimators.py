@@ -1,10 +1,10 @@
 """NetClassifier and NetRegressor as users meet them."""
 
+import equal_settings
 import jax
 import numpy as np
 import pandas as pd
 import pytest
-import quality
 from helpers import features_and_target, thorough
 from scipy.sparse import csr_array
 from sklearn.linear_model import LogisticRegression
@@ -89,7 +89,7 @@ def test_sparse_rows_and_unlike_targets_are_refused():
     ("name", "least", "most_loss"), [("adult", 0.9103, 0.3093), ("letter", 0.9130, 0.2682)]
 )
 def test_the_default_net_is_as_good_as_scikit_learns(public_data, name, least, most_loss):
-    X, y, (is_test,), metric = quality.DATA_SETS[name](public_data)
+    X, y, (is_test,), metric = equal_settings.DATA_SETS[name](public_data)
     scores = NetClassifier().fit(X[~is_test], y[~is_test]).predict_proba(X[is_test])
     if metric == "AUC":
         assert roc_auc_score(y[is_test], scores[:, 1]) >= least

@@ -130,7 +130,7 @@ class BoostingParams(BaggingParams, TreeParams):
 
 def rate_for(n_rows: int) -> float:
     """More rows bear a higher learning rate, and need it to finish in as many rounds."""
-    return round(min(max(0.05 * math.sqrt(math.sqrt(n_rows / 10_000)), 0.03), 0.2), 3)
+    return round(min(max(0.05 * math.sqrt(math.sqrt(n_rows / 10_000)), 0.04), 0.12), 3)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -2,14 +2,14 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 from statistics import fmean, stdev
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import log_softmax
 
-from shardfit.algorithms.interface import Fit, FitParts, HeldOut
+from shardfit.algorithms.interface import Fit, FitParts, HeldOut, Part
 from shardfit.algorithms.summaries import Ranked
 from shardfit.data.settings import Task
 from shardfit.evaluation.metrics import Scorecard
@@ -19,7 +19,7 @@ from shardfit.trees.forest import blended
 from shardfit.trees.links import USUAL_LINKS, predictions
 from shardfit.trees.params import AutoParams
 
-_PICKS = 10
+_PICKS = 5  # more give no lower loss, and a larger model
 _UNJUDGED = (
     "There are too few rows, or too few of some class, to hold any out. "
     "So the model is a short fit that nothing has tested."
@@ -35,6 +35,8 @@ def fit_blend(params: AutoParams, size: TableSize, is_by_time: bool, fit_parts: 
         for fold in range(n_held)
         for at, keys in enumerate(members)
     ]
+    if portfolio.is_large:
+        fit_parts = partial(_one_by_one, fit_parts)
     fits = fit_parts(parts)
     judged = [fit for fit in fits if fit.held_out]
     by_member = [(judged or fits)[at :: len(members)] for at in range(len(members))]
@@ -65,6 +67,11 @@ def fit_blend(params: AutoParams, size: TableSize, is_by_time: bool, fit_parts: 
     return Fit(forest, facts, _history(by_member[int(np.argmax(weights))]), held_out=held_out)
 
 
+def _one_by_one(fit_parts: FitParts, parts: list[Part]) -> list[Fit]:
+    """So that each has all the workers, and all the memory."""
+    return [fit for part in parts for fit in fit_parts([part])]
+
+
 def _weights(by_member: list[list[Fit]], task: Task) -> list[float]:
     """Greedy selection: time after time, adds the member that most improves the mean."""
     if len(by_member) == 1:
@@ -88,7 +95,7 @@ def _loss(margins: NDArray[np.float64], rows: HeldOut, task: Task) -> float:
     return float(f"{(losses * rows.weight).sum():.9g}")
 
 
-def _on_all_rows(keys: Keys, fit: Fit, n_folds: int, draw: int) -> dict[str, Any]:
+def _on_all_rows(keys: Keys, fit: Fit, n_folds: int, draw: int) -> Part:
     rounds = round(fit.learned.n_rounds * (1 + 1 / n_folds))
     return {"keys": keys | {"rounds": rounds}, "draw": draw}
 

@@ -1,5 +1,6 @@
 """Which settings `auto` fits, and on how many folds. docs/auto.md says how they were chosen."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -29,26 +30,32 @@ _MEMBERS = [
     _Member(2, 3.0, 0.5, 10, 3.0, 1, True, 2),
     _Member(8, 1.0, 0.7, 10, 0.0, 2, True, 0),
 ]
-_SHARED: Keys = {"row_sample": 0.8, "feature_sample_by": "node", "category_smoothing": 30.0}
+_SHARED: Keys = {
+    "row_sample": 0.8,
+    "feature_sample_by": "node",
+    "category_smoothing": 30.0,
+    "min_improvement": 0.0003,
+}
 
 
 class _Budget(NamedTuple):
     work: float  # for a round of all its fits together: their rows x columns x margins
-    most_members: int
+    members: tuple[int, int]  # the fewest and the most
     n_folds: int
     pace: float  # a factor on every learning rate
 
 
 _BUDGETS: dict[Effort, _Budget] = {
-    "quick": _Budget(work=5e6, most_members=1, n_folds=5, pace=1.5),
-    "normal": _Budget(work=30e6, most_members=5, n_folds=5, pace=1.0),
-    "thorough": _Budget(work=300e6, most_members=6, n_folds=10, pace=0.5),
+    "quick": _Budget(work=6e6, members=(1, 1), n_folds=5, pace=1.5),
+    "normal": _Budget(work=40e6, members=(2, 5), n_folds=5, pace=1.0),
+    "thorough": _Budget(work=400e6, members=(3, 6), n_folds=10, pace=0.5),
 }
 _ROW_WORK = 10  # what a row costs a tree besides its cells, in cells
+_TREE_WORK = 2000  # what a tree costs besides its rows, in rows
 _SPARSE_WIDTH = 200  # the dense columns that a sparse row is taken to cost
-_MOST_ROUNDS, _PATIENCE = 1500, 80  # at a pace of 1
-_DEEPER_FROM = 25_000, 50_000, 100_000, 400_000  # rows; a level for each
-_FOLDS_IF_LARGE = 10
+_MOST_ROUNDS, _PATIENCE = 1000, 60  # at a pace of 1
+_FASTEST = 3  # times the pace, with many classes, each of which has its own trees
+_MANY_ROWS = 100_000, 500_000  # from each on, trees are a quarter deeper
 
 
 @dataclass(frozen=True)
@@ -56,26 +63,31 @@ class Portfolio:
     members: list[Keys]
     n_folds: int  # a fit holds out one of so many
     n_held: int  # the folds that each member is fitted for
+    is_large: bool  # so that a fit has use for many workers
 
     @classmethod
     def of(cls, params: AutoParams, size: TableSize) -> "Portfolio":
-        budget, fields = _BUDGETS[params.effort], size.fields
+        budget, fields, n_rows = _BUDGETS[params.effort], size.fields, size.n_rows
         width = _SPARSE_WIDTH if fields.vector else len(fields.input_fields)
-        n_fits = int(budget.work // (size.n_rows * (width + _ROW_WORK) * size.n_margins))
-        n_members = min(max(n_fits // budget.n_folds, 1), budget.most_members)
-        members = [_keys(own, params, size.n_rows) for own in _MEMBERS[:n_members]]
-        if 2 * n_fits < budget.n_folds:
-            return cls(members, _FOLDS_IF_LARGE, 1)
-        return cls(members, budget.n_folds, budget.n_folds)
+        n_fits = int(budget.work // ((n_rows + _TREE_WORK) * (width + _ROW_WORK) * size.n_margins))
+        fewest, most = budget.members
+        n_members = min(max(n_fits // budget.n_folds, fewest), most)
+        members = [_keys(own, params, size) for own in _MEMBERS[:n_members]]
+        n_held = min(max(n_fits // n_members, 1), budget.n_folds)
+        is_large = n_rows >= _MANY_ROWS[-1]
+        # With fewer fits to share the rows, each must train on more of them.
+        n_folds = 20 if is_large else budget.n_folds if n_held == budget.n_folds else 10
+        return cls(members, n_folds, n_held, is_large)
 
 
-def _keys(member: _Member, params: AutoParams, n_rows: int) -> Keys:
-    pace = _BUDGETS[params.effort].pace
+def _keys(member: _Member, params: AutoParams, size: TableSize) -> Keys:
+    pace = _BUDGETS[params.effort].pace * min(max(size.n_margins / 4, 1), _FASTEST)
+    deeper = 1 + sum(size.n_rows >= least for least in _MANY_ROWS) / 4
     fitted = {
-        "max_depth": member.max_depth + sum(n_rows >= least for least in _DEEPER_FROM),
-        "learning_rate": round(min(member.learning_rate * pace * rate_for(n_rows), 0.3), 3),
-        "rounds": round(_MOST_ROUNDS / pace),
-        "early_stopping": round(_PATIENCE / pace),
+        "max_depth": math.ceil(member.max_depth * deeper),
+        "learning_rate": round(min(member.learning_rate * pace * rate_for(size.n_rows), 0.3), 3),
+        "rounds": round(_MOST_ROUNDS / pace / deeper),
+        "early_stopping": round(_PATIENCE / pace / deeper),
     }
     constraints = {"increasing": params.increasing, "decreasing": params.decreasing}
     keys = member._asdict() | fitted | _SHARED | constraints

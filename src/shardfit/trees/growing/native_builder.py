@@ -25,10 +25,13 @@ _USUAL_DEPTH = 32
 def tree_builder(
     plan: Plan, data: WorkerData, recipe: Recipe, rounds_randomly: bool = True
 ) -> TreeBuilder:
-    is_alone = n_workers() == 1 and isinstance(plan.kernels, NativeKernels)
-    is_usual = data.held.dense_columns is not None and plan.criterion.n_outputs == 1
-    kind = NativeTreeBuilder if is_alone and is_usual and plan.method != "rows" else TreeBuilder
-    return kind(plan, data, recipe, rounds_randomly)
+    is_native = builds_natively(plan, n_workers(), data.held.dense_columns is not None)
+    return (NativeTreeBuilder if is_native else TreeBuilder)(plan, data, recipe, rounds_randomly)
+
+
+def builds_natively(plan: Plan, workers: int, is_dense: bool) -> bool:
+    is_alone = workers == 1 and isinstance(plan.kernels, NativeKernels)
+    return is_alone and is_dense and plan.criterion.n_outputs == 1 and plan.method != "rows"
 
 
 class NativeTreeBuilder(TreeBuilder):
@@ -76,6 +79,7 @@ class NativeTreeBuilder(TreeBuilder):
             results,
             (integers, rows, sample, number),
             (jnp.stack(recipe.rules), recipe.max_step, recipe.n_drawn, recipe.feature_key),
+            recipe.max_depth,
             (held.searched, held.by_row, held.by_column),
             shape=search_shape(plan.criterion),
             limits={name: np.int64(limit) for name, limit in limits.items()},

@@ -33,6 +33,7 @@ class Recipe(NamedTuple):
     n_drawn: Array  # features
     feature_key: Array  # () uint32
     draw_limits: Array | None  # of rows; None if every row is used once
+    max_depth: Array  # only the native builder's may be less than its plan's
 
 
 class GrownTree(NamedTuple):

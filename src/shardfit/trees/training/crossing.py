@@ -22,7 +22,7 @@ _FEW_BINS = 64  # a number with no more, such as a month, can be crossed as a ca
 _COARSE_BINS = 16  # for the effect of any other
 _MOST_CANDIDATES = 16
 _FEWEST_CELLS = 40  # trees find a smaller cross by themselves
-_LEAST_GAIN = 8  # in variances; chance alone seldom gives a cross so much
+_LEAST_GAIN = 4  # in variances; chance alone seldom gives a cross so much
 _RESCORED = 6
 
 
@@ -73,7 +73,7 @@ class _Sample:
         return math.prod(int(self._sizes[at]) - 1 for at in cross)
 
     def gain(self, cross: Cross) -> float:
-        return self._gain(self._effect(self._keys(cross)))
+        return self._gain(self._keys(cross))
 
     def take_out(self, cross: Cross) -> None:
         self._residuals -= self._effect(self._keys(cross))
@@ -85,7 +85,7 @@ class _Sample:
             bins = self._bins[:, at].astype(np.int64)
             return bins if is_discrete[at] else bins * _COARSE_BINS // self._sizes[at]
 
-        alone = [self._gain(self._effect(keys(at))) for at in range(len(self._sizes))]
+        alone = [self._gain(keys(at)) for at in range(len(self._sizes))]
         strongest = sorted(range(len(alone)), key=lambda at: -alone[at])[: 4 * _MOST_CANDIDATES]
         effects: dict[int, Any] = dict.fromkeys(strongest, 0.0)
         for at in strongest * 2:
@@ -99,15 +99,19 @@ class _Sample:
         return keys if keys.max() < len(keys) else np.unique(keys, return_inverse=True)[1]
 
     def _effect(self, keys: NDArray[np.int64]) -> Floats:
-        """For each row, its key's mean residual in the other folds."""
+        return self._means(keys)[0][keys]
+
+    def _means(self, keys: NDArray[np.int64]) -> tuple[Floats, Floats]:
         cells, size = keys * N_FOLDS + self._folds, (int(keys.max()) + 1) * N_FOLDS
         sums, weights = (
             np.bincount(cells, values, size).astype(np.float64).reshape(-1, N_FOLDS)
             for values in (self._weights * self._residuals, self._weights)
         )
-        return shrunk_means(sums, weights, self._variance())[1].ravel()[cells]
+        return shrunk_means(sums, weights, self._variance())
 
-    def _gain(self, effect: Floats) -> float:
+    def _gain(self, keys: NDArray[np.int64]) -> float:
+        """How far the squared residuals fall, if each row takes its key's mean in other folds."""
+        effect = self._means(keys)[1][keys, self._folds]
         saved = (self._weights * effect * (2 * self._residuals - effect)).sum()
         return float(saved / (self._variance() or 1.0))
 

@@ -19,6 +19,7 @@ from shardfit.parallel import peers
 from shardfit.parallel.compute import Compute, usable_cores
 from shardfit.parallel.workers import Workers, padded_size
 from shardfit.trees.checks import monotone_signs
+from shardfit.trees.growing.native_builder import builds_natively
 from shardfit.trees.growing.plan import NO_DEPTH_LIMIT, Method, ModeName, Plan
 from shardfit.trees.growing.sharding import FeatureShares
 from shardfit.trees.growing.tree_builder import Recipe
@@ -34,6 +35,8 @@ log = logging.getLogger(__name__)
 
 _FIRST_ROOM_BYTES = 16 << 20  # for a tree's splits; a tree that needs more gets more
 _MIN_SPLITS = 63
+_SHARED_DEPTH = 6
+_COMPILING_A_TREE = 1e-3  # seconds; a usual fit's share of compiling the grower that is in JAX
 
 
 @dataclass(frozen=True)
@@ -136,8 +139,20 @@ class _Planner:
             for_rows = SCRATCH_BYTES_PER_CELL * self._load.n_cells / len(self._workers)
             methods = ["rows" if for_rows < plan.histogram_bytes else "subtract"]
         costs = {name: seconds_per_tree(replace(plan, method=name), self._load) for name in methods}
+        if "rows" in costs and self._is_native(plan):
+            costs["rows"] += _COMPILING_A_TREE
         method = min(methods, key=costs.__getitem__)
-        return costs[method], Planned(self._workers, replace(plan, method=method), shares)
+        plan = self._for_any_small_tree(replace(plan, method=method))
+        return costs[method], Planned(self._workers, plan, shares)
+
+    def _is_native(self, plan: Plan) -> bool:
+        return builds_natively(plan, len(self._workers), not self._load.is_sparse)
+
+    def _for_any_small_tree(self, plan: Plan) -> Plan:
+        """The native builder takes its depth at run time, so fits can share what they compile."""
+        if not self._is_native(plan) or plan.max_leaves or plan.max_depth > _SHARED_DEPTH:
+            return plan
+        return replace(plan, max_depth=_SHARED_DEPTH, max_splits=2**_SHARED_DEPTH - 1)
 
     def _shares(self, mode: ModeName) -> FeatureShares:
         loads = self._n_bins
@@ -216,5 +231,6 @@ def make_recipe(
         np.int64(spec.n_drawn),
         row_hashes(seed, "features", np.arange(1)).astype(np.uint32)[0],
         draw_limits(rate, replacement) if replacement or rate < 1 else None,
+        np.int64(rules.get("max_depth") or NO_DEPTH_LIMIT),
     )
     return Recipe(*parts)

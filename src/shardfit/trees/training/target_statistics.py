@@ -19,7 +19,7 @@ from shardfit.trees.training.totals import Floats, weighted_mean
 
 N_BINS = 64  # of an encoded input, with the missing one that it never uses
 MOST_CLASSES = 16  # that get a mean each
-N_FOLDS = 7  # prime, so that the rows of any outer fold are spread over them all
+N_FOLDS = 13  # prime, so that the rows of any outer fold are spread over them all
 
 _MOST_KEYS = 1 << 16
 _UNIT = 1 << 16
