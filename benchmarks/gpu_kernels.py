@@ -57,7 +57,10 @@ def time_a_tree(kernels: PlainKernels, bins: jax.Array, gradients: jax.Array) ->
     search, partition = jax.jit(kernels.search, static_argnums=4), jax.jit(kernels.partition)
     features = jnp.arange(N_FEATURES + 1, dtype=jnp.int32)
     layout = Layout(features * N_BINS, features[1:], jnp.zeros_like(features[1:]))
-    rules, unbounded = Rules(*jnp.ones(10)), np.array([-np.inf, np.inf]).view(np.int64)
+    rules, unbounded = (
+        Rules(*jnp.ones(10), jnp.zeros(())),
+        np.array([-np.inf, np.inf]).view(np.int64),
+    )
     rows, columns = jnp.arange(len(bins), dtype=jnp.int32), bins.T
     times: dict[str, Any] = defaultdict(list)
 

@@ -1,6 +1,7 @@
 """Keeps every test off the network and out of the user's home, and gives JAX four devices."""
 
 import atexit
+import logging
 import os
 import shutil
 import signal
@@ -115,12 +116,18 @@ def run(server):
 def quick_fits(monkeypatch):
     """Trains in this process, where small fits share one compiled program."""
     from shardfit.parallel import launching
+    from shardfit.steps import side_by_side
 
     def run_here(function, arguments, on_event, *_):
         function(on_event, **arguments)
 
     monkeypatch.setattr(launching, "run_in_child", run_here)
     monkeypatch.setattr(launching.native.log, "disabled", False)  # which a fit sets
+    monkeypatch.setattr(launching, "current_pool", lambda: None)
+    monkeypatch.setattr(side_by_side, "usable_cores", lambda: 1)
+    level = (log := logging.getLogger("shardfit")).level  # which the fit of a fold raises
+    yield
+    log.setLevel(level)
 
 
 @pytest.fixture

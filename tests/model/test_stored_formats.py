@@ -1,7 +1,8 @@
-"""Samples of field meta 4, trees 3, lineage 2, XGBoost encoding 2 and prepared shards 3."""
+"""Samples of the formats that came after the first release."""
 
 import numpy as np
 import pandas as pd
+import pytest
 import xgboost
 from export_cases import STORED, documented
 from reading import columns
@@ -13,10 +14,11 @@ from shardfit.storage.store import Folder
 MODEL = STORED / "gbt-format-4"
 
 
-def test_an_encoding_with_exact_codes_is_still_read_as_the_docs_say():
-    booster = xgboost.Booster(model_file=MODEL / "model.xgboost.json")
-    scores = booster.predict(documented("encode")(booster, pd.read_csv(f"{MODEL}.csv")))
-    np.testing.assert_allclose(scores, pd.read_csv(f"{MODEL}-scores.csv").score, atol=1e-5)
+@pytest.mark.parametrize("model", [MODEL, STORED / "auto-format-4"], ids=["codes", "tables"])
+def test_a_later_xgboost_encoding_is_still_read_as_the_docs_say(model):
+    booster = xgboost.Booster(model_file=model / "model.xgboost.json")
+    scores = booster.predict(documented("encode")(booster, pd.read_csv(f"{model}.csv")))
+    np.testing.assert_allclose(scores, pd.read_csv(f"{model}-scores.csv").score, atol=1e-5)
 
 
 def test_a_lineage_says_whether_its_groups_went_by_value():

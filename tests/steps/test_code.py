@@ -55,6 +55,7 @@ NOT_FOLLOWED = "algorithms.interface", "algorithms.problem", "algorithms.summari
         ("gbt", "evaluate", "supervised.evaluating trees.training.forest_curve"),
         ("gbt", "export", "trees.export.onnx_export trees.export.pmml_export export.parity"),
         ("gbt", "export", "trees.export.xgboost_export"),
+        ("auto", "train", "trees.auto.blending trees.auto.member"),
         ("nn", "train", "nets.trainer algorithms.streams"),
         ("nn", "export", "nets.onnx_export nets.pmml_export export.parity"),
         ("lda", "prepare", "topics.preparing"),
@@ -90,7 +91,7 @@ def test_the_trees_key_leaves_out_what_cannot_change_them():
 
 def test_algorithms_that_read_a_table_share_its_steps():
     for step in ("prepare", "bin"):
-        assert len({code_of(step, algorithm(name)) for name in ("gbt", "rf", "nn")}) == 1
+        assert len({code_of(step, algorithm(name)) for name in ("auto", "gbt", "rf", "nn")}) == 1
 
 
 def test_a_new_version_of_a_library_reruns_only_the_step_that_declares_it(monkeypatch):

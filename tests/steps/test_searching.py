@@ -1,7 +1,6 @@
 """A search: its losses, its winner, its cache, and that nothing leaks into its folds."""
 
 import json
-import logging
 import signal
 import subprocess
 from pathlib import Path
@@ -31,23 +30,13 @@ from shardfit.cli import main
 from shardfit.data.shards import PreparedTable
 from shardfit.job.loading import load_job
 from shardfit.job.search_section import overridden
-from shardfit.parallel import launching, reusing
+from shardfit.parallel import reusing
 from shardfit.steps import prepare, search
 from shardfit.steps.leaderboard import Contender
 from shardfit.steps.pipeline import Pipeline
 from shardfit.storage.store import Folder
 
 SPACE = {"learning_rate": {"low": 0.01, "high": 0.5, "log": True}, "min_rows": [5, 20, 200]}
-
-
-@pytest.fixture
-def here(quick_fits, monkeypatch):
-    """Folds are fitted in this process, one at a time."""
-    monkeypatch.setattr(launching, "current_pool", lambda: None)
-    monkeypatch.setattr(search, "usable_cores", lambda: 1)
-    level = (log := logging.getLogger("shardfit")).level  # which the fit of a fold raises
-    yield
-    log.setLevel(level)
 
 
 def job_of(folder, table=None, data=None, model=None, **searched):
@@ -65,7 +54,7 @@ def n_fits(folder):
 
 
 @pytest.mark.parametrize("task", ["binary", "regression"])
-@pytest.mark.usefixtures("here")
+@pytest.mark.usefixtures("quick_fits")
 def test_the_losses_are_those_of_a_plain_loop_and_the_winner_trains_on_every_row(task, tmp_path):
     table = make_table(task).assign(w=np.arange(1001) % 3 + 1.0)
     rates = [0.02, 0.3]
@@ -102,7 +91,7 @@ def test_the_losses_are_those_of_a_plain_loop_and_the_winner_trains_on_every_row
     assert Pipeline().run(load_job(stored))["digest"] == result["digest"]
 
 
-@pytest.mark.usefixtures("here")
+@pytest.mark.usefixtures("quick_fits")
 def test_the_final_fit_runs_as_long_as_the_folds_did(tmp_path):
     result = Pipeline().run(load_job(job_of(tmp_path, model={"rounds": 500}, folds=4)))
     manifests = tmp_path.glob("runs/cache/fit/*/manifest.json")
@@ -112,7 +101,7 @@ def test_the_final_fit_runs_as_long_as_the_folds_did(tmp_path):
     assert result["metrics"]["folds"]["auc"] < result["metrics"]["train"]["auc"]
 
 
-@pytest.mark.usefixtures("here")
+@pytest.mark.usefixtures("quick_fits")
 def test_held_out_rows_have_no_say_and_a_gate_keeps_some(tmp_path):
     job, boards = job_of(tmp_path, data={"test": "test.csv"}, folds=2), []
     for seed in (1, 2):
@@ -125,8 +114,17 @@ def test_held_out_rows_have_no_say_and_a_gate_keeps_some(tmp_path):
 
 
 @thorough
-@pytest.mark.parametrize("model", [{}, {"algorithm": "nn", "hidden": [], "epochs": 20}], ids=len)
-@pytest.mark.usefixtures("here")
+@pytest.mark.parametrize(
+    "model",
+    [
+        {"algorithm": "gbt", "min_category_rows": 2},
+        {"algorithm": "gbt", "target_statistics": True, "crosses": 4},
+        {"algorithm": "auto", "effort": "quick"},
+        {"algorithm": "nn", "hidden": [], "epochs": 20},
+    ],
+    ids=["gbt", "target statistics", "auto", "nn"],
+)
+@pytest.mark.usefixtures("quick_fits")
 def test_shuffled_labels_score_as_chance_with_ids_selection_and_woe(tmp_path, model):
     random, n_rows = np.random.default_rng(0), 30_000
     table = pd.DataFrame(random.normal(size=(n_rows, 30)).round(2)).add_prefix("x")
@@ -134,14 +132,14 @@ def test_shuffled_labels_score_as_chance_with_ids_selection_and_woe(tmp_path, mo
     table["y"] = random.integers(0, 2, n_rows)
     job = job_of(tmp_path, table, folds=5)
     keys = ["select.top=5", "fields={transform: woe, rare_share: 0, rare_rows: 2}"]
-    keys += [f"model={json.dumps(model or {'algorithm': 'gbt', 'min_category_rows': 2})}"]
+    keys += [f"model={json.dumps(model)}"]
     result = Pipeline().run(load_job(job, keys))
     noise = np.sqrt(1 / (3 * n_rows))  # the standard error of a chance AUC
     assert abs(result["metrics"]["folds"]["auc"] - 0.5) < 3 * noise
     assert result["metrics"]["train"]["auc"] > 0.5 + 3 * noise  # so there was something to leak
 
 
-@pytest.mark.usefixtures("here")
+@pytest.mark.usefixtures("quick_fits")
 def test_trials_are_seeded_and_more_of_them_or_a_new_candidate_fit_only_those(tmp_path):
     job = job_of(tmp_path, folds=4, space=SPACE, trials=10)
     board, before = searched(job)["leaderboard"], n_fits(tmp_path)
@@ -177,7 +175,7 @@ def test_a_trial_is_stopped_only_if_it_is_behind_on_every_fold():
         assert contender.estimate == estimate
 
 
-@pytest.mark.usefixtures("here")
+@pytest.mark.usefixtures("quick_fits")
 def test_a_trial_that_fails_is_a_warning_and_a_candidate_an_error(tmp_path):
     job = job_of(tmp_path, folds=2, space={"bag_sample": [0.5, 1]}, trials=8)
     summary = searched(job)
@@ -193,7 +191,7 @@ def test_a_trial_that_fails_is_a_warning_and_a_candidate_an_error(tmp_path):
         searched(job, "search={candidates: [{}, {bag_sample: 0.5}]}")
 
 
-@pytest.mark.usefixtures("here")
+@pytest.mark.usefixtures("quick_fits")
 def test_a_fault_of_the_cache_is_not_blamed_on_a_trial(tmp_path):
     job = job_of(tmp_path, folds=2, space=SPACE, trials=1)
     searched(job)
@@ -201,7 +199,7 @@ def test_a_fault_of_the_cache_is_not_blamed_on_a_trial(tmp_path):
         searched(job, "search.trials=2")
 
 
-@pytest.mark.usefixtures("here")
+@pytest.mark.usefixtures("quick_fits")
 def test_an_infinite_loss_is_named(tmp_path):
     table = make_table().assign(y=lambda rows: (rows.amount > 3) * rows.age)
     model = {"loss": "poisson", "task": "regression"}
@@ -210,7 +208,7 @@ def test_an_infinite_loss_is_named(tmp_path):
         searched(job)
 
 
-@pytest.mark.usefixtures("here")
+@pytest.mark.usefixtures("quick_fits")
 def test_every_candidate_is_judged_by_the_jobs_own_loss(tmp_path):
     model = {"loss": "quantile", "quantile": 0.9, "rounds": 30}
     job = job_of(
@@ -356,7 +354,7 @@ def test_each_child_sees_one_gpu(visible, expected, monkeypatch):
 
 
 @thorough
-@pytest.mark.usefixtures("here")
+@pytest.mark.usefixtures("quick_fits")
 def test_other_kinds_of_table_can_be_searched(tmp_path):
     def best(name, table, data=None, model=None, **keys):
         job = job_of(tmp_path / name, table, data, model, folds=3, **keys)

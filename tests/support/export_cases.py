@@ -31,6 +31,7 @@ ODD_CATEGORIES = {
     "k": "]]>\ufffe",
 }
 
+ENCODED = {"target_statistics": True, "crosses": 3, "date_parts": True}
 TREES = {
     "binary": ("binary", GBTClassifier(rounds=30)),
     "multiclass": ("multiclass", GBTClassifier(rounds=5)),
@@ -38,6 +39,9 @@ TREES = {
     "regression bags": ("regression", GBTRegressor(rounds=5, bags=2)),
     "quantile": ("regression", GBTRegressor(rounds=5, loss="quantile", quantile=0.8)),
     "poisson": ("regression", GBTRegressor(rounds=5, loss="poisson")),
+    "encoded": ("binary", GBTClassifier(rounds=20, **ENCODED)),
+    "encoded multiclass": ("multiclass", GBTClassifier(rounds=5, **ENCODED)),
+    "encoded bags": ("regression", GBTRegressor(rounds=5, bags=2, **ENCODED)),
     "binary forest": ("binary", RandomForestClassifier(trees=3)),
     "multiclass forest": ("multiclass", RandomForestClassifier(trees=3)),
     "regression forest": ("regression", RandomForestRegressor(trees=2)),
@@ -54,10 +58,27 @@ def tree_model(case, odd=False):
     """A model with missing codes, and its training rows."""
     task, estimator = (TREES | TREES_BEYOND_XGBOOST)[case]
     X, y = features_and_target(task)
+    if case.startswith("encoded"):
+        X = with_cross_and_date(X, y)
     if odd:
         X = X.assign(city=X.city.replace(ODD_CATEGORIES)).set_axis(ODD_NAMES, axis=1)
         y = y.replace({"low": "<low> & \x02", "mid": '="mid"'})
-    return as_model(estimator.fit(X, y.clip(0) if case == "poisson" else y), y), X
+    estimator.fit(X, y.clip(0) if case == "poisson" else y)
+    if "day" in X:  # as exports take it
+        X = X.assign(day=(X.day - pd.Timestamp(0)) / pd.Timedelta(days=1))
+    return as_model(estimator, y), X
+
+
+def with_cross_and_date(X, y):
+    """The target shows in a cross of `city` and `floor`, and in each part of `day`."""
+    random, is_high = np.random.default_rng(0), y.rank(method="dense", pct=True).to_numpy() > 0.5
+    shown = [is_high ^ (random.random(len(y)) < 0.2) for _ in range(5)]
+    floors = (pd.factorize(X.city)[0] + 3 * shown[0] + random.integers(3, size=len(y))) % 6
+    days = pd.Series(pd.date_range("1965", "2040", freq="7h"))
+    parts = days.dt.weekday > 3, days.dt.day > 15, days.dt.month > 6, days.dt.hour > 11
+    moments = days.groupby(np.dot([1, 2, 4, 8], parts))
+    picked = [random.choice(moments.get_group(x)) for x in np.dot([1, 2, 4, 8], shown[1:])]
+    return X[["amount", "city"]].assign(floor=np.where(X.age < 20, np.nan, floors), day=picked)
 
 
 @cache

@@ -92,7 +92,7 @@ class Table:
         unit = random.choice([2, 2**30])
         self.gradients = random.integers([-unit, 1], unit + 1, (len(self.rows), 2), np.int32)
         choices = [[0, 2 * unit], [0, unit], [0, 0, 3 * unit], [0, 0, 0.01], [0, 3 * unit], [1, 9]]
-        choices += [[0, 3 * unit], [1, 4], [1, 30], [0, 1]]
+        choices += [[0, 3 * unit], [1, 4], [1, 30], [0, 1], [0, 0, 1, 3]]
         rules = Rules(*(np.float64(random.choice(x)) for x in choices))
         kinds = random.choice(kinds, n_features).astype(np.int32)
         layout = Layout(self.offsets, np.arange(n_features, dtype=np.int32) + 7, kinds)

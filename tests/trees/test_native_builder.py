@@ -10,7 +10,7 @@ from shardfit import GBTRegressor
 from shardfit.parallel.workers import engine_settings
 from shardfit.trees.growing import native_builder
 from shardfit.trees.kernels.native import NativeKernels
-from shardfit.trees.training import planning
+from shardfit.trees.training import planning, session
 from shardfit.trees.training.objectives import Logistic, Softmax
 
 pytestmark = pytest.mark.usefixtures("native")
@@ -30,6 +30,15 @@ def check(X, y, weight=None, threads=(1, 4), **options):
         assert found.digest == expected.digest
         np.testing.assert_array_equal(found.statistics, expected.statistics)
     return expected
+
+
+def test_small_trees_of_any_depth_share_one_program():
+    X, y = features_and_target("regression")
+    GBTRegressor(rounds=3).fit(X, y)
+    compiled = session._compiled.cache_info().misses
+    sizes = [GBTRegressor(rounds=3, max_depth=x).fit(X, y)._learned.spans[0, 1] for x in (1, 2)]
+    assert sizes == [3, 7]
+    assert session._compiled.cache_info().misses == compiled
 
 
 def test_a_lone_worker_takes_the_native_way(monkeypatch):
@@ -52,6 +61,7 @@ def test_every_rule_gives_the_same_tree(drawn_by):
             "min_rows": random.choice([1, 30]),
             "min_set_rows": random.choice([1, 200]),
             "category_smoothing": random.choice([0, 10]),
+            "random_thresholds": seed % 3,
             "row_sample": random.uniform(0.1, 0.9),
             "feature_sample": random.uniform(0.2, 0.9),
             random.choice(["increasing", "decreasing"]): ["age", "gappy"],

@@ -16,7 +16,10 @@ pytestmark = pytest.mark.usefixtures("native")
 
 
 def tickets(key, n_features):
-    bits = np.uint32(key) + np.arange(n_features, dtype=np.uint32) * np.uint32(0x9E3779B9)
+    return mixed(np.uint32(key) + np.arange(n_features, dtype=np.uint32) * np.uint32(0x9E3779B9))
+
+
+def mixed(bits):
     for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35), (16, 1)):
         bits = (bits ^ (bits >> shift)) * np.uint32(factor)
     return bits.astype(np.int64)
@@ -59,6 +62,7 @@ class SearchCase(Case):
             "min_category_rows": [1, 3],
             "min_set_rows": [1, 12],
             "draws_by_node": [0, 1],
+            "random_thresholds": [0, 0, 1, 3],
         }
         self.rules = Rules(**{name: np.float64(random.choice(x)) for name, x in choices.items()})
         orders = random.integers(-1, 2, len(self.sizes)) * (n_outputs == 1)
@@ -84,11 +88,22 @@ class SearchCase(Case):
         step = np.clip(-np.linalg.solve(H, np.sign(G) * (np.abs(G) - l1).clip(0)), *self.bounds)
         return step[0], -(2 * G @ step + step @ H @ step + 2 * l1 * np.abs(step).sum())
 
-    def candidates(self, histogram, kind):
+    def drawn_thresholds(self, counts, ticket):
+        """Of the filled bins, those that the node tries a threshold after."""
+        bin_of_row = np.repeat(np.arange(len(counts)), counts)
+        if not (wanted := int(self.rules.random_thresholds)):
+            return np.arange(len(counts))
+        stride = max(len(bin_of_row) // wanted, 1)
+        first = mixed(np.array([ticket ^ len(bin_of_row)], np.uint32))[0] % stride
+        drawn = bin_of_row[first::stride]
+        return np.intersect1d([*drawn, *drawn - 1, len(counts) - 1], range(len(counts)))
+
+    def candidates(self, histogram, kind, ticket):
         """The left sums, penalty and least rows of each split that the docs describe."""
         rules = self.rules
         if kind != records.CATEGORY:
-            for below in np.cumsum(histogram[1:], axis=0)[histogram[1:, -1] > 0]:
+            filled = histogram[1:][histogram[1:, -1] > 0]
+            for below in np.cumsum(filled, axis=0)[self.drawn_thresholds(filled[:, -1], ticket)]:
                 yield from ((left, rules.l2, 0) for left in (below, below + histogram[0]))
             return
         common = histogram[histogram[:, -1] >= rules.min_category_rows]
@@ -100,10 +115,10 @@ class SearchCase(Case):
                     l2 = rules.l2 + rules.category_smoothing
                     yield run.sum(axis=0), l2, rules.min_set_rows * (size > 1)
 
-    def best_gain(self, histogram, kind):
+    def best_gain(self, histogram, kind, ticket):
         rules, total, gains = self.rules, histogram.sum(axis=0), [0.0]
         parent = self.step_and_score(total, rules.l2)[1]
-        for left, l2, least_rows in self.candidates(histogram, kind):
+        for left, l2, least_rows in self.candidates(histogram, kind, ticket):
             sides = np.stack([left, total - left])
             weights = self.criterion.diagonal(sides).sum(axis=1)
             if sides[:, -1].min() < max(rules.min_rows, least_rows):
@@ -153,8 +168,9 @@ def test_search_finds_the_best_split(shape, form, n_outputs, seed, largest):
         return
 
     histograms = np.split(case.histograms()[0], case.offsets[1:-1])
-    gains = np.array(list(map(case.best_gain, histograms, case.layout.kinds)))
-    lateness = (tickets(query[records.KEY], len(gains)) - query[records.CUTOFF]).clip(0)
+    drawn = tickets(query[records.KEY], len(histograms))
+    gains = np.array(list(map(case.best_gain, histograms, case.layout.kinds, drawn)))
+    lateness = (drawn - query[records.CUTOFF]).clip(0)
     last_chance = lateness[gains > 0].min(initial=2**32) * case.rules.draws_by_node
     gain = split[records.GAIN].view(np.float64)
     assert gain == pytest.approx(gains[lateness <= last_chance].max(initial=0), rel=1e-6)

@@ -15,17 +15,14 @@ name: demo
 data:
   # Breast Cancer Wisconsin (Diagnostic), by Wolberg, Street and Mangasarian, from scikit-learn.
   train: breast_cancer.csv  # a file, folder or glob, relative to this file
-  valid: 0.2                # a share of train, or a path; 0 for none
   target: diagnosis
   positive: [malignant]
   # test: later.csv
   # weight: exposure
   # ignore: [customer_id]
 model:
-  algorithm: gbt
-  rounds: 200
-  learning_rate: 0.1
-  max_depth: 6
+  algorithm: auto           # or gbt, rf or nn, to choose the settings yourself
+  effort: normal            # or quick or thorough
 export: [onnx]
 output: runs/
 seed: 0
@@ -40,7 +37,7 @@ def demo(folder: str, as_json: bool) -> None:
                 file.write(text.encode())
     run(str(job_file), [], as_json)
 
-    run_again = ["shardfit", "run", job_file, "--set", "model.learning_rate=0.05"]
+    run_again = ["shardfit", "run", job_file, "--set", "model.effort=quick"]
     score = ["shardfit", "score", Path(folder, "runs", "demo"), data_file, "--out", "scores.csv"]
     print(f"\nThe job is in {job_file}; copy it for your own data. Next, try:", file=sys.stderr)
     for command in (run_again, score):

@@ -34,7 +34,7 @@ from shardfit.errors import InputError, listing
 from shardfit.estimators.inputs import PREFIX, read_first, read_later, seed_of
 from shardfit.fields.binned import BinnedRows
 from shardfit.fields.binning import bins_of
-from shardfit.fields.fitting import fit_features, sample_of
+from shardfit.fields.fitting import fit_features, sample_of, without_monotone_parts
 from shardfit.fields.meta import Field, FieldMeta
 from shardfit.fields.params import BinningParams
 from shardfit.fields.sparse import stack_bins
@@ -223,7 +223,10 @@ def _fit_features(
     rows = sample_of(numbers, seed, n_features, compute.threads)
     is_partial = len(rows) < len(numbers)
     if not is_sparse:
-        return fit_features(types, columns, rows, params, is_partial, compute)
+        listed = (getattr(params, key, None) or () for key in ("increasing", "decreasing"))
+        names = dict(enumerate(types))
+        features = fit_features(types, columns, rows, params, is_partial, compute)
+        return without_monotone_parts(features, [names.get(x, x) for own in listed for x in own])
     (name,), sample = types, columns[0][rows]
     indices = np.arange(n_features)  # every column is a feature, as in the dense copy
     how = compute.kernels, compute.threads

@@ -1,7 +1,8 @@
 """Chooses bin edges and categories, from a sample that does not depend on sharding."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -126,6 +127,14 @@ def fit_feature(
     has_parts = column_type == "date" and getattr(params, "date_parts", False)
     parts = telling_parts(sample) if has_parts else None
     return Field(name, "feature", column_type, edges=edges.tolist(), date_parts=parts or None)
+
+
+def without_monotone_parts(features: list[Field], monotone: Collection[str | int]) -> list[Field]:
+    """A date's parts would let the score move either way."""
+    names = set(map(str, monotone))
+    return [
+        replace(x, date_parts=None) if x.date_parts and x.name in names else x for x in features
+    ]
 
 
 def quantile_edges(

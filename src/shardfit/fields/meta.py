@@ -149,6 +149,7 @@ class Inputs:
     edges: NDArray[np.float32]  # feature f has those from edge_starts[f] up to edge_starts[f + 1]
     edge_starts: NDArray[np.int64]
     dropped: Collection[str] = ()  # columns that selection left out, and that a job may still name
+    with_parts: Collection[int] = ()  # the dates whose parts are inputs too
 
 
 @dataclass(frozen=True)
@@ -188,6 +189,7 @@ class FieldMeta:
             edges=np.concatenate(edges),
             edge_starts=np.cumsum([0, *map(len, edges)]),
             dropped=list(self.reasons),
+            with_parts=[at for at, field in enumerate(features) if field.date_parts],
         )
 
     @cached_property

@@ -77,3 +77,7 @@ class SelectParams:
     )
     top: int | None = parameter(None, "The most columns to keep: the strongest.", ge=1)
     by: Literal["iv", "ks"] = parameter("iv", "What makes a column strong, in a binary task.")
+
+    @property
+    def reads_target(self) -> bool:
+        return any((self.min_iv, self.min_ks, self.max_correlation, self.top))

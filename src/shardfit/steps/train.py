@@ -34,6 +34,10 @@ log = logging.getLogger(__name__)
 Trained = StepResult[TrainSummary]
 
 _IMPORTANCES_IN_SUMMARY = 50
+_SELECTED_ON_ALL_ROWS = (
+    "The columns were selected on all the training rows, so the metrics of the folds flatter the "
+    "model. Set search.folds for ones that do not."
+)
 
 
 def run(
@@ -92,7 +96,10 @@ def plan(
         draft.write("training.json", to_json({"format": 1, **in_full, "history": fit.history}))
         Checkpoints(resuming.checkpoints).clear()
         usual = {"digest": fit.learned.digest, "parallel": {"workers": 1}}
-        return cast(TrainSummary, usual | in_brief | fit.facts)
+        summary = cast(TrainSummary, usual | in_brief | fit.facts)
+        if fit.held_out and meta and meta.reasons and job.field_rules().select.reads_target:
+            summary["warnings"] = [*summary.get("warnings", ()), _SELECTED_ON_ALL_ROWS]
+        return summary
 
     inputs = {"the binned table": binned.key}
     step = Step("train", train, code_of("train", chosen), settings, inputs)

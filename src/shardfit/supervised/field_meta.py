@@ -21,7 +21,13 @@ from shardfit.fields.binning import assign_bins
 from shardfit.fields.coarse import NumberBins
 from shardfit.fields.coarse_fitting import special_numbers
 from shardfit.fields.describing import Describer
-from shardfit.fields.fitting import Sampler, fit_features, isolating_edges, quantile_edges
+from shardfit.fields.fitting import (
+    Sampler,
+    fit_features,
+    isolating_edges,
+    quantile_edges,
+    without_monotone_parts,
+)
 from shardfit.fields.meta import Field, FieldMeta, Role
 from shardfit.fields.params import BinningParams
 from shardfit.fields.periods import Periods, Unit
@@ -152,6 +158,7 @@ class MetaMaker:
         types = {name: self.table.types[name] for name in self.table.features if name not in names}
         columns, rows = [sample.columns[name] for name in types], np.arange(len(sample.target))
         fitted = fit_features(types, columns, rows, self.params, is_partial, self.compute)
+        fitted = without_monotone_parts(fitted, self.rules.monotone)
         for field, column in zip(fitted, columns, strict=True):
             given = self.rules.edits.fine_bins.get(field.name, {})
             key = "categories" if field.is_categorical else "edges"

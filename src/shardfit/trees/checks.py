@@ -18,6 +18,8 @@ def check_boosting(params: BoostingParams, inputs: Inputs | None, target: Target
     """Skips what it cannot know: the head of a file may not settle the features or the task."""
     check_monotone(params, inputs, target)
     check_bagging(params)
+    if params.few_categories != BoostingParams.few_categories and not params.target_statistics:
+        raise InputError("few_categories is set, so target_statistics must be true.")
     if params.quantile != BoostingParams.quantile and params.loss != "quantile":
         raise InputError("quantile is set, so loss must be 'quantile'.")
     if params.huber_delta is not None and params.loss != "huber":
@@ -79,6 +81,11 @@ def monotone_signs(params: TreeParams | AutoParams, inputs: Inputs) -> dict[int,
             index = _position(inputs, column, key)
             if inputs.is_categorical[index]:
                 raise InputError(f"{key} lists {column!r}, but categories have no order.")
+            if index in inputs.with_parts:
+                raise InputError(
+                    f"{key} lists {column!r}, but its weekday and other parts are inputs too, "
+                    "which could move the score either way. Name it, and train it afresh."
+                )
             if signs.setdefault(index, sign) != sign:
                 raise InputError(f"{column!r} cannot be both increasing and decreasing.")
     return signs

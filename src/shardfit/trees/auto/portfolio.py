@@ -48,7 +48,7 @@ class _Budget(NamedTuple):
 _BUDGETS: dict[Effort, _Budget] = {
     "quick": _Budget(work=6e6, members=(1, 1), n_folds=5, pace=1.5),
     "normal": _Budget(work=40e6, members=(2, 5), n_folds=5, pace=1.0),
-    "thorough": _Budget(work=400e6, members=(3, 6), n_folds=10, pace=0.5),
+    "thorough": _Budget(work=400e6, members=(3, 6), n_folds=8, pace=0.7),
 }
 _ROW_WORK = 10  # what a row costs a tree besides its cells, in cells
 _TREE_WORK = 2000  # what a tree costs besides its rows, in rows

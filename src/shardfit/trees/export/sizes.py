@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from shardfit.export.limits import require_memory
 from shardfit.trees.forest import Forest
 
-REMEDY = "Lower model.max_depth or the number of trees, raise model.min_rows"
+REMEDY = "Lower model.max_depth, the number of trees or model.effort, raise model.min_rows"
 _TIMES_THE_MODEL = 2  # about what training holds
 _SET_MEMBER_BYTES = 5
 

@@ -149,7 +149,7 @@ def _case(n_bins: list[int], dtype: type) -> _Case:
         segments=int32(segments),
         tests=np.hstack([tests, [[0, 0, 0, 4, 1]] * 4]),
         queries=np.column_stack([[0, -1, 2, 3], segments, [5] * 4, [2**32 - 1] * 4, bounds]),
-        rules=np.array([1e8, 1e9, 0, 0, 1e6, 5, 1e8, 2, 9, 0]),
+        rules=np.array([1e8, 1e9, 0, 0, 1e6, 5, 1e8, 2, 9, 0, 0]),
         trees=Trees(int32([[0, 7, 0]]), int32(nodes), int32([4, 1]), leaf_values),
         reached=int32(below([7], "reached")[:, 0]),
         margins=below([1000], "margins").T / 7,
