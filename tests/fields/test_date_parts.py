@@ -17,7 +17,9 @@ def days_of(moments):
 def test_the_parts_are_the_calendars(first, last, step):
     moments = pd.date_range(first, last, freq=step, unit="s")
     for part, found in zip(VALUES, parts_of([*VALUES], days_of(moments)), strict=True):
-        np.testing.assert_array_equal(found, getattr(moments, part), part)
+        np.testing.assert_array_equal(
+            found, getattr(moments, part.replace("weekday", "day_of_week"))
+        )
 
 
 def test_a_missing_or_absurd_date_has_no_parts():
@@ -41,7 +43,7 @@ def test_only_parts_that_vary_and_repeat_are_taken(periods, step, expected):
 @pytest.fixture
 def weekends():
     X = pd.DataFrame({"day": pd.date_range("2020", periods=1200)})
-    return X, 1.0 * (X.day.dt.weekday > 4)
+    return X, 1.0 * (X.day.dt.day_of_week > 4)
 
 
 def test_trees_carry_a_weekly_pattern_on_to_later_dates(weekends):

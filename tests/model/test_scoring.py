@@ -36,7 +36,7 @@ def test_a_stored_model_scores_as_it_did_when_it_was_written(model):
         ("gbt-format-3", ".csv"),
         ("gbt-format-4", ".csv"),
         ("rf-format-3", ".csv"),
-        ("auto-format-4", ".csv"),
+        ("trees-format-4", ".csv"),
     ],
 )
 def test_later_stored_formats_score_as_they_did(name, rows):

@@ -14,7 +14,7 @@ from shardfit.storage.store import Folder
 MODEL = STORED / "gbt-format-4"
 
 
-@pytest.mark.parametrize("model", [MODEL, STORED / "auto-format-4"], ids=["codes", "tables"])
+@pytest.mark.parametrize("model", [MODEL, STORED / "trees-format-4"], ids=["codes", "tables"])
 def test_a_later_xgboost_encoding_is_still_read_as_the_docs_say(model):
     booster = xgboost.Booster(model_file=model / "model.xgboost.json")
     scores = booster.predict(documented("encode")(booster, pd.read_csv(f"{model}.csv")))

@@ -64,18 +64,23 @@ def tree_model(case, odd=False):
         X = X.assign(city=X.city.replace(ODD_CATEGORIES)).set_axis(ODD_NAMES, axis=1)
         y = y.replace({"low": "<low> & \x02", "mid": '="mid"'})
     estimator.fit(X, y.clip(0) if case == "poisson" else y)
-    if "day" in X:  # as exports take it
+    if "day" in X:  # as a number, which is how exports take it
+        fields = [
+            replace(x, type="number") if x.date_parts else x for x in estimator._fields.fields
+        ]
+        estimator._fields = replace(estimator._fields, fields=fields)
         X = X.assign(day=(X.day - pd.Timestamp(0)) / pd.Timedelta(days=1))
+        assert max(len(x.sources) for x in estimator._learned.encodings) > 1
     return as_model(estimator, y), X
 
 
 def with_cross_and_date(X, y):
     """The target shows in a cross of `city` and `floor`, and in each part of `day`."""
     random, is_high = np.random.default_rng(0), y.rank(method="dense", pct=True).to_numpy() > 0.5
-    shown = [is_high ^ (random.random(len(y)) < 0.2) for _ in range(5)]
+    shown = [is_high ^ (random.random(len(y)) < noise) for noise in (0.05, 0.3, 0.3, 0.3, 0.3)]
     floors = (pd.factorize(X.city)[0] + 3 * shown[0] + random.integers(3, size=len(y))) % 6
     days = pd.Series(pd.date_range("1965", "2040", freq="7h"))
-    parts = days.dt.weekday > 3, days.dt.day > 15, days.dt.month > 6, days.dt.hour > 11
+    parts = days.dt.day_of_week > 3, days.dt.day > 15, days.dt.month > 6, days.dt.hour > 11
     moments = days.groupby(np.dot([1, 2, 4, 8], parts))
     picked = [random.choice(moments.get_group(x)) for x in np.dot([1, 2, 4, 8], shown[1:])]
     return X[["amount", "city"]].assign(floor=np.where(X.age < 20, np.nan, floors), day=picked)

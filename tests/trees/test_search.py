@@ -96,7 +96,7 @@ class SearchCase(Case):
         stride = max(len(bin_of_row) // wanted, 1)
         first = mixed(np.array([ticket ^ len(bin_of_row)], np.uint32))[0] % stride
         drawn = bin_of_row[first::stride]
-        return np.intersect1d([*drawn, *drawn - 1, len(counts) - 1], range(len(counts)))
+        return np.intersect1d([*drawn, *drawn - 1, len(counts) - 1], np.arange(len(counts)))
 
     def candidates(self, histogram, kind, ticket):
         """The left sums, penalty and least rows of each split that the docs describe."""

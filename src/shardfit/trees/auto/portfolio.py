@@ -54,8 +54,10 @@ _ROW_WORK = 10  # what a row costs a tree besides its cells, in cells
 _TREE_WORK = 2000  # what a tree costs besides its rows, in rows
 _SPARSE_WIDTH = 200  # the dense columns that a sparse row is taken to cost
 _MOST_ROUNDS, _PATIENCE = 1000, 60  # at a pace of 1
-_FASTEST = 3  # times the pace, with many classes, each of which has its own trees
+_FEW_CLASSES = 8
+_ROWS_A_THRESHOLD = 4000
 _MANY_ROWS = 100_000, 500_000  # from each on, trees are a quarter deeper
+_MANY_ROWS_OF_MANY_CLASSES = 4000, 10_000
 
 
 @dataclass(frozen=True)
@@ -81,13 +83,18 @@ class Portfolio:
 
 
 def _keys(member: _Member, params: AutoParams, size: TableSize) -> Keys:
-    pace = _BUDGETS[params.effort].pace * min(max(size.n_margins / 4, 1), _FASTEST)
-    deeper = 1 + sum(size.n_rows >= least for least in _MANY_ROWS) / 4
+    n_rows, has_many_classes = size.n_rows, size.n_margins > _FEW_CLASSES
+    pace = _BUDGETS[params.effort].pace * (1.5 if has_many_classes else 1)
+    deep_from = _MANY_ROWS_OF_MANY_CLASSES if has_many_classes else _MANY_ROWS
+    deeper = 1 + sum(n_rows >= least for least in deep_from) / 4
     fitted = {
         "max_depth": math.ceil(member.max_depth * deeper),
-        "learning_rate": round(min(member.learning_rate * pace * rate_for(size.n_rows), 0.3), 3),
+        "learning_rate": round(min(member.learning_rate * pace * rate_for(n_rows), 0.25), 3),
         "rounds": round(_MOST_ROUNDS / pace / deeper),
         "early_stopping": round(_PATIENCE / pace / deeper),
+        # More rows can place a sharp step, as in the tail of a column that is mostly zeros.
+        "random_thresholds": member.random_thresholds * min(1 + n_rows // _ROWS_A_THRESHOLD, 16),
+        "crosses": 0 if has_many_classes else member.crosses,  # each is a column for every class
     }
     constraints = {"increasing": params.increasing, "decreasing": params.decreasing}
     keys = member._asdict() | fitted | _SHARED | constraints
