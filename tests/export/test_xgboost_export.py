@@ -37,11 +37,24 @@ def booster_of(model):
     )
 
 
+def shares_of_columns(encoding):
+    """(inputs + 1, raw columns + 1): where the docs say that each contribution goes."""
+    names = list(dict.fromkeys(rule["name"] for rule in encoding["columns"]))
+    own = np.eye(len(names) + 1)
+    shares = [own[names.index(rule["name"])] for rule in encoding["columns"]]
+    for table in encoding.get("tables", []):
+        of_table = np.mean([shares[source["column"]] for source in table["sources"]], axis=0)
+        shares += [of_table] * len(table["other"])
+    return np.array([*shares, own[-1]])
+
+
 def assert_contributions(booster, matrix, model, columns):
     expected = contributions(model._learned, model._fields, columns)
     found = booster.predict(matrix, pred_contribs=True).reshape(*expected.shape[:2], -1)
     if vector := model._fields.vector:
         found = found[..., [*vector.indices, -1]]
+    else:
+        found = found @ shares_of_columns(json.loads(booster.attr("encoding")))
     np.testing.assert_allclose(found, expected, rtol=0, atol=1e-5)
 
 

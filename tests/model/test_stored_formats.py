@@ -17,7 +17,8 @@ MODEL = STORED / "gbt-format-4"
 @pytest.mark.parametrize("model", [MODEL, STORED / "trees-format-4"], ids=["codes", "tables"])
 def test_a_later_xgboost_encoding_is_still_read_as_the_docs_say(model):
     booster = xgboost.Booster(model_file=model / "model.xgboost.json")
-    scores = booster.predict(documented("encode")(booster, pd.read_csv(f"{model}.csv")))
+    rows = pd.read_csv(f"{model}.csv", keep_default_na=False, na_values="")
+    scores = booster.predict(documented("encode")(booster, rows))
     np.testing.assert_allclose(scores, pd.read_csv(f"{model}-scores.csv").score, atol=1e-5)
 
 

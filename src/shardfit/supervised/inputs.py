@@ -51,8 +51,10 @@ class BinnedTable(Table[Problem]):
     bin_params = TreeBinningParams
 
     def open(self, prepared: Folder, binned: Folder, context: FitContext) -> Problem:
-        given = context.seed, context.start_from, context.checkpoints
-        return Problem(*read_binned(binned), *given, is_split_by_time(binned))
+        (fields, sets), is_by_time = read_binned(binned), is_split_by_time(binned)
+        return Problem(
+            fields, sets, context.seed, context.start_from, context.checkpoints, is_by_time
+        )
 
     def save(self, problem: Problem, draft: Draft) -> None:
         writer = BinnedWriter(draft)

@@ -21,7 +21,7 @@ class Trees(SupervisedAlgorithm[Params, Problem]):
     input = BinnedTable()
     file_name = "trees.npz"
     formats, exporters = ("onnx", "pmml", "xgboost"), "shardfit.trees.export.{}_export"
-    layouts = ("angel",)
+    layouts: tuple[str, ...] = ("angel",)
     explains = True
     code: ClassVar = {"export": ["shardfit.trees.export"]}
 

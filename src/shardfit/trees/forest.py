@@ -201,7 +201,9 @@ def blended(forests: Sequence[Forest], weights: Sequence[float], n_inputs: int) 
 
 def _in_a_row(forests: Sequence[Forest]) -> Forest:
     names = "base", "spans", "nodes", "sets", "values", "statistics"
-    parts = {name: np.concatenate([getattr(own, name) for own in forests]) for name in names}
+    parts: dict[str, Any] = {
+        name: np.concatenate([getattr(own, name) for own in forests]) for name in names
+    }
     nodes, spans = parts["nodes"], parts["spans"]
     nodes[:, SET_START] = starts_of(nodes[:, SET_SIZE])
     spans[:, 0] = starts_of(spans[:, 1])

@@ -32,15 +32,16 @@ def choose_crosses(
     """Adds the best, takes its effect out of the residuals, and so on, while any gains."""
     inputs = problem.fields.inputs
     is_discrete = inputs.is_categorical | (inputs.n_bins <= _FEW_BINS)
-    candidates = [x for x in np.flatnonzero(is_discrete & (inputs.n_bins > 2)) if x not in barred]
+    candidates = np.flatnonzero(is_discrete & (inputs.n_bins > 2)).tolist()
+    candidates = [at for at in candidates if at not in barred]
     if len(candidates) < 2:
         return []
     sample = _Sample(problem, statistics)
     alone = sample.take_out_main_effects(is_discrete)
-    candidates = sorted(map(int, sorted(candidates, key=lambda x: -alone[x])[:_MOST_CANDIDATES]))
+    candidates = sorted(sorted(candidates, key=lambda x: -alone[x])[:_MOST_CANDIDATES])
 
     pairs = (x for x in combinations(candidates, 2) if sample.n_cells(x) >= _FEWEST_CELLS)
-    gains = {pair: sample.gain(pair) for pair in pairs}
+    gains: dict[Cross, float] = {pair: sample.gain(pair) for pair in pairs}
     chosen: list[Cross] = []
     while gains and len(chosen) < count:
         best = max(gains, key=gains.__getitem__)

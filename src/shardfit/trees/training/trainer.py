@@ -53,9 +53,8 @@ def boost(
 ) -> Fit:
     """Trains boosted trees on this process's devices, and those of its peers."""
     check_boosting(params, problem.fields.inputs, problem.fields.target)
-    if problem.start_from and (
-        params.uses_encodings or getattr(problem.start_from, "encodings", ())
-    ):
+    earlier = problem.start_from
+    if isinstance(earlier, Forest) and (params.uses_encodings or earlier.encodings):
         raise InputError(
             "start_from cannot be used with target_statistics or crosses, in either model."
         )
