@@ -58,6 +58,11 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument(
         "--scoring", action="store_true", help="run the job's batch scoring, and do not train"
     )
+    run.add_argument(
+        "--no-publish",
+        action="store_true",
+        help="keep the new version, and leave the pointer alone",
+    )
     convert = command("convert", "print the job file for a job of Shifu's or Angel's")
     clean = command("clean", "remove old cache entries and checkpoints")
     clean.add_argument(
@@ -68,6 +73,7 @@ def _parser() -> argparse.ArgumentParser:
     move = models.add_mutually_exclusive_group()
     move.add_argument("--promote", metavar="VERSION", help="publish it, whatever the gate said")
     move.add_argument("--rollback", action="store_true", help="publish the version before")
+    move.add_argument("--diff", nargs="+", metavar="VERSION", help="show what differs between two")
     models.add_argument("--reason", default="", metavar="TEXT", help="why, for the history")
     report = command("report", "print the path of the latest run's report, and open it")
     for with_date in (check, profile, run):
@@ -100,7 +106,9 @@ def _parser() -> argparse.ArgumentParser:
     score.add_argument("--bags", action="store_true", help="for nets, add each bag's own scores")
     score.add_argument("--keep", metavar="A,B,...", help="columns to pass through, such as an id")
     score.add_argument(
-        "--explain", action="store_true", help="for trees, add contributions and reason codes"
+        "--explain",
+        action="store_true",
+        help="for trees and scorecards, add contributions and reason codes",
     )
     _add_set(score, "say how DATA is written, such as data.skip_rows=2")
     for with_result in (demo, profile, run, models, score):

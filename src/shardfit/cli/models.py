@@ -32,6 +32,7 @@ def models(
     rollback: bool,
     reason: str,
     as_json: bool,
+    diff: Sequence[str] | None = None,
 ) -> None:
     folder, job = Folder(absolute(job_file)), None
     if not (folder.has(FILE_NAME) or (folder / "history").children("")):  # so it is a job's file
@@ -120,7 +121,9 @@ def _table(listed: list[dict[str, Any]]) -> str:
 
 
 def _row(facts: dict[str, Any]) -> list[str]:
-    set_name = next((x for x in ("test", "valid", "oob") if x in facts["metrics"]), "train")
+    set_name = next(
+        (x for x in ("test", "valid", "folds", "oob") if x in facts["metrics"]), "train"
+    )
     metrics = list(facts["metrics"].get(set_name, {}).items())[:_METRICS_SHOWN]
     first, *others = list(facts["inputs"].get("train", ())) or [""]
     source = first.rpartition("/")[2] + f" and {len(others):,} more" * bool(others)

@@ -17,6 +17,7 @@ def run(
     as_json: bool,
     date: str | None = None,
     scoring: bool = False,
+    no_publish: bool = False,
 ) -> None:
     if scoring:
         _run_scoring(job_file, overrides, as_json, date)

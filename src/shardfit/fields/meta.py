@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from shardfit.data.columns import ColumnType
 from shardfit.data.conventions import Conventions, Precedent
 from shardfit.data.identity import canonical, is_wide
+from shardfit.data.labelled import Rows
 from shardfit.data.reader import Batch
 from shardfit.data.target import Target
 from shardfit.data.values import Column, as_column, read_column, with_codes
@@ -253,6 +254,18 @@ class FieldMeta:
     def columns_of(self, batch: Batch) -> list[Column]:
         """The features of raw rows, matched by name and read as they were in training."""
         return [self.read(batch, field) for field in self.features]
+
+    def columns_in(self, rows: Rows) -> list[Column]:
+        """The features of prepared rows, which have all of `raw_fields`."""
+        return [as_column(rows.column(field.name)) for field in self.raw_fields]
+
+    @property
+    def raw_fields(self) -> list[Field]:
+        """The columns that rows to score must have."""
+        return self.features
+
+    def calibrated(self, predicted: NDArray[np.float64]) -> NDArray[np.float64]:
+        return predicted
 
     def read(self, batch: Batch, field: Field) -> Column:
         missing, verbatim = self.missing_words(field.name), self.verbatim.get(field.name, ())

@@ -38,6 +38,9 @@ class Gate(Section):
         None, gt=0, description="The largest PSI against the published model's training rows."
     )
     psi_ignore: Texts = Field([], description="Columns that may drift, such as a date.")
+    approval: Literal["automatic", "manual"] = Field(
+        "automatic", description="With `manual`, a model that passes is held until it is promoted."
+    )
 
     @property
     def has_limits(self) -> bool:

@@ -23,6 +23,7 @@ from shardfit.data.folds import Folds
 from shardfit.data.settings import TableSettings
 from shardfit.fields.rules import FieldRules
 from shardfit.job.algorithm_keys import refuse_unfit_search, refuse_unused_keys, take_defaults
+from shardfit.job.checks_section import Checks
 from shardfit.job.data_section import Data
 from shardfit.job.dates import has_date, with_date
 from shardfit.job.fields_section import FieldsSection, SelectSection
@@ -73,10 +74,15 @@ class Job(Section):
         "job", description="Names the job's folder and deployment. By default, the file's name."
     )
     data: Data
+    checks: Checks = Checks.model_validate({})
     fields: FieldsSection = FieldsSection.model_validate({})
     select: SelectSection = SelectSection()
     model: AnyModel
     search: Search = Search.model_validate({})
+    calibrate: Literal["sigmoid", "isotonic"] | None = Field(
+        None,
+        description="[Corrects](calibration.md) a binary model's probabilities, on held-out rows.",
+    )
     compute: ComputeSection = ComputeSection()
     export: Exports = Field(["onnx"])
     gate: Gate = Gate.model_validate({})
@@ -125,6 +131,7 @@ class Job(Section):
         refuse_unused_keys(self)
         refuse_unfit_search(self)
         self.gate.check_job(self.data, self.algorithm)
+        self.checks.check_job(self.data, self.algorithm)
         return self
 
     @model_validator(mode="after")

@@ -13,7 +13,6 @@ from shardfit.data.identity import texts_by_value
 from shardfit.data.labelled import Rows
 from shardfit.data.shards import PreparedTable
 from shardfit.data.target import Target
-from shardfit.data.values import as_column
 from shardfit.errors import InputError
 from shardfit.evaluation.difference import Floats, difference, row_values
 from shardfit.evaluation.metrics import by_target
@@ -80,14 +79,14 @@ def _table_for(
 ) -> PreparedTable:
     """The prepared table, with any column of the published model's that the job now ignores."""
     table = PreparedTable.open(prepared)
-    if wanted := {*fields.feature_names, *filtered} & {*table.ignored}:
+    if wanted := {*(x.name for x in fields.raw_fields), *filtered} & {*table.ignored}:
         try:
             table = PreparedTable.open(prepare_with(wanted))
         except InputError as error:
             raise Incomparable(f"the published one's columns cannot be read: {error}") from None
     if not _predict_the_same(fields.target, table.target):
         raise Incomparable(f"the published one's task is {fields.target.describe()}")
-    for field in fields.features:
+    for field in fields.raw_fields:
         if field.name not in table.types:
             raise Incomparable(f"the data has lost the column {field.name!r}")
         kinds = {field.type, table.types[field.name]}
@@ -106,8 +105,7 @@ def _predict_the_same(one: Target, other: Target) -> bool:
 def _values(
     metric: str, fields: FieldMeta, learned: Learned, rows: Rows, truths: list[Floats]
 ) -> list[Floats]:
-    columns = [as_column(rows.column(name)) for name in fields.feature_names]
-    parts = by_target(fields.target, learned.predict(fields, columns))
+    parts = by_target(fields.target, learned.predict(fields, fields.columns_in(rows)))
     return [row_values(metric, *pair) for pair in zip(parts, truths, strict=True)]
 
 
