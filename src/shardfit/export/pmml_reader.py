@@ -31,6 +31,21 @@ def _compared(compare: Callable[..., Values]) -> Callable[..., Values]:
     return lambda a, b: np.where(np.isnan(a) | np.isnan(b), np.nan, compare(a, b))
 
 
+def _settled_by(truth: int) -> Callable[..., Values]:
+    """`and` or `or`. One part with this truth settles it, even if others are missing."""
+
+    def combine(*parts: Values) -> Values:
+        tests = np.array(parts, float)
+        otherwise = np.where(np.isnan(tests).any(axis=0), np.nan, 1 - truth)
+        return np.where((tests == truth).any(axis=0), truth, otherwise)
+
+    return combine
+
+
+def _is_missing(values: Values) -> Values:
+    return values == "" if values.dtype == object else np.isnan(values)
+
+
 def _if(test: Values, then: Values, otherwise: Values | None = None) -> Values:
     missing = "" if then.dtype == object else np.nan
     otherwise = np.where(test == 0, missing if otherwise is None else otherwise, missing)
@@ -50,6 +65,7 @@ _FUNCTIONS: dict[str, Callable[..., Values]] = {
     **{"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "abs": np.abs},
     **{"exp": np.exp, "ln": np.log, "sin": np.sin, "tanh": np.tanh, "replace": _replace},
     "floor": np.floor,
+    "sqrt": np.sqrt,
     "sum": lambda *parts: reduce(np.add, parts),
     "avg": _over_all(np.mean),
     "min": _over_all(np.min),
@@ -59,7 +75,12 @@ _FUNCTIONS: dict[str, Callable[..., Values]] = {
     "lessThan": _compared(np.less),
     "lessOrEqual": _compared(np.less_equal),
     "threshold": _compared(np.greater),
-    "isNotMissing": lambda x: x != "" if x.dtype == object else ~np.isnan(x),
+    "greaterThan": _compared(np.greater),
+    "greaterOrEqual": _compared(np.greater_equal),
+    "and": _settled_by(0),
+    "or": _settled_by(1),
+    "isMissing": _is_missing,
+    "isNotMissing": lambda x: ~_is_missing(x),
     "matches": _matches,
     "if": _if,
 }
@@ -140,11 +161,14 @@ class _Evaluation:
             "TreeModel": self._tree,
             "NeuralNetwork": self._network,
             "RegressionModel": self._regression,
+            "Scorecard": self._scorecard,
         }[model.tag](model)
         for output in model.iterfind("Output/OutputField"):
             value = (
                 result[output.get("value")] if output.get("feature") == "probability" else result
             )
+            if output.get("feature") == "reasonCode":
+                value = self._reasons(model, int(output.attrib["rank"]))
             self._fields[output.attrib["name"]] = self._value(output[0]) if len(output) else value
         return result
 
@@ -178,8 +202,25 @@ class _Evaluation:
             return np.isin(values, [int(x) for x in (test[0].text or "").split()])
         if (operator := test.attrib["operator"]) == "isNotMissing":
             return ~np.isnan(values)
-        compare = {"lessOrEqual": np.less_equal, "greaterThan": np.greater}[operator]
-        return compare(values, values.dtype.type(test.attrib["value"]))
+        compare = {"lessOrEqual": np.less_equal, "greaterThan": np.greater, "equal": np.equal}
+        return compare[operator](values, values.dtype.type(test.attrib["value"]))
+
+    def _scorecard(self, model: Element) -> Values:
+        parts = map(self._partial_scores, model.iter("Characteristic"))
+        return float(model.attrib["initialScore"]) + reduce(np.add, parts)
+
+    def _partial_scores(self, characteristic: Element) -> Values:
+        """Of the first attribute that holds."""
+        tests = [self._holds(own[0], np.arange(self._n_rows)) for own in characteristic]
+        return np.select(tests, [float(x.attrib["partialScore"]) for x in characteristic], np.nan)
+
+    def _reasons(self, model: Element, rank: int) -> Values:
+        """By `pointsBelow`. Of equals the first leads, and one above its baseline is no reason."""
+        parts = list(model.iter("Characteristic"))
+        lost = np.array([float(x.attrib["baselineScore"]) - self._partial_scores(x) for x in parts])
+        found = np.argsort(-lost, axis=0, kind="stable")[rank - 1]
+        codes = np.array([x.attrib["reasonCode"] for x in parts], object)
+        return np.where(lost[found, np.arange(self._n_rows)] >= 0, codes[found], "")
 
     def _network(self, model: Element) -> Any:
         units = {x.get("id"): self._value(x[0][0]) for x in model.iter("NeuralInput")}
