@@ -14,6 +14,7 @@ from shardfit.flows.job_flow import job_flow
 from shardfit.job.loading import as_job
 from shardfit.job.schema import Job
 from shardfit.steps.pipeline import Pipeline
+from shardfit.tasks.pipeline import check
 from shardfit.tasks.search import search
 from shardfit.tasks.sending import send
 from shardfit.tasks.summary import show_failure, show_summary
@@ -21,21 +22,25 @@ from shardfit.tasks.summary import show_failure, show_summary
 log = logging.getLogger(__name__)
 
 
-def _mark_if_refused(flow: Any, run: FlowRun, state: State[Any]) -> None:
+def _mark_if_withheld(flow: Any, run: FlowRun, state: State[Any]) -> None:
     """Only after the run was `Completed`, since users' automations wait for that event."""
-    if (result := state.result())["outcome"] == "refused":
-        refused: State[Any] = Completed(name="Refused", message=result["gate"]["reason"])
+    if (result := state.result())["outcome"] in ("refused", "held"):
+        name = result["outcome"].title()
+        named: State[Any] = Completed(name=name, message=result["gate"]["reason"])
         client = get_client(sync_client=True)
-        send("the refusal", lambda: client.set_flow_run_state(run.id, refused, force=True))
+        send(f"the state {name}", lambda: client.set_flow_run_state(run.id, named, force=True))
 
 
-@job_flow("shardfit-train", on_completion=[_mark_if_refused])
-def train(job: Job | str, date: datetime.date | None = None) -> dict[str, Any]:
+@job_flow("shardfit-train", on_completion=[_mark_if_withheld])
+def train(
+    job: Job | str, date: datetime.date | None = None, no_publish: bool = False
+) -> dict[str, Any]:
     """Trains a job's model, and publishes it if it passes the job's gate.
 
     Args:
         job: The job's keys, or the path of its file.
         date: What {date} in the job means. By default, the day that the run was scheduled for.
+        no_publish: Keeps the new version for someone to promote, and delivers nothing.
 
     Returns:
         What `shardfit run --json` prints.
@@ -49,10 +54,11 @@ def train(job: Job | str, date: datetime.date | None = None) -> dict[str, Any]:
         tasks.publish,
         tasks.deliver,
         search,
+        check,
     )
     job = as_job(job, date or scheduled_time())
     try:
-        result = pipeline.run(job)
+        result = pipeline.run(job, no_publish)
     except Exception as error:
         show_failure(job, error)
         raise

@@ -8,12 +8,14 @@ from shardfit.steps import bin as bin_step
 from shardfit.steps import deliver as deliver_step
 from shardfit.steps import evaluate as evaluate_step
 from shardfit.steps import export as export_step
+from shardfit.steps import extract as extract_step
 from shardfit.steps import prepare as prepare_step
 from shardfit.steps import publish as publish_step
 from shardfit.steps import train as train_step
 from shardfit.steps.bin import Binned
 from shardfit.steps.evaluate import Evaluated
 from shardfit.steps.export import Exported
+from shardfit.steps.extract import Checked
 from shardfit.steps.prepare import Prepared
 from shardfit.steps.publish import Published
 from shardfit.steps.train import Trained
@@ -31,6 +33,13 @@ def prepare(job: Job) -> Prepared:
     for name, counts in result.summary["left_out"].items():
         table += [{"rows": n, "use": f"left out of {name}: {why}"} for why, n in counts.items()]
     show_table(job, "rows", "Rows used and left out", table)
+    return result
+
+
+@step_task("check")
+def check(job: Job, prepared: Prepared) -> Checked:
+    result = extract_step.run(job, prepared)
+    show_table(job, "checks", "The checks on the extract", _rows_of(result.summary["checks"]))
     return result
 
 
@@ -81,18 +90,20 @@ def export(job: Job, prepared: Prepared, trained: Trained) -> Exported:
 
 @step_task("publish")
 def publish(
-    job: Job, prepared: Prepared, trained: Trained, evaluated: Evaluated, exported: Exported
+    job: Job,
+    prepared: Prepared,
+    trained: Trained,
+    evaluated: Evaluated,
+    exported: Exported,
+    hold: bool = False,
 ) -> Published:
-    result = publish_step.run(job, prepared, trained, evaluated, exported)
+    result = publish_step.run(job, prepared, trained, evaluated, exported, hold=hold)
     summary = result.summary
     version, outcome, verdict = summary["version"], summary["outcome"], summary["verdict"]
     if outcome != "unchanged":
         announce(job, f"model.{outcome}", version=version, model=result.folder.url, **verdict)
-    if verdict["checks"] or outcome == "refused":
-        rows = [
-            {"rule": x["rule"], "result": "passed" if x["passed"] else "failed", "why": x["text"]}
-            for x in verdict["checks"]
-        ]
+    if verdict["checks"] or not verdict["published"]:
+        rows = _rows_of(verdict["checks"])
         rows.append({"rule": f"version {version}", "result": outcome, "why": verdict["reason"]})
         show_table(job, "gate", "The gate's verdict", rows)
     return result
@@ -101,3 +112,10 @@ def publish(
 @step_task("deliver")
 def deliver(job: Job, published: Published) -> StepResult[Any]:
     return deliver_step.run(job, published)
+
+
+def _rows_of(checks: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    return [
+        {"rule": x["rule"], "result": "passed" if x["passed"] else "failed", "why": x["text"]}
+        for x in checks
+    ]

@@ -35,6 +35,7 @@ def run_job(tmp_path_factory: pytest.TempPathFactory) -> Callable[..., dict[str,
         valid: Sample = None,
         test: Sample = None,
         date: When = None,
+        no_publish: bool = False,
     ) -> dict[str, Any]:
         keys: dict[str, Any] = {"output": str(folder / "runs"), "cache": None, "deliver": {}}
         keys["compute"] = {}
@@ -42,7 +43,8 @@ def run_job(tmp_path_factory: pytest.TempPathFactory) -> Callable[..., dict[str,
             if sample is not None:
                 keys[f"data.{name}"] = _as_file(sample, folder / f"{name}.parquet")
         harmless = [f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in keys.items()]
-        return Pipeline().run(load_job(job_file, [*harmless, *overrides, "deliver.to=[]"], date))
+        job = load_job(job_file, [*harmless, *overrides, "deliver.to=[]"], date)
+        return Pipeline().run(job, no_publish)
 
     return run
 

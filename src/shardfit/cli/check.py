@@ -13,6 +13,7 @@ from shardfit.parameters import checked
 from shardfit.steps.bin import binning_of, earlier_model
 from shardfit.steps.checks import check_exports, check_gate
 from shardfit.steps.deliver import check_delivery
+from shardfit.steps.extract_reading import require_id_columns
 from shardfit.steps.leaderboard import Ranking
 from shardfit.steps.prepare import published_target, source_of
 from shardfit.storage.filesystems import require_writable_scheme
@@ -37,9 +38,9 @@ def check_head(job: Job) -> Preview:
     """Reads the first rows, and refuses the keys that cannot suit them."""
     check_delivery(job)
     chosen, params = job.algorithm, checked(job.algorithm.params, job.model)
-    head = chosen.input.check(
-        source_of(job, published_target(job)), params, binning_of(job, earlier_model(job))
-    )
+    source = source_of(job, published_target(job))
+    head = chosen.input.check(source, params, binning_of(job, earlier_model(job)))
+    require_id_columns(source, job.checks.unique)
     target = head.target if head.knows_task else None
     check_gate(job, target.task if target else None, head.columns)
     chosen.check(params, head.inputs, target)

@@ -9,11 +9,13 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from shardfit.cli.console import library_log_on_stderr
+from shardfit.cli.models_diff import describe
 from shardfit.errors import InputError, redacted
 from shardfit.job.loading import load_undated
 from shardfit.job.schema import Job
 from shardfit.publishing import versions
-from shardfit.publishing.history import live_model, version_of
+from shardfit.publishing.differences import differences
+from shardfit.publishing.history import Live, live_model, version_of
 from shardfit.publishing.lineage import read_lineage
 from shardfit.steps import deliver
 from shardfit.storage.cache import StepResult
@@ -23,6 +25,7 @@ from shardfit.storage.store import DamagedError, Folder
 from shardfit.storage.urls import without_secrets
 
 _METRICS_SHOWN = 2
+_ACTION_BEHIND = {"refused": "refused", "held": "held", "rolled back": "restored"}
 
 
 def models(
@@ -45,11 +48,36 @@ def models(
     if (live := live_model(folder)).damage or not live.is_pointed_to:
         problem = live.damage or "The pointer is damaged or gone; --promote or a run restores it."
         print(f"warning: {problem}", file=sys.stderr)
+    if diff:
+        found = differences(*_pair(folder, live, diff))
+        print(json.dumps(found) if as_json else describe(found))
+        return
     listed = [_facts(version) for version in versions.versions(folder)]
     if as_json:
         print(json.dumps({"folder": folder.url, "versions": listed}))
     else:
         print(_table(listed) if listed else f"{folder.url} has no models yet.")
+
+
+def _pair(folder: Folder, live: Live, names: Sequence[str]) -> list[Folder]:
+    """With one name, the published version comes first."""
+    if len(names) > 2:
+        raise InputError(f"--diff takes one version or two, not {len(names)}.")
+    known = versions.versions(folder)
+    pair = [versions.named(known, name).folder for name in names]
+    if len(pair) == 2:
+        return pair
+    if not live.folder:
+        problem = live.damage or "No version is published."
+        raise InputError(f"{problem} Give --diff two versions to compare.")
+    return [live.folder, *pair]
+
+
+def _warn_if_outdated(folder: Folder, name: str) -> None:
+    """Another version may have gone live while this one waited."""
+    version, live = versions.named(versions.versions(folder), name), live_model(folder).version
+    if version.status == "held" and live and version.decisions[-1].previous != live:
+        print(f"warning: the gate has not judged {version.name} against {live}.", file=sys.stderr)
 
 
 def _move_pointer(folder: Folder, job: Job | None, promote: str | None, reason: str) -> None:
@@ -58,6 +86,7 @@ def _move_pointer(folder: Folder, job: Job | None, promote: str | None, reason: 
     if promote is None:
         live = versions.roll_back(folder, reason)
     else:
+        _warn_if_outdated(folder, promote)
         live = versions.promote(folder, promote, reason)
     print(f"The version {version_of(live)} is published.", file=sys.stderr)
     if job and job.deliver.to:
@@ -109,11 +138,12 @@ def _stored(folder: Folder, name: str) -> dict[str, Any]:
 
 
 def _table(listed: list[dict[str, Any]]) -> str:
-    rows = [["version", "status", "created (UTC)", "metrics", "trained on"], *map(_row, listed)]
+    headings = ["version", "status", "algorithm", "created (UTC)", "metrics", "trained on"]
+    rows = [headings, *map(_row, listed)]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
     for facts in listed:
-        action = {"refused": "refused", "rolled back": "restored"}.get(facts["status"], "promoted")
+        action = _ACTION_BEHIND.get(facts["status"], "promoted")
         reasons = [x["reason"] for x in facts["decisions"] if x["action"] == action]
         if reasons and reasons[-1]:
             lines.append(f"{facts['version']}: {reasons[-1]}")
@@ -130,6 +160,7 @@ def _row(facts: dict[str, Any]) -> list[str]:
     return [
         facts["version"],
         facts["status"],
+        facts["algorithm"] or "?",
         facts["created"][:16].replace("T", " "),
         " ".join([set_name, *(f"{name} {value:.4g}" for name, value in metrics)]),
         source + f", for {facts['date']}" * bool(facts["date"]),

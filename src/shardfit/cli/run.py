@@ -7,6 +7,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
+from shardfit.errors import InputError
+
 if TYPE_CHECKING:
     from shardfit.job.schema import Job
 
@@ -19,6 +21,8 @@ def run(
     scoring: bool = False,
     no_publish: bool = False,
 ) -> None:
+    if scoring and no_publish:
+        raise InputError("--no-publish is for training, so it cannot go with --scoring.")
     if scoring:
         _run_scoring(job_file, overrides, as_json, date)
         return
@@ -36,7 +40,7 @@ def run(
         from shardfit.flows import train
 
     with run_log_on_stderr(), explaining_server_faults(api_url):
-        result = train.with_options(flow_run_name=job.name)(job)
+        result = train.with_options(flow_run_name=job.name)(job, no_publish=no_publish)
     print(json.dumps(result) if as_json else _describe(result))
 
 

@@ -19,8 +19,10 @@ from shardfit.storage.store import MANIFEST, Folder, check_format, to_json
 
 log = logging.getLogger(__name__)
 
-FORMAT = 1
-Action = Literal["published", "refused", "promoted", "restored"]
+FORMAT = 2
+# Only a hold has the newer format. An older release would take one for a move of the pointer.
+_FORMAT_WITHOUT_HOLDS = 1
+Action = Literal["published", "refused", "held", "promoted", "restored"]
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,10 @@ class Decision:
     @property
     def is_by_hand(self) -> bool:
         return self.action in ("promoted", "restored")
+
+    @property
+    def moves_pointer(self) -> bool:
+        return self.action not in ("refused", "held")
 
 
 def version_of(model: Folder) -> str:
@@ -71,7 +77,7 @@ def live_model(job_folder: Folder) -> Live:
     if folder and folder.has(MANIFEST):
         return Live(version_of(folder), folder, _damage_of(folder))
     last = next(reversed(_records(job_folder)), None)
-    version = last and (last.previous if last.action == "refused" else last.version)
+    version = last and (last.version if last.moves_pointer else last.previous)
     if folder and last and version_of(folder) == last.previous:  # the last move never happened
         version = last.previous
     if not version:
@@ -102,15 +108,16 @@ def decide(
     reason: str,
     verdict: dict[str, Any] | None = None,
 ) -> None:
-    """Records the decision and, unless it is a refusal, moves the pointer."""
+    """Records the decision and, unless it is a refusal or a hold, moves the pointer."""
     now, digest = datetime.now(UTC), None
     with suppress(ShardfitError, FileNotFoundError, ValueError, KeyError):  # it is damaged
         digest = digest_of(live.folder) if live.folder else None
     time = now.isoformat(timespec="microseconds")
     decision = Decision(time, action, version_of(model), reason, live.version, digest, verdict)
     name = f"history/{now:%Y%m%dT%H%M%S.%fZ}-{secrets.token_hex(4)}.json"
-    job_folder.write(name, to_json({"format": FORMAT, **asdict(decision)}))
-    if action == "refused":
+    format = FORMAT if action == "held" else _FORMAT_WITHOUT_HOLDS
+    job_folder.write(name, to_json({"format": format, **asdict(decision)}))
+    if not decision.moves_pointer:
         return
     try:
         pointer.point_to(job_folder, model)
@@ -126,7 +133,7 @@ def history(job_folder: Folder, live: Live) -> list[Decision]:
     """Those that took effect, the oldest first."""
     decisions, version = [], live.version
     for decision in reversed(_records(job_folder)):
-        if decision.action == "refused":
+        if not decision.moves_pointer:
             decisions.append(decision)
         elif version in (None, decision.version):
             decisions.append(decision)

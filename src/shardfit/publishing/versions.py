@@ -20,7 +20,7 @@ from shardfit.publishing.history import (
 from shardfit.storage.filesystems import filesystem
 from shardfit.storage.store import MANIFEST, DamagedError, Folder
 
-Status = Literal["published", "superseded", "refused", "rolled back", "kept"]
+Status = Literal["published", "superseded", "refused", "held", "rolled back", "kept"]
 
 
 def withdrawal_of(job_folder: Folder, model: Folder, live: Live) -> Decision | None:
@@ -46,7 +46,7 @@ class Version:
     created: str
     status: Status
     last_published: str | None
-    decisions: list[Decision]  # those that put it up, took it down or refused it
+    decisions: list[Decision]  # those that put it up, took it down, refused it or held it
 
 
 def versions(job_folder: Folder) -> list[Version]:
@@ -71,40 +71,47 @@ def _version(folder: Folder, is_live: bool, decisions: list[Decision]) -> Versio
         created = lineage.read_lineage(folder).get("created")
     if created is None:
         created = filesystem(folder.url).modified(folder.path(MANIFEST)).astimezone(UTC).isoformat()
-        if not folder.has(lineage.FILE_NAME):  # from a release that published all that it kept
+        is_withheld = any(x.version == name and not x.moves_pointer for x in decisions)
+        # With no lineage, it is from a release that published all that it kept.
+        if not (folder.has(lineage.FILE_NAME) or is_withheld):
             status, last_published = "superseded", created
     own = []
     for decision in decisions:
         if decision.version == name:
             own.append(decision)
-            if decision.action != "refused":
+            if decision.moves_pointer:
                 status, last_published = "superseded", decision.time
-            elif status == "kept":
-                status = "refused"
+            elif last_published is None and status != "rolled back":
+                status = "held" if decision.action == "held" else "refused"
         elif decision.previous == name and decision.action == "restored":
             own.append(decision)
             status = "rolled back"
     return Version(name, folder, created, "published" if is_live else status, last_published, own)
 
 
-def promote(job_folder: Folder, name: str, reason: str) -> Folder:
-    """Publishes a version whatever the gate said. The start of its name is enough."""
-    known = versions(job_folder)
+def named(known: list[Version], name: str) -> Version:
+    """The start of its name is enough."""
     matches = [version for version in known if name and version.name.startswith(name[:8])]
     if len(matches) != 1:
         raise InputError(
             f"{'More than one' if matches else 'No'} version starts with {name!r}. "
             f"The versions are {listing(version.name for version in known)}."
         )
-    (version,) = matches
-    if damage := version.folder.damage():
-        raise InputError(f"The version {version.name} is not whole: {damage}.")
-    live = live_model(job_folder)
-    if version.status != "published":
-        decide(job_folder, live, "promoted", version.folder, reason)
+    return matches[0]
+
+
+def promote(job_folder: Folder, name: str, reason: str) -> Folder:
+    """Publishes a version whatever the gate said."""
+    version = named(versions(job_folder), name)
+    # A run that was held may have left a whole copy of a damaged live version.
+    copies = version.folder, *(job_folder / "models").children(version.name)
+    if not (whole := next((copy for copy in copies if not copy.damage()), None)):
+        raise InputError(f"The version {version.name} is not whole: {version.folder.damage()}.")
+    if (live := live_model(job_folder)).folder != whole:
+        decide(job_folder, live, "promoted", whole, reason)
     else:
         restore_pointer(job_folder, live)
-    return version.folder
+    return whole
 
 
 def roll_back(job_folder: Folder, reason: str) -> Folder:

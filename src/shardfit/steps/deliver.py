@@ -43,7 +43,10 @@ def run(job: Job, published: Published) -> StepResult[Any]:
     from shardfit.foreign import delivering, outputs
 
     def live() -> Folder:
-        return published_folder(job.folder) or published.folder
+        folder = published_folder(job.folder)
+        if not folder and published.summary.get("outcome") in ("held", "refused"):
+            raise InputError(f"{job.folder.url} has no published model to deliver.")
+        return folder or published.folder
 
     # Another run may publish and deliver meanwhile. Whichever writes last also looks last.
     for _ in range(_TRIES):

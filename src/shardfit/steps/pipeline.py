@@ -8,11 +8,12 @@ from typing import Any
 
 from shardfit.errors import InputError, PassingError
 from shardfit.job.schema import Job
-from shardfit.steps import bin, deliver, evaluate, export, prepare, publish, search, train
+from shardfit.steps import bin, deliver, evaluate, export, extract, prepare, publish, search, train
 from shardfit.steps.bin import Binned
 from shardfit.steps.deliver import check_delivery
 from shardfit.steps.evaluate import Evaluated
 from shardfit.steps.export import Exported
+from shardfit.steps.extract import Checked
 from shardfit.steps.prepare import Prepared
 from shardfit.steps.publish import Published, record_run, restore_own_start
 from shardfit.steps.search import Searched, winner_of
@@ -34,11 +35,12 @@ class Pipeline:
     train: Callable[[Job, Binned], Trained] = train.run
     evaluate: Callable[[Job, Prepared, Trained], Evaluated] = evaluate.run
     export: Callable[[Job, Prepared, Trained], Exported] = export.run
-    publish: Callable[[Job, Prepared, Trained, Evaluated, Exported], Published] = publish.run
+    publish: Callable[..., Published] = publish.run
     deliver: Callable[[Job, Published], StepResult[Any]] = deliver.run
     search: Callable[[Job, Prepared], Searched] = search.run
+    check: Callable[[Job, Prepared], Checked] = extract.run
 
-    def run(self, job: Job) -> dict[str, Any]:
+    def run(self, job: Job, no_publish: bool = False) -> dict[str, Any]:
         """Returns what `shardfit run --json` prints."""
         with job.storage.in_use(), leasing(job.cache_folder):
             check_delivery(job)
@@ -47,15 +49,17 @@ class Pipeline:
                 restore_own_start(job)
             prepared = self.prepare(job)
             _try_writing(job)
+            checks = [self.check(job, prepared)] if job.checks.is_on else []
             searches = [self.search(job, prepared)] if job.search.is_on else []
             job = winner_of(job, *searches) if searches else job
             binned = self.bin(job, prepared)
             trained = self.train(job, binned)
             evaluated = self.evaluate(job, prepared, trained)
             exported = self.export(job, prepared, trained)
-            published = self.publish(job, prepared, trained, evaluated, exported)
+            published = self.publish(job, prepared, trained, evaluated, exported, hold=no_publish)
             steps: list[StepResult[Any]] = [
                 prepared,
+                *checks,
                 *searches,
                 binned,
                 trained,
@@ -63,7 +67,7 @@ class Pipeline:
                 exported,
                 published,
             ]
-            if not published.summary["verdict"]["published"]:
+            if no_publish or not published.summary["verdict"]["published"]:
                 return record_run(job, steps)
             try:
                 delivered = [self.deliver(job, published)] if job.deliver.to else []

@@ -4,7 +4,7 @@ import logging
 import platform
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from importlib.metadata import version
 from importlib.util import find_spec
@@ -16,7 +16,7 @@ from shardfit.algorithms.summaries import PublishSummary
 from shardfit.data.shards import PreparedTable
 from shardfit.errors import ShardfitError
 from shardfit.job.schema import Job
-from shardfit.publishing import lineage
+from shardfit.publishing import extracts, lineage
 from shardfit.publishing.history import (
     Action,
     Live,
@@ -29,7 +29,7 @@ from shardfit.publishing.history import (
 from shardfit.publishing.verdict import Check, Verdict, judge, judge_again
 from shardfit.publishing.versions import withdrawal_of
 from shardfit.report.page import write_report
-from shardfit.steps import prepare
+from shardfit.steps import extract, prepare
 from shardfit.steps.prepare import Prepared
 from shardfit.storage.cache import StepResult, content_key, find_whole, run_cached, write_folder
 from shardfit.storage.store import Draft, Folder, to_json
@@ -40,15 +40,21 @@ log = logging.getLogger(__name__)
 Published = StepResult[PublishSummary]
 
 _LIBRARIES = "jax", "jaxlib", "numpy", "onnx", "onnxruntime", "optax", "prefect", "pyarrow"
-_ORIGIN = "job.json", "inputs.json", "versions.json", lineage.FILE_NAME
+_ORIGIN = "job.json", "inputs.json", "versions.json", lineage.FILE_NAME, extracts.FILE_NAME
 
 
-def run(job: Job, prepared: Prepared, *parts: StepResult[Any]) -> Published:
-    """Never cached, since it must look at the pointer; but doing it twice changes nothing."""
+def run(job: Job, prepared: Prepared, *parts: StepResult[Any], hold: bool = False) -> Published:
+    """Never cached, since it must look at the pointer; but doing it twice changes nothing.
+
+    With `hold`, as under manual approval, a model that passes waits for someone to promote it.
+    """
     key = content_key([part.key for part in parts])
+    # Again, since a user's own flow may have left that step out.
+    missing = extract.check(job, prepared).summary["missing"] if job.checks.is_on else {}
 
     def result(model: Folder, outcome: str, verdict: Verdict) -> Published:
         is_fine = verdict.published and all(check.passed for check in verdict.checks)
+        is_fine = is_fine or outcome == "held"
         level, name = logging.INFO if is_fine else logging.WARNING, version_of(model)
         log.log(level, "publish: the version %s is %s. %s", name, outcome, verdict.reason)
         summary = PublishSummary(outcome=outcome, version=name, verdict=asdict(verdict))
@@ -67,17 +73,28 @@ def run(job: Job, prepared: Prepared, *parts: StepResult[Any]) -> Published:
         if live.whole and (live.whole.name.startswith(key) or _holds(live.whole, parts)):
             verdict = judge_again(job, prepared, prepare_with, live.whole)
             return result(live.whole, "unchanged", verdict)
-        model = _keep(job, key, prepared, parts)
+        model = _keep(job, key, prepared, parts, missing)
         if live.damage and _is_copy(model, live):
             reason = f"{live.damage} This is a whole copy of it."
             verdict = judge_again(job, prepared, prepare_with, model, reason)
         else:
             ruling = _ruling(job, model, live)
             verdict = ruling or judge(job, prepared, prepare_with, model, live.whole)
+        outcome: Action = "published" if verdict.published else "refused"
+        # A whole copy of the damaged live version has been approved already.
+        needs_approval = job.gate.approval == "manual" and version_of(model) != live.version
+        if verdict.published and (hold or needs_approval):
+            outcome, verdict = "held", _held(verdict, model, hold)
         if live_model(job.folder) == live:  # or else there is another model to beat by now
-            outcome: Action = "published" if verdict.published else "refused"
             decide(job.folder, live, outcome, model, verdict.reason, asdict(verdict))
             return result(model, outcome, verdict)
+
+
+def _held(verdict: Verdict, model: Folder, is_asked_for: bool) -> Verdict:
+    why = "the run was not to publish" if is_asked_for else "gate.approval is manual"
+    command = f"shardfit models JOB --promote {version_of(model)}"
+    reason = f"{verdict.reason} It is held, as {why}. To publish it, run `{command}`."
+    return replace(verdict, published=False, reason=reason)
 
 
 def restore_own_start(job: Job) -> None:
@@ -97,7 +114,13 @@ def _model_files(step: StepResult[Any]) -> dict[str, str]:
     return {name: x for name, x in step.folder.manifest()["files"].items() if name != HELD_OUT_FILE}
 
 
-def _keep(job: Job, key: str, prepared: Prepared, parts: Sequence[StepResult[Any]]) -> Folder:
+def _keep(
+    job: Job,
+    key: str,
+    prepared: Prepared,
+    parts: Sequence[StepResult[Any]],
+    missing: extracts.Missing,
+) -> Folder:
     def gather(draft: Draft) -> dict[str, Any]:
         for part in parts:
             for name, expected in _model_files(part).items():
@@ -105,6 +128,8 @@ def _keep(job: Job, key: str, prepared: Prepared, parts: Sequence[StepResult[Any
                     raise ShardfitError(f"{part.folder.path(name)} was damaged during the run.")
         _write_origin(draft, job, prepared)
         draft.write(lineage.FILE_NAME, lineage.lineage_of_run(job, prepared))
+        if missing:
+            draft.write(extracts.FILE_NAME, extracts.to_stored(missing))
         versions = {"shardfit": shardfit.__version__, "python": platform.python_version()}
         versions |= {name: version(name) for name in _LIBRARIES if find_spec(name)}
         draft.write("versions.json", to_json({"format": 1, "versions": versions}))
@@ -163,6 +188,7 @@ def record_run(job: Job, steps: list[StepResult[Any]]) -> dict[str, Any]:
         "gate": by_name["publish"].summary["verdict"],
         "date": job.date and job.date.isoformat(),
         "report": write_report(draft, job, steps),
+        **({"checks": by_name["check"].summary["checks"]} if "check" in by_name else {}),
     }
     _write_origin(draft, job, by_name["prepare"])
     draft.write("result.json", to_json({"format": 1, **result}))
