@@ -4,12 +4,17 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from shardfit.flows.monitoring import monitor
     from shardfit.flows.scoring import score
     from shardfit.flows.training import train
 
-__all__ = ["score", "train"]
+__all__ = ["monitor", "score", "train"]
 
-_HOMES = {"score": "shardfit.flows.scoring", "train": "shardfit.flows.training"}
+_HOMES = {
+    "monitor": "shardfit.flows.monitoring",
+    "score": "shardfit.flows.scoring",
+    "train": "shardfit.flows.training",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -8,6 +8,7 @@ from prefect.types.entrypoint import EntrypointType
 
 from shardfit.errors import InputError
 from shardfit.flows.job_flow import excess_size
+from shardfit.flows.monitoring import monitor
 from shardfit.flows.scoring import score
 from shardfit.flows.training import train
 from shardfit.job.loading import load_undated
@@ -15,8 +16,9 @@ from shardfit.job.schema import Job
 
 
 def deployments_of(job: Job) -> list[Any]:
-    """One that trains and, if the job has `scoring`, one that scores."""
+    """One that trains and, if the job has those keys, one for `scoring` and for `monitoring`."""
     flows = [(train, job.schedule.cron), *[(score, job.scoring.cron)] * bool(job.scoring.data)]
+    flows += [(monitor, job.monitoring.cron)] * bool(job.monitoring.labels)
     return [
         flow.to_deployment(
             job.name,
@@ -42,6 +44,7 @@ def read_job(file: str, set: dict[str, Any] | None = None) -> dict[str, Any]:
         "keys": _keys_of(job),
         "cron": job.schedule.cron,
         "scoring_cron": job.scoring.cron,
+        "monitoring_cron": job.monitoring.cron,
         "timezone": job.schedule.timezone,
     }
 

@@ -10,6 +10,7 @@ from shardfit.parameters import checked
 from shardfit.publishing.history import live_model, version_of
 from shardfit.storage.cache import StepResult
 from shardfit.storage.pointer import published_folder
+from shardfit.storage.store import Folder
 from shardfit.tasks.artifacts import announce, show_table
 from shardfit.tasks.step_task import step_task
 
@@ -26,13 +27,7 @@ def score(job: Job) -> StepResult[dict[str, Any]]:
     keys = job.scoring
     if not (keys.data and keys.out):
         raise InputError("Batch scoring needs scoring.data and scoring.out.")
-    if not (model := published_folder(job.folder)):
-        if version := live_model(job.folder).version:
-            raise InputError(
-                f"{job.folder.url} has lost its pointer to the published version {version}. "
-                f"To restore it, run the job, or `shardfit models --promote {version}`."
-            )
-        raise InputError(f"{job.folder.url} has no published model yet. Run the job first.")
+    model = published_model(job)
     log.info("score: with the version %s.", version := version_of(model))
     result = score_files(
         model.url,
@@ -56,3 +51,14 @@ def score(job: Job) -> StepResult[dict[str, Any]]:
             log.warning("score: the PSI of %r is above scoring.max_psi.", drift["largest"]["name"])
             announce(job, "scores.drifted", **shown, largest=drift["largest"])
     return StepResult("score", model.name, model, result, cached=False)
+
+
+def published_model(job: Job) -> Folder:
+    if model := published_folder(job.folder):
+        return model
+    if version := live_model(job.folder).version:
+        raise InputError(
+            f"{job.folder.url} has lost its pointer to the published version {version}. "
+            f"To restore it, run the job, or `shardfit models --promote {version}`."
+        )
+    raise InputError(f"{job.folder.url} has no published model yet. Run the job first.")

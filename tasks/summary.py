@@ -11,20 +11,18 @@ from prefect.settings import PREFECT_API_URL
 from shardfit.errors import redacted
 from shardfit.job.prefect_server import REPORTS_PATH, address_of_ui, reports_folder
 from shardfit.job.schema import Job
-from shardfit.report.page import FILE_NAME
+from shardfit.report.page import FILE_NAME, HEADINGS
 from shardfit.report.rendering import number
 from shardfit.storage.store import Folder
 from shardfit.tasks.artifacts import key_of
 from shardfit.tasks.sending import send
-
-_HEADINGS = {"published": "Published", "refused": "Not published", "unchanged": "Unchanged"}
 
 
 def show_summary(job: Job, result: dict[str, Any]) -> None:
     """`result` is what the flow returns."""
 
     def show() -> None:
-        heading = f"{_HEADINGS[result['outcome']]}: version {result['version']}"
+        heading = f"{HEADINGS[result['outcome']]}: version {result['version']}"
         if url := _report_url(job, result):
             create_link_artifact(url, "Open the report", key_of(job, "report"), "The full report")
         create_markdown_artifact(markdown(heading, result, url), key_of(job, "summary"), heading)

@@ -192,7 +192,13 @@ def test_metrics_match_scikit_learn(run, task, tmp_path):
             "auc": metrics.roc_auc_score(held.y == "yes", scores.score, **weights),
             "logloss": metrics.log_loss(held.y == "yes", scores.score, **weights),
             "accuracy": metrics.accuracy_score(held.y == "yes", scores.score > 0.5, **weights),
+            "average_precision": metrics.average_precision_score(
+                held.y == "yes", scores.score, **weights
+            ),
+            "brier": metrics.brier_score_loss(held.y == "yes", scores.score, **weights),
         }
+        fpr, recall, _ = metrics.roc_curve(held.y == "yes", scores.score, **weights)
+        expected["ks"] = max(recall - fpr)
     else:
         assert list(scores) == ["label", "score_high", "score_low", "score_mid"]
         expected = {

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from business_cases import MARKUP, loans, loans_job
 from helpers import make_table, thorough
 from playwright.sync_api import sync_playwright
 
@@ -144,6 +145,21 @@ def test_a_report_with_a_target_cuts_nothing_and_shows_the_filter_and_split(
             page.locator("figure", has_text="Confusion (valid)").locator("th").all_inner_texts()
         )
         assert [re.search("low|mid|high", x)[0] for x in headings[1:]] == ["high", "low", "mid"]
+
+
+def test_a_held_challenger_and_its_late_labels_cut_nothing(page, tmp_path):
+    job = loans_job(tmp_path, evaluate={"by": "region", "amount": "loss", "budgets": [0.001, 0.2]})
+    report_of(job)
+    held = Pipeline().run(load_job(job, ["model.rounds=3", "gate.approval=manual"]))
+    text = look_at(page, Path(held["report"]).read_text())
+    assert page.inner_text("#verdict h2") == "Waiting for approval"
+    assert f"--promote {held['version']}" in page.inner_text("#verdict")
+    assert all(x in text for x in (MARKUP, "amount caught", "newly flagged", "By period (test)"))
+
+    loans(seed=2).to_csv(data := tmp_path / "late.csv", index=False)
+    late = tmp_path / "late.html"
+    assert main(["evaluate", held["model"], str(data), "--by", "region", "--out", str(late)]) == 0
+    assert MARKUP in look_at(page, late.read_text())
 
 
 def test_the_confusion_of_thirty_classes_fits_the_page(page, tmp_path):

@@ -102,7 +102,7 @@ class ExportSummary(TypedDict):
 
 
 class PublishSummary(TypedDict):
-    outcome: str  # published, unchanged or refused
+    outcome: str  # published, unchanged, held or refused
     version: str
     verdict: dict[str, Any]
 

@@ -41,6 +41,11 @@ def _for_csv(batch: pa.RecordBatch) -> pa.RecordBatch:
     return pa.record_batch(columns, _safe_in_spreadsheets(pa.array(names)).to_pylist())
 
 
+def without_guard(texts: pa.Array) -> pa.Array:
+    """Takes off the apostrophe that CSV scores have before a formula."""
+    return pc.replace_substring_regex(texts, r"^'([=+\-@\t\r])", r"\1")
+
+
 def _is_beyond_csv(kind: pa.DataType) -> bool:
     is_bytes = "binary" in str(kind)
     return is_bytes or pa.types.is_nested(kind) or isinstance(kind, pa.BaseExtensionType)

@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from typing import Any
 
 import shardfit
 from shardfit.errors import InputError, ShardfitError, redacted
@@ -111,7 +112,9 @@ def _parser() -> argparse.ArgumentParser:
         help="for trees and scorecards, add contributions and reason codes",
     )
     _add_set(score, "say how DATA is written, such as data.skip_rows=2")
-    for with_result in (demo, profile, run, models, score):
+    evaluate = command("evaluate", "judge a stored model on labelled rows; train nothing")
+    _add_evaluate(evaluate)
+    for with_result in (demo, profile, run, models, score, evaluate):
         with_result.add_argument(
             "--json", dest="as_json", action="store_true", help="print the result as one object"
         )
@@ -121,6 +124,33 @@ def _parser() -> argparse.ArgumentParser:
     serve = command("serve", "make jobs Prefect deployments, and run them on schedule or by hand")
     serve.add_argument("job_files", metavar="JOB", nargs="+", help="YAML or JSON job files")
     return parser
+
+
+def _add_evaluate(command: argparse.ArgumentParser) -> None:
+    def repeated(flag: str, metavar: str, text: str, **options: Any) -> None:
+        text += "; may be repeated"
+        command.add_argument(
+            flag, action="append", default=[], metavar=metavar, help=text, **options
+        )
+
+    command.add_argument("model", metavar="MODEL", help="a model folder, or <output>/<job name>")
+    command.add_argument("data", metavar="DATA", help="a file, folder or glob, with the target")
+    repeated("--by", "COLUMN", "give the metrics for each of its values")
+    command.add_argument(
+        "--scores", metavar="FILES", help="past scores to join to DATA's labels, and not score it"
+    )
+    repeated("--id", "COLUMN", "what joins a score to its label", dest="ids")
+    command.add_argument("--time", metavar="COLUMN", help="for periods (default: the model's)")
+    command.add_argument(
+        "--period",
+        choices=["day", "week", "month", "quarter", "year"],
+        default="month",
+        help="(default: %(default)s)",
+    )
+    repeated("--budget", "SHARE", "a share of the rows to review", dest="budgets", type=float)
+    command.add_argument("--amount", metavar="COLUMN", help="give its share that a budget catches")
+    command.add_argument("--out", metavar="FILE", help="an .html file to write the report to")
+    _add_set(command, "say how DATA is written, such as data.skip_rows=2")
 
 
 def _add_set(command: argparse.ArgumentParser, text: str) -> None:

@@ -12,6 +12,14 @@ from shardfit.data.target import Target
 
 Floats = NDArray[np.float64]
 
+METRICS: dict[str | None, tuple[str, ...]] = {  # by task, with the usual one first
+    "binary": ("auc", "logloss", "accuracy", "ks", "average_precision", "brier"),
+    "multiclass": ("logloss", "accuracy"),
+    "regression": ("rmse", "mae"),
+}
+OF_RANKING = "auc", "ks", "average_precision"  # which need rows of both classes
+HIGHER_IS_BETTER = *OF_RANKING, "accuracy"
+
 
 class Scorecard:
     def __init__(self, task: Task, loss: dict[str, Any] | None = None) -> None:
@@ -19,7 +27,7 @@ class Scorecard:
         self._task, self._loss = task, loss or {}
         self._weight = 0.0
         self._sums: dict[str, float] = defaultdict(float)
-        self._for_auc: list[tuple[Floats, Floats, Floats]] = []
+        self._to_rank: list[tuple[Floats, Floats, Floats]] = []
 
     def add(self, predicted: Floats, target: Floats, weight: Floats | None) -> None:
         weight = np.ones(len(target)) if weight is None else weight
@@ -34,22 +42,22 @@ class Scorecard:
                 "accuracy": predicted.argmax(axis=1) == target,
             }
         if self._task == "binary":
-            self._for_auc.append((target, predicted[:, 1].copy(), weight))
+            by_row["brier"] = np.square(predicted[:, 1] - target)
+            self._to_rank.append((target, predicted[:, 1].copy(), weight))
         self._weight += float(weight.sum())
         for name, values in by_row.items():
             self._sums[name] += float((values * weight).sum())
 
     def result(self) -> dict[str, float]:
-        """AUC is exact, and is left out for a set with only one class."""
+        """Those of the ranking are exact, and are left out for a set with only one class."""
         means = {name: total / self._weight for name, total in self._sums.items()}
         if self._task == "regression":
             return means | {"rmse": math.sqrt(means["rmse"])}
-        if self._for_auc:
-            from sklearn.metrics import roc_auc_score  # slow to import, and a rerun never needs it
-
-            target, score, weight = map(np.concatenate, zip(*self._for_auc, strict=True))
+        if self._to_rank:
+            target, score, weight = map(np.concatenate, zip(*self._to_rank, strict=True))
             if target.min() < target.max():
-                return {"auc": float(roc_auc_score(target, score, sample_weight=weight))} | means
+                means |= _of_ranking(target, score, weight)
+                return {name: means[name] for name in METRICS["binary"]}
         return means
 
 
@@ -79,6 +87,19 @@ def by_target(target: Target, predicted: Floats) -> list[Floats]:
     if target.others and target.task == "binary":  # only the positive's chance
         return [np.hstack([1 - chance, chance]) for chance in parts]
     return parts
+
+
+def _of_ranking(target: Floats, score: Floats, weight: Floats) -> dict[str, float]:
+    """All from one curve, so that the rows are sorted once."""
+    from sklearn.metrics import roc_curve  # slow to import, and a rerun never needs it
+
+    fpr, recall, _ = roc_curve(target, score, sample_weight=weight, drop_intermediate=False)
+    true, false = recall[1:] * weight[target == 1].sum(), fpr[1:] * weight[target != 1].sum()
+    return {
+        "auc": float(np.trapezoid(recall, fpr)),
+        "ks": float(np.abs(recall - fpr).max()),
+        "average_precision": float((np.diff(recall) * true / (true + false)).sum()),
+    }
 
 
 def _own_loss(

@@ -34,6 +34,11 @@ class Gate(Section):
     strict: bool = Field(
         False, description="Holds the worse end of the 95% interval to `max_loss`, too."
     )
+    max_calibration_error: _Limit = Field(
+        None,
+        gt=0,
+        description="The largest [calibration error](evaluation.md#calibration) on held-out rows.",
+    )
     max_psi: _Limit = Field(
         None, gt=0, description="The largest PSI against the published model's training rows."
     )
@@ -47,8 +52,13 @@ class Gate(Section):
         return self.at_least is not None or self.at_most is not None
 
     @property
+    def has_own_limits(self) -> bool:
+        """Any that need no published model."""
+        return self.has_limits or self.max_calibration_error is not None
+
+    @property
     def needs_held_out_rows(self) -> bool:
-        return self.has_limits or self.max_loss is not None
+        return self.has_own_limits or self.max_loss is not None
 
     @property
     def has_rules(self) -> bool:
@@ -62,6 +72,8 @@ class Gate(Section):
             raise InputError(f"gate.metric is {metric}, but {kind} has {listing(known)}.")
         if self.at_least is not None and metric not in chosen.higher_is_better:
             raise InputError(f"gate.at_least: a lower {metric} is better. Use gate.at_most.")
+        if self.max_calibration_error is not None and task != "binary":
+            raise InputError(f"gate.max_calibration_error needs a binary task, not {task}.")
         return metric
 
     def check_job(self, data: Data, chosen: AnyAlgorithm) -> None:
@@ -74,10 +86,13 @@ class Gate(Section):
             raise ValueError("gate.metric needs gate.at_least, gate.at_most or gate.max_loss")
         if self.at_least is not None and self.at_most is not None and self.at_least > self.at_most:
             raise ValueError("gate.at_least is above gate.at_most, so no model could pass")
-        for key in ("max_loss", "max_psi"):
+        limits = self.at_least, self.at_most, self.max_loss
+        if self.metric == "ks" and any(limit > 1 for limit in limits if limit):
+            raise ValueError("the gate takes ks from 0 to 1, so write a KS of 40 as 0.4")
+        for key in ("max_loss", "max_psi", "max_calibration_error"):
             if not has_target and getattr(self, key) is not None:
                 raise ValueError(f"gate.{key} needs a target, and {chosen.name} has none")
-        needs_rows = self.has_limits and (
+        needs_rows = self.has_own_limits and (
             has_target or self.metric_of(chosen, None) in chosen.held_out_metrics
         )
         if needs_rows and not (data.test or data.valid):

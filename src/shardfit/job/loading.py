@@ -102,13 +102,27 @@ def as_job(job: Job | dict[str, Any] | str | os.PathLike[str], when: When = None
 
 def as_scoring_job(job: Job | dict[str, Any] | str | os.PathLike[str], when: When = None) -> Job:
     """As `as_job`, but the day need have no training data."""
+    source, job = _without_data(job, when)
+    if not job.scoring.data:
+        raise InputError(f"{source}: batch scoring needs scoring.data and scoring.out.")
+    return job
+
+
+def as_monitoring_job(job: Job | dict[str, Any] | str | os.PathLike[str], when: When = None) -> Job:
+    source, job = _without_data(job, when)
+    if not job.monitoring.labels:
+        raise InputError(f"{source}: an evaluation on late labels needs monitoring.labels.")
+    return job
+
+
+def _without_data(
+    job: Job | dict[str, Any] | str | os.PathLike[str], when: When
+) -> tuple[str, Job]:
     if isinstance(job, str | os.PathLike):
         source, job = str(job), load_undated(job)
     else:
         source, job = "job", _validated(job, "job", Path.cwd())
-    if not job.scoring.data:
-        raise InputError(f"{source}: batch scoring needs scoring.data and scoring.out.")
-    return job.on(_day(job, when))
+    return source, job.on(_day(job, when))
 
 
 class _ReadingKeys(Section):
@@ -116,14 +130,16 @@ class _ReadingKeys(Section):
     storage: Storage = Storage.model_validate({})
 
 
-def reading_keys(overrides: Sequence[str], columns: list[str] | None) -> Data:
+def reading_keys(
+    overrides: Sequence[str], columns: list[str] | None, command: str = "score"
+) -> Data:
     """`score` takes `storage:`, and the keys of `data:` that say how files are written."""
     allowed = [*(f"data.{key.name}" for key in fields(Dialect)), "data.max_malformed"]
     allowed += [f"storage.{key}" for key in Storage.model_fields]
     raw: dict[str, Any] = {"data": {"train": ".", "columns": columns}}
     for override in overrides:
         if (key := override.partition("=")[0].strip()) not in allowed:
-            raise InputError(f"score cannot set {key}. It takes {', '.join(allowed)}.")
+            raise InputError(f"{command} cannot set {key}. It takes {', '.join(allowed)}.")
         _override(raw, override)
     try:
         keys = _ReadingKeys.model_validate(raw)

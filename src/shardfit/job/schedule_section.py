@@ -36,15 +36,15 @@ def _suits_prefect(cron: str) -> str:
     return cron
 
 
-_Cron = Annotated[Text, AfterValidator(_is_cron)]
+Cron = Annotated[Text, AfterValidator(_is_cron)]
 
 
 class Schedule(Section):
     """When a deployment retrains. To change it, edit the job's file and deploy again."""
 
-    cron: _Cron | None = Field(None, description="When to retrain, such as `0 2 * * 1`.")
+    cron: Cron | None = Field(None, description="When to retrain, such as `0 2 * * 1`.")
     timezone: Text = Field(
-        "UTC", description="Such as `Europe/London`: for both crons, and for `{date}`."
+        "UTC", description="Such as `Europe/London`: for every cron, and for `{date}`."
     )
 
     @model_validator(mode="before")
@@ -71,7 +71,7 @@ class Scoring(Section):
     out: Location | None = Field(
         None, description="A .csv or .parquet file for the scores, or a folder for parts."
     )
-    cron: _Cron | None = Field(None, description="When to score, such as `0 6 * * *`.")
+    cron: Cron | None = Field(None, description="When to score, such as `0 6 * * *`.")
     keep: Texts = Field([], description="Columns to pass through, such as an identifier.")
     explain: bool = Field(False, description="For trees, adds contributions and reason codes.")
     max_psi: Annotated[float | None, BeforeValidator(not_boolean)] = Field(

@@ -21,11 +21,13 @@ from shardfit.algorithms.registry import algorithm
 from shardfit.data.files import find_files
 from shardfit.data.folds import Folds
 from shardfit.data.settings import TableSettings
+from shardfit.evaluation.breakdown import Questions
 from shardfit.fields.rules import FieldRules
 from shardfit.job.algorithm_keys import refuse_unfit_search, refuse_unused_keys, take_defaults
 from shardfit.job.checks_section import Checks
 from shardfit.job.data_section import Data
 from shardfit.job.dates import has_date, with_date
+from shardfit.job.evaluate_section import Evaluate, Monitoring
 from shardfit.job.fields_section import FieldsSection, SelectSection
 from shardfit.job.gate_section import Gate
 from shardfit.job.model_section import (
@@ -45,6 +47,7 @@ from shardfit.storage.store import Folder
 DATED_KEYS = {
     "data": ("train", "valid", "test", "filter", "test_filter", "valid_from"),
     "scoring": ("data", "out"),
+    "monitoring": ("labels", "scores"),
 }
 
 
@@ -85,10 +88,12 @@ class Job(Section):
     )
     compute: ComputeSection = ComputeSection()
     export: Exports = Field(["onnx"])
+    evaluate: Evaluate = Evaluate.model_validate({})
     gate: Gate = Gate.model_validate({})
     deliver: Deliver = Deliver.model_validate({})
     schedule: Schedule = Schedule.model_validate({})
     scoring: Scoring = Scoring.model_validate({})
+    monitoring: Monitoring = Monitoring.model_validate({})
     output: Location = Field("runs", description="The folder for models and run records.")
     output_url: Annotated[str, AfterValidator(_is_web_address)] | None = Field(
         None, description="Where a web server shows `output`, for a run's page to link its report."
@@ -131,6 +136,8 @@ class Job(Section):
         refuse_unused_keys(self)
         refuse_unfit_search(self)
         self.gate.check_job(self.data, self.algorithm)
+        self.evaluate.check_job(self.algorithm)
+        self.monitoring.check_job(self.algorithm)
         self.checks.check_job(self.data, self.algorithm)
         return self
 
@@ -152,6 +159,7 @@ class Job(Section):
                 "fields": self.fields.anchored(base),
                 "deliver": self.deliver.anchored(base),
                 "scoring": self.scoring.anchored(base),
+                "monitoring": self.monitoring.anchored(base),
                 "output": absolute(self.output, base),
                 "cache": self.cache and absolute(self.cache, base),
             }
@@ -214,6 +222,11 @@ class Job(Section):
         directions = (getattr(self.model, key, None) or [] for key in ("increasing", "decreasing"))
         monotone = [name for names in directions for name in names]
         return replace(self.fields.rules(self.select), monotone=monotone)
+
+    def questions(self) -> Questions:
+        return Questions(
+            **self.evaluate.model_dump(), time=self.data.time, period=self.fields.period
+        )
 
     def folds(self, count: int) -> Folds:
         return Folds(count, self.table_settings().split, self.data.separate_groups, self.seed)

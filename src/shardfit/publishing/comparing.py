@@ -1,5 +1,6 @@
 """Scores a new model and the published one on the held-out rows that neither trained on."""
 
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -14,8 +15,9 @@ from shardfit.data.labelled import Rows
 from shardfit.data.shards import PreparedTable
 from shardfit.data.target import Target
 from shardfit.errors import InputError
+from shardfit.evaluation.cutoffs import crossings
 from shardfit.evaluation.difference import Floats, difference, row_values
-from shardfit.evaluation.metrics import by_target
+from shardfit.evaluation.metrics import OF_RANKING, by_target
 from shardfit.fields.meta import FILE_NAME as FIELDS
 from shardfit.fields.meta import FieldMeta
 from shardfit.job.schema import Job
@@ -38,7 +40,10 @@ def compare(
     new: Folder,
     published: Folder,
 ) -> dict[str, Any]:
-    """With several targets, it is the comparison on which the new model does worst."""
+    """With several targets, it is the comparison on which the new model does worst.
+
+    With `evaluate.budgets`, it has that target's `crossings` too.
+    """
     if not published.has(FIELDS):
         raise Incomparable("the published one has no target")
     models = [read_parts(folder)[1:] for folder in (new, published)]
@@ -55,23 +60,27 @@ def compare(
     parts, weights, groups = [], [], []
     for rows in (rows.where(is_unseen) for rows, is_unseen in held.rows(table) if is_unseen.any()):
         truths = [own.encode(rows.column(own.name)) for own in targets]
-        parts.append([*(_values(metric, *model, rows, truths) for model in models), truths])
+        parts.append([*chain(*(_values(metric, *model, rows, truths) for model in models)), truths])
         weights.append(np.ones(len(rows)) if (given := table.weights(rows)) is None else given)
         groups.append(rows.column(table.group) if table.group else pa.nulls(len(rows), pa.string()))
     numbers = _numbered(pa.chunked_array(groups, pa.string()).combine_chunks())
     if not numbers.any():
         raise Incomparable("too few of the held-out rows are known to be new to both")
 
-    found = {}
+    found, scores, weight = {}, {}, np.concatenate(weights)
     stacked = np.concatenate(parts, axis=2).swapaxes(0, 1)  # then new, published and the truth
-    for own, (ours, theirs, truth) in zip(targets, stacked, strict=True):
-        if metric == "auc" and truth.min() == truth.max():
+    for own, (ours, our_score, theirs, their_score, truth) in zip(targets, stacked, strict=True):
+        if metric in OF_RANKING and truth.min() == truth.max():
             raise Incomparable("the rows that neither trained on have only one class")
         name = f"{metric}_{own.name}" if table.target.others else metric
-        found[name] = difference(metric, ours, theirs, truth, np.concatenate(weights), numbers)
+        found[name] = difference(metric, ours, theirs, truth, weight, numbers)
+        scores[name] = our_score, their_score, truth
     pick = min if metric in job.algorithm.higher_is_better else max
     worst = pick(found, key=lambda name: found[name].difference)
-    return {"metric": worst, "rows": len(numbers), **found[worst]._asdict()}
+    comparison = {"metric": worst, "rows": len(numbers), **found[worst]._asdict()}
+    if job.evaluate.budgets:
+        comparison["crossings"] = crossings(*scores[worst], weight, job.evaluate.budgets)
+    return comparison
 
 
 def _table_for(
@@ -104,9 +113,11 @@ def _predict_the_same(one: Target, other: Target) -> bool:
 
 def _values(
     metric: str, fields: FieldMeta, learned: Learned, rows: Rows, truths: list[Floats]
-) -> list[Floats]:
+) -> tuple[list[Floats], list[Floats]]:
+    """For each target, what the metric needs of the rows; and for each, their scores."""
     parts = by_target(fields.target, learned.predict(fields, fields.columns_in(rows)))
-    return [row_values(metric, *pair) for pair in zip(parts, truths, strict=True)]
+    values = [row_values(metric, *pair) for pair in zip(parts, truths, strict=True)]
+    return values, [part[:, -1] for part in parts]
 
 
 def _numbered(groups: pa.Array) -> NDArray[np.int64]:

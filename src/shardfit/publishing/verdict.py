@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import product
 from typing import Any
@@ -11,15 +11,21 @@ from shardfit.algorithms.summaries import PrepareSummary, counted
 from shardfit.data.shards import PreparedTable
 from shardfit.data.target import Target
 from shardfit.evaluation.drift import Drift, as_drift, drift_of_table
+from shardfit.evaluation.record import read_evaluation
 from shardfit.fields import meta
 from shardfit.job.schema import Job
 from shardfit.publishing.comparing import Incomparable, compare
 from shardfit.publishing.unseen import PrepareWith, may_have_trained_on
-from shardfit.report.rendering import number, signed
+from shardfit.report.rendering import number, percent, signed
 from shardfit.storage.cache import StepResult
 from shardfit.storage.store import Folder
 
 log = logging.getLogger(__name__)
+
+_UNMOVED_BY_CALIBRATION = "auc", "ks"
+_CALIBRATED = (
+    "The model was calibrated on the valid rows, so they cannot judge its {}. Set data.test."
+)
 
 
 @dataclass(frozen=True)
@@ -36,9 +42,27 @@ class Verdict:
     checks: list[Check] = field(default_factory=list)
     comparison: dict[str, Any] | None = None
     drift: Drift | None = None
+    not_compared: str | None = None  # why there are no crossings, if only they were asked for
 
 
 def judge(
+    job: Job,
+    prepared: StepResult[PrepareSummary],
+    prepare_with: PrepareWith,
+    new: Folder,
+    published: Folder | None,
+) -> Verdict:
+    verdict = _by_rules(job, prepared, prepare_with, new, published)
+    if not (job.evaluate.budgets and published) or job.gate.max_loss is not None:
+        return verdict
+    try:  # no rule needs it, but the report shows who crosses the cut-off
+        found = compare(job, prepared, prepare_with, job.gate.metric or "auc", new, published)
+    except Incomparable as why:
+        return replace(verdict, not_compared=_incomparable(why))
+    return replace(verdict, comparison=found)
+
+
+def _by_rules(
     job: Job,
     prepared: StepResult[PrepareSummary],
     prepare_with: PrepareWith,
@@ -65,6 +89,8 @@ def judge(
         check, comparison = _loss(
             job, metric, published, partial(compare, job, prepared, prepare_with, metric, new)
         )
+        if comparison and _is_flattered(job, new, metric):
+            check = Check("max_loss", False, _CALIBRATED.format(metric))
         checks.append(check)
     if gate.max_psi is not None and table:
         check, drift = _drift(job, gate.max_psi, table, published)
@@ -82,7 +108,7 @@ def judge_again(
     reason: str = "This model is already the published one.",
 ) -> Verdict:
     """The published model stays so, but the job's limits may have changed since."""
-    if not job.gate.has_limits:
+    if not job.gate.has_own_limits:
         return Verdict(True, reason)
     table = _table_of(job, prepared)
     metric = job.gate.metric_of(job.algorithm, table.target.task if table else None)
@@ -119,7 +145,7 @@ def _limits(
     new: Folder,
     table: PreparedTable | None,
 ) -> Iterator[Check]:
-    if not job.gate.has_limits:
+    if not job.gate.has_own_limits:
         return
     sets = new.read_json("metrics.json")["metrics"]
     if table:
@@ -128,14 +154,20 @@ def _limits(
         set_name = next((x for x in ("test", "valid") if metric in sets.get(x, ())), "train")
     several = table.target.each if table and table.target.others else ()
     may_be_seen = may_have_trained_on(job, prepared, prepare_with, table, new, set_name)
+
+    def obstacle(measure: str) -> str | None:
+        if may_be_seen:
+            text = f"The model may have trained on the {set_name} rows, as it read their file."
+            return f"{text} {_remedy(job, set_name)}"
+        return _CALIBRATED.format(measure) if _is_flattered(job, new, measure) else None
+
     for name in [f"{metric}_{own.name}" for own in several] or [metric]:
         value = sets.get(set_name, {}).get(name)
         for rule, sign, side in (("at_least", 1, "below"), ("at_most", -1, "above")):
             if (limit := getattr(job.gate, rule)) is None:
                 continue
-            if may_be_seen:
-                text = f"The model may have trained on the {set_name} rows, as it read their file."
-                yield Check(rule, False, f"{text} {_remedy(job, set_name)}")
+            if text := obstacle(metric):
+                yield Check(rule, False, text)
                 continue
             if value is None:
                 text = f"The {set_name} rows are too few, or of one class, so there is no {name}."
@@ -144,6 +176,40 @@ def _limits(
             passed = sign * value >= sign * limit
             outcome = f"{number(value, 6)}, which is {'not ' * passed}{side} {number(limit, 6)}"
             yield Check(rule, passed, f"The {set_name} {name} is {outcome}.")
+    if (limit := job.gate.max_calibration_error) is not None:
+        if text := obstacle("calibration"):
+            yield Check("max_calibration_error", False, text)
+        else:
+            yield from _calibration(limit, new, set_name)
+
+
+def _is_flattered(job: Job, model: Folder, measure: str) -> bool:
+    """Whether the gate's rows are those that the model's calibrator was fitted on."""
+    if job.data.test or measure in _UNMOVED_BY_CALIBRATION or not model.has(meta.FILE_NAME):
+        return False
+    return (model.read_json(meta.FILE_NAME).get("calibration") or {}).get("set") == "valid"
+
+
+def _calibration(limit: float, model: Folder, set_name: str) -> Iterator[Check]:
+    targets = read_evaluation(model)["targets"]
+    for own in targets:
+        name = "calibration error" + f" for {own['name']!r}" * (len(targets) > 1)
+        if found := own["sets"].get(set_name, {}).get("calibration"):
+            passed = found["error"] <= limit
+            text = (
+                f"The {set_name} {name} is {number(found['error'], 3)}, which is {'not ' * passed}"
+                f"above {number(limit, 6)}. In all, {percent(found['predicted'])} is predicted "
+                f"where {percent(found['observed'])} was seen. Chance alone gives an error of "
+                f"about {number(found['chance'], 2)}."
+            )
+        else:
+            passed = False
+            text = f"The {set_name} rows are too few, or of one class, so there is no {name}."
+        yield Check("max_calibration_error", passed, text)
+
+
+def _incomparable(why: Incomparable) -> str:
+    return f"The models cannot be compared, as {str(why).removesuffix('.')}."
 
 
 def _remedy(job: Job, set_name: str) -> str:
@@ -160,8 +226,7 @@ def _loss(
     try:
         found = against(published)
     except Incomparable as why:
-        text = f"The models cannot be compared, as {str(why).removesuffix('.')}."
-        return Check("max_loss", False, text), None
+        return Check("max_loss", False, _incomparable(why)), None
     judged = ("low", "high") if job.gate.strict else ("difference",)
     sign = -1 if metric in job.algorithm.higher_is_better else 1
     loss = max(sign * found[key] for key in judged)

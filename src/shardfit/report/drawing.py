@@ -10,7 +10,7 @@ from shardfit.report.labels import told_apart, width_of
 from shardfit.report.rendering import render
 
 BLUE, ORANGE, GREEN, GREY, RED = 0, 1, 2, 7, 5
-SET_COLOURS = {"train": GREY, "folds": GREEN, "valid": BLUE, "test": ORANGE}
+SET_COLOURS = {"train": GREY, "folds": GREEN, "valid": BLUE, "test": ORANGE, "labelled": BLUE}
 
 _COLOURS = "#2a6fbb", "#e07b1a", "#2f9e6e", "#9b59b6", "#b59a00", "#c8423b", "#17a5b8", "#8a94a1"
 _WIDTH, _LEFT, _RIGHT, _PLOT_HEIGHT = 400, 54, 382, 200

@@ -9,11 +9,14 @@ from shardfit.report.blocks import Block, Section, Table
 from shardfit.report.drawing import svg
 from shardfit.report.rendering import render
 from shardfit.report.sections import overview
+from shardfit.report.sections.cutoffs import crossings_section, cutoff_sections
 from shardfit.report.sections.data import columns_table, data_section
 from shardfit.report.sections.drift import drift_section
 from shardfit.report.sections.model import evaluation_of, quality_sections
 from shardfit.report.sections.run import run_section
+from shardfit.report.sections.scorecard import scorecard_sections
 from shardfit.report.sections.search import blend_section, search_section
+from shardfit.report.sections.segments import segment_sections
 from shardfit.report.sections.settings import settings_of
 from shardfit.report.sections.training import importance_bars, learning_curves
 from shardfit.report.tables import cell_text, fits_a_phone
@@ -21,6 +24,12 @@ from shardfit.storage.cache import StepResult
 from shardfit.storage.store import Draft
 
 FILE_NAME = "report.html"
+HEADINGS = {  # by outcome
+    "published": "Published",
+    "held": "Waiting for approval",
+    "refused": "Not published",
+    "unchanged": "Unchanged",
+}
 
 _MOST_OF_QUALITY = 2
 
@@ -36,11 +45,10 @@ def _page(job: Job, steps: Mapping[str, StepResult[Any]]) -> str:
     decision = steps["publish"].summary if "publish" in steps else {}
     verdict, evaluation = decision.get("verdict") or {}, evaluation_of(evaluated)
     training = steps["train"].folder.read_json("training.json")
-    metrics = overview.with_curve_metrics(
-        evaluated.summary["metrics"], evaluation.get("targets", [])
-    )
     searches = [steps["search"].summary] if "search" in steps else []
-    metrics |= {"folds": searches[0]["leaderboard"][0]["metrics"]} if searches else {}
+    of_folds = {"folds": searches[0]["leaderboard"][0]["metrics"]} if searches else {}
+    targets = evaluation.get("targets", [])
+    metrics = overview.as_shown(evaluated.summary["metrics"] | of_folds, targets)
     summary: list[Block] = [overview.metrics_table(metrics)]
     history = evaluation.get("history") or training["history"]
     summary += [*learning_curves(history, _kept(steps)), *importance_bars(training)]
@@ -48,23 +56,35 @@ def _page(job: Job, steps: Mapping[str, StepResult[Any]]) -> str:
 
     sections = [
         Section("Training", summary, _notes(steps, evaluation)),
+        *scorecard_sections(steps),
         *map(search_section, searches),
         blend_section(steps["train"].summary),
         *quality_sections(evaluated, evaluation),
+        *cutoff_sections(targets),
+        crossings_section(verdict),
+        *segment_sections(targets),
         drift_section(evaluated.summary.get("drift", {}), verdict.get("drift")),
         data_section(prepared, steps["bin"].summary, columns),
         run_section(steps, settings_of(job)),
     ]
-    return render(
-        "report.html",
+    return render_page(
+        sections,
         job_name=job.name,
         subject=_subject(job, prepared, evaluation),
         version=decision.get("version"),
         outcome=decision.get("outcome"),
+        heading=HEADINGS.get(decision.get("outcome", "")),
         verdict=verdict,
         comparison=overview.comparison_tiles(verdict.get("comparison")),
-        warnings=overview.warnings(steps, verdict.get("drift")),
-        tiles=overview.tiles(metrics, prepared),
+        warnings=overview.warnings(steps, verdict.get("drift"), targets),
+        tiles=overview.tiles(metrics, prepared["rows"]),
+    )
+
+
+def render_page(sections: Sequence[Section], **first_screen: Any) -> str:
+    return render(
+        "report.html",
+        **first_screen,
         sections=[section for section in sections if section.blocks],
         svg=svg,
         cell_text=cell_text,
@@ -82,9 +102,10 @@ def _subject(job: Job, prepared: dict[str, Any], evaluation: dict[str, Any]) -> 
 
 
 def _notes(steps: Mapping[str, StepResult[Any]], evaluation: dict[str, Any]) -> list[str]:
+    notes = [x for step in ("train", "evaluate") for x in steps[step].summary.get("notes", ())]
     if weight := evaluation.get("weight"):
-        return [f"Metrics and curves weigh each row by {weight!r}."]
-    return [note for step in ("train", "evaluate") for note in steps[step].summary.get("notes", ())]
+        notes.append(f"Metrics and curves weigh each row by {weight!r}.")
+    return notes
 
 
 def _kept(steps: Mapping[str, StepResult[Any]]) -> int | None:

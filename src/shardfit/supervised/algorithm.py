@@ -1,12 +1,15 @@
 """The base of algorithms with a target. What they learn can `predict`, and the rest follows."""
 
+from copy import copy
 from importlib import import_module
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from shardfit.algorithms.interface import Algorithm, Data, Params, ScoreOptions, Scoring
 from shardfit.algorithms.problem import Learned
 from shardfit.algorithms.summaries import EvaluateSummary, Parity, TrainSummary
 from shardfit.data.shards import PreparedTable
+from shardfit.evaluation.breakdown import Questions
+from shardfit.evaluation.metrics import HIGHER_IS_BETTER, METRICS
 from shardfit.export.parity import check_parity
 from shardfit.fields.meta import FieldMeta
 from shardfit.model.scorers import BagScorer, Scorer
@@ -19,17 +22,21 @@ from shardfit.supervised.inputs import Table
 class SupervisedAlgorithm(Algorithm[Params, Data]):
     input: Table[Data]
     exporters: str  # with a format for {}, names a module that has export(learned, fields) -> bytes
-    metrics: ClassVar = {
-        "binary": ("auc", "logloss", "accuracy"),
-        "multiclass": ("logloss", "accuracy"),
-        "regression": ("rmse", "mae"),
-    }
-    higher_is_better = "auc", "accuracy"
+    metrics: ClassVar = METRICS
+    higher_is_better = HIGHER_IS_BETTER
+    _asked = Questions()
+
+    def asking(self, asked: Questions) -> Self:
+        """A copy whose `evaluate` answers these too."""
+        own = copy(self)
+        own._asked = asked
+        return own
 
     def evaluate(
         self, trained: StepResult[TrainSummary], prepared: Folder, draft: Draft
     ) -> EvaluateSummary:
-        return evaluate(trained, PreparedTable.open(prepared), self.learning_curve, draft)
+        table = PreparedTable.open(prepared)
+        return evaluate(trained, table, self.learning_curve, draft, self._asked)
 
     def learning_curve(
         self, learned: Any, fields: FieldMeta, table: PreparedTable, /

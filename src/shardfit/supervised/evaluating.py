@@ -6,18 +6,21 @@ from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from shardfit.algorithms.interface import HELD_OUT_FILE
 from shardfit.algorithms.problem import Learned, pooled_by
 from shardfit.algorithms.summaries import EvaluateSummary, TrainSummary
+from shardfit.data.groups import Keys, group_keys
 from shardfit.data.labelled import Rows
 from shardfit.data.shards import PreparedTable
-from shardfit.data.values import as_column
 from shardfit.evaluation import baseline, record
 from shardfit.evaluation.baseline import Baseline, Histogram, ScoreDeciles, baseline_file
+from shardfit.evaluation.breakdown import Breakdown, Questions
 from shardfit.evaluation.curves import curves_for
 from shardfit.evaluation.drift import Drift, DriftTally
 from shardfit.evaluation.metrics import Scorecards, by_target
+from shardfit.evaluation.outcomes import Outcomes
 from shardfit.evaluation.ranking import Floats
 from shardfit.evaluation.record import evaluation_file
 from shardfit.fields.meta import FieldMeta
@@ -29,6 +32,11 @@ from shardfit.storage.store import Draft, Folder
 
 Trained = StepResult[TrainSummary]
 LearningCurve = Callable[[Learned, FieldMeta, PreparedTable], list[dict[str, float]]]
+
+_NO_COLUMNS = (
+    "evaluate.by and evaluate.amount need held-out rows, as the folds keep only their scores. "
+    "Set data.valid or data.test."
+)
 
 
 class _Measured(NamedTuple):
@@ -48,28 +56,38 @@ class _Shard(NamedTuple):
     stands_for: Floats | None
     unseen: Counter[str]
     tally: list[list[float]] | None
+    groups: Keys | None
+    columns: dict[str, pa.Array]  # those that the questions name
 
 
 def evaluate(
-    trained: Trained, table: PreparedTable, learning_curve: LearningCurve, draft: Draft
+    trained: Trained,
+    table: PreparedTable,
+    learning_curve: LearningCurve,
+    draft: Draft,
+    asked: Questions,
 ) -> EvaluateSummary:
     try:
-        return _evaluate(trained, table, learning_curve, draft)
+        return _evaluate(trained, table, learning_curve, draft, asked)
     finally:
         _model.cache_clear()
 
 
 def _evaluate(
-    trained: Trained, table: PreparedTable, learning_curve: LearningCurve, draft: Draft
+    trained: Trained,
+    table: PreparedTable,
+    learning_curve: LearningCurve,
+    draft: Draft,
+    asked: Questions,
 ) -> EvaluateSummary:
     _, fields, learned = _model(trained.folder.url)
     sets: dict[str, _Measured] = {}
     usual_scores: list[Histogram] = []
     for name in (name for name in ("train", "valid", "test") if name in table.shards):
-        sets[name] = _measure(table, name, trained, usual_scores)
+        sets[name] = _measure(table, name, trained, usual_scores, asked)
         usual_scores = sets[name].scores or usual_scores
         if name == "train" and trained.folder.has(HELD_OUT_FILE):
-            sets["folds"] = _measure_folds(fields, trained.folder)
+            sets["folds"] = _measure_folds(fields, trained.folder, asked)
             usual_scores = [] if "valid" in table.shards else sets["folds"].scores
     metrics = {name: found.metrics for name, found in sets.items()}
     if "oob" in trained.summary:
@@ -85,11 +103,16 @@ def _evaluate(
         "pooled": pooled_by(learned, fields),
         "drift": {name: found.drift for name, found in sets.items() if found.drift},
         "rounds": getattr(learned, "n_rounds", None),
+        "warnings": [_NO_COLUMNS] if [*curves] == ["folds"] and (asked.by or asked.amount) else [],
     }
 
 
 def _measure(
-    table: PreparedTable, set_name: str, trained: Trained, usual_scores: list[Histogram]
+    table: PreparedTable,
+    set_name: str,
+    trained: Trained,
+    usual_scores: list[Histogram],
+    asked: Questions,
 ) -> _Measured:
     _, fields, _ = _model(trained.folder.url)
     target, is_held_out = fields.target, set_name != "train"
@@ -101,35 +124,55 @@ def _measure(
     deciles, usual = ScoreDeciles(target), Baseline.of(fields, table.negative_sample, usual_scores)
     tally = DriftTally(fields, usual)
 
-    score = partial(_score, table, trained.folder.url, usual if is_held_out else None)
+    is_broken_down = bool(curves and (asked.columns or target.task == "binary"))
+    outcomes: list[list[Outcomes]] = []  # by shard, and then by target
+    columns: list[dict[str, pa.Array]] = []
+
+    kept = asked.columns if is_broken_down else None
+    score = partial(_score, table, trained.folder.url, usual if is_held_out else None, kept)
     for shard in table.map(score, set_name):
         unseen += shard.unseen
         scorecards.add(shard.predicted, shard.truths, shard.weights)
         parts = by_target(target, shard.predicted)
         for own, part, truth in zip(curves, parts, shard.truths, strict=False):
             own.add(part, truth, shard.weights)
+        if is_broken_down:
+            pairs = zip(parts, shard.truths, strict=True)
+            outcomes.append(
+                [Outcomes.of(target.task, *x, shard.weights, shard.groups) for x in pairs]
+            )
+            columns.append(shard.columns)
         if is_usual:
             deciles.add(shard.predicted, shard.stands_for)
         if shard.tally:
             tally.merge(shard.tally)
     found, scores = [own.result() for own in curves], deciles.result() if is_usual else []
+    if is_broken_down:
+        joined = {name: pa.concat_arrays([x[name] for x in columns]) for name in asked.columns}
+        breakdown = Breakdown(asked, joined, table.types)
+        for of_target, pieces in zip(found, zip(*outcomes, strict=True), strict=True):
+            of_target |= breakdown.of(Outcomes.joined(pieces))
     return _Measured(scorecards.result(), unseen, found, tally.result(), scores)
 
 
-def _measure_folds(fields: FieldMeta, trained: Folder) -> _Measured:
+def _measure_folds(fields: FieldMeta, trained: Folder, asked: Questions) -> _Measured:
     predicted, truth, weights = unpack(trained.read(HELD_OUT_FILE))
     target = fields.target
     scorecards, curves, deciles = Scorecards(target), curves_for(target), ScoreDeciles(target)
     scorecards.add(predicted, [truth], weights)
     curves.add(predicted, truth, weights)
     deciles.add(predicted, np.where(truth == 0, 1 / fields.negative_sample, 1))
-    return _Measured(scorecards.result(), Counter(), [curves.result()], None, deciles.result())
+    outcomes = Outcomes.of(target.task, predicted, truth, weights, None)
+    found = curves.result() | Breakdown(asked, {}, {}).of(outcomes)
+    return _Measured(scorecards.result(), Counter(), [found], None, deciles.result())
 
 
-def _score(table: PreparedTable, model: str, usual: Baseline | None, rows: Rows) -> _Shard:
-    """On a cluster, this is a task on some node."""
+def _score(
+    table: PreparedTable, model: str, usual: Baseline | None, kept: list[str] | None, rows: Rows
+) -> _Shard:
+    """On a cluster, this is a task on some node. With `kept`, it gives the groups too."""
     _, fields, learned = _model(model)
-    columns = [as_column(rows.column(name)) for name in fields.feature_names]
+    columns = fields.columns_in(rows)
     predicted = learned.predict(fields, columns)
     if tally := usual and DriftTally(fields, usual):
         tally.add(columns, predicted, None)
@@ -140,6 +183,8 @@ def _score(table: PreparedTable, model: str, usual: Baseline | None, rows: Rows)
         table.stand_for(rows),
         count_unseen(fields.features, columns),
         tally.to_json() if tally else None,
+        group_keys(rows.column(table.group)) if table.group and kept is not None else None,
+        {name: rows.column(name) for name in kept or ()},
     )
 
 

@@ -26,11 +26,15 @@ def quality_sections(evaluated: StepResult[Any], evaluation: dict[str, Any]) -> 
     if not evaluation:
         folder = evaluated.folder
         return [section(folder) for file, section in _BY_FILE.items() if folder.has(file)]
-    targets = evaluation["targets"]
+    return curve_sections("Quality", evaluation["targets"])
+
+
+def curve_sections(title: str, targets: list[dict[str, Any]]) -> list[Section]:
     return [
-        Section(
-            f"Quality for {own['name']}" if len(targets) > 1 else "Quality",
-            _BY_TASK[own["task"]](own["classes"], own["sets"]),
-        )
+        Section(titled(title, own, targets), _BY_TASK[own["task"]](own["classes"], own["sets"]))
         for own in targets
     ]
+
+
+def titled(title: str, target: dict[str, Any], targets: list[dict[str, Any]]) -> str:
+    return f"{title} for {target['name']}" if len(targets) > 1 else title

@@ -1,6 +1,7 @@
 """What a reviewer reads first: the main figures, and all that may be amiss."""
 
 from collections.abc import Iterator, Mapping
+from itertools import chain
 from typing import Any
 
 from shardfit.algorithms.summaries import PrepareSummary, counted, rows_lost
@@ -18,28 +19,30 @@ _OF_NO_USE = "No feature helps the model: whichever is shuffled, the loss is no 
 _COUNTS = "empty_documents", "unknown_tokens"
 
 
-def tiles(metrics: dict[str, dict[str, float]], prepared: PrepareSummary) -> dict[str, str]:
+def tiles(metrics: dict[str, dict[str, float]], n_rows: dict[str, int]) -> dict[str, str]:
     """Each metric, of the last set that has it."""
     by_name = {
         name: (f"{set_name} {_spoken(name)}", number(value))
-        for set_name in ("train", "oob", "folds", "valid", "test")
+        for set_name in ("train", "oob", "folds", "valid", "test", "labelled")
         for name, value in metrics.get(set_name, {}).items()
         if name not in _COUNTS
     }
-    rows = {f"{name} rows": f"{count:,}" for name, count in prepared["rows"].items()}
+    rows = {f"{name} rows": f"{count:,}" for name, count in n_rows.items()}
     return dict([*by_name.values()][:_MOST_TILES]) | rows
 
 
-def with_curve_metrics(
+def as_shown(
     metrics: dict[str, dict[str, float]], targets: list[dict[str, Any]]
 ) -> dict[str, dict[str, float]]:
+    """With R², and with KS from 0 to 100."""
     metrics = {name: dict(own) for name, own in metrics.items()}
     for target in targets:
         suffix = f"_{target['name']}" if len(targets) > 1 else ""
-        for set_name, found in target["sets"].items():
-            for key, scale in (("ks", 100), ("average_precision", 1), ("r2", 1)):
-                if found.get(key) is not None:
-                    metrics[set_name][key + suffix] = scale * found[key]
+        for set_name, own in metrics.items():
+            if "ks" + suffix in own:
+                own["ks" + suffix] *= 100
+            if (r2 := target["sets"].get(set_name, {}).get("r2")) is not None:
+                own["r2" + suffix] = r2
     return metrics
 
 
@@ -48,7 +51,9 @@ def metrics_table(metrics: dict[str, dict[str, float]]) -> Table:
     rows = [
         [_spoken(name), *(number(own.get(name), 5) for own in metrics.values())] for name in names
     ]
-    return Table("Metrics", ["", *metrics], rows)
+    has_ks = any(name.partition("_")[0] == "ks" for name in names)
+    note = "KS is shown from 0 to 100. Limits take it from 0 to 1." * has_ks
+    return Table("Metrics", ["", *metrics], rows, note=note)
 
 
 def comparison_tiles(found: dict[str, Any] | None) -> dict[str, str]:
@@ -62,11 +67,31 @@ def comparison_tiles(found: dict[str, Any] | None) -> dict[str, str]:
     }
 
 
-def warnings(steps: Mapping[str, StepResult[Any]], of_gate: Drift | None) -> list[str]:
-    found = list(dict.fromkeys(map(redacted, _warnings(steps, of_gate))))
+def warnings(
+    steps: Mapping[str, StepResult[Any]], of_gate: Drift | None, targets: list[dict[str, Any]]
+) -> list[str]:
+    every = chain(miscalibrations(targets), _warnings(steps, of_gate))
+    found = list(dict.fromkeys(map(redacted, every)))
     if (n_more := len(found) - _MOST_WARNINGS) > 0:
         found[_MOST_WARNINGS:] = [f"And {n_more:,} more, which the run's log has."]
     return found
+
+
+def miscalibrations(targets: list[dict[str, Any]]) -> Iterator[str]:
+    """Of the last set, which is the one that the gate judges."""
+    for target in targets:
+        set_name, found = [*target["sets"].items()][-1]
+        if set_name == "train" or not (fault := (found.get("calibration") or {}).get("fault")):
+            continue
+        whose = f" for {target['name']!r}" * (len(targets) > 1)
+        where = f"in one band of scores ({percent(fault['share'])} of them), " * (
+            fault["share"] < 1
+        )
+        yield (
+            f"The scores{whose} are miscalibrated on the {set_name} rows, beyond chance: {where}"
+            f"{percent(fault['predicted'])} is predicted where {percent(fault['observed'])} was "
+            "seen. Calibrate them before they are read as probabilities."
+        )
 
 
 def _warnings(steps: Mapping[str, StepResult[Any]], of_gate: Drift | None) -> Iterator[str]:
