@@ -42,7 +42,7 @@ from servers import RayCluster, S3Server  # noqa: E402
 
 from shardfit.storage import access  # noqa: E402
 
-pytest_plugins = ["shardfit.testing"]
+pytest_plugins = ["databases", "shardfit.testing"]
 
 _EXAMPLES = 60 if THOROUGH else 30
 settings.register_profile(

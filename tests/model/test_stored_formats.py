@@ -34,3 +34,10 @@ def test_prepared_shards_open():
     incomes = columns(table)["income"] + columns(table, "valid")["income"]
     assert sorted(incomes) == sorted(pd.read_csv(f"{MODEL}.csv").income)
     assert table.spellings == {"code": ["1.0", "2.0", "30.0"]}
+
+
+def test_prepared_shards_with_formulas_open():
+    table = PreparedTable.open(Folder(str(STORED / "prepared-format-4")))
+    rows = pd.DataFrame(columns(table))
+    assert table.features == ["amount", "age", "gappy", "active", "north", "per_year"]
+    assert rows.north.tolist() == rows.city.isin(["a", "e"]).tolist()

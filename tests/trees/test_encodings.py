@@ -119,7 +119,7 @@ def test_the_tables_are_stored_and_are_in_the_digest():
 @thorough
 def test_workers_kernels_and_storage_give_the_same_trees():
     X, y = features_and_target("binary", n_rows=3000)
-    keys = {"rounds": 5, "random_thresholds": 2, "learning_rate": "auto", **ENCODED}
+    keys = {"rounds": 5, "random_thresholds": 2, "learning_rate": None, **ENCODED}
     ways = [{}, {"workers": 3}, {"workers": 2, "parallel": "feature"}, {"kernels": "plain"}]
     assert len({GBTClassifier(**keys, **way).fit(X, y, X.age).digest_ for way in ways}) == 1
     numbers = X[["amount", "gappy"]].clip(1).to_numpy() - 1
@@ -133,7 +133,7 @@ def test_the_automatic_rate_follows_the_rows():
     for n_rows, rate in ((100, 0.04), (160_000, 0.1)):
         found, expected = (
             GBTRegressor(rounds=1, learning_rate=x).fit(X[:n_rows], X[:n_rows, 0])
-            for x in ("auto", rate)
+            for x in (None, rate)
         )
         assert found.digest_ == expected.digest_
 

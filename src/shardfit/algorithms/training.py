@@ -66,7 +66,7 @@ def _fit(
     urls: list[str],
     keys: dict[str, Any],
     seed: int,
-    part: Part | None,
+    part: Part | None = None,
 ) -> Files:
     def keep_interim(label: str, learned: Storable) -> None:
         worker.send(label, {"learned": learned.to_bytes()})

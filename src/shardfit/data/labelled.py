@@ -11,13 +11,14 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from shardfit.data.columns import USUAL_MISSING, as_text, is_string
+from shardfit.data.deriving import Formulas
 from shardfit.data.identity import FLOAT32_WHOLES, FLOAT64_WHOLES
 from shardfit.data.reader import Batch, TableFile, doubts_of, read_batches
 from shardfit.data.rejects import Rejects
 from shardfit.data.settings import TableSettings
 from shardfit.data.survey import Survey
 from shardfit.data.target import Target, as_labels
-from shardfit.data.values import with_codes
+from shardfit.data.values import as_column, with_codes
 from shardfit.errors import InputError, listing
 from shardfit.parallel.threads import runs_of
 
@@ -67,6 +68,8 @@ class LabelledRows:
         row_filter = settings.filter_of(set_name)
         needed = {*self.kept, *(row_filter.names if row_filter else ())}
         self._types = {name: to for name, to in columns.types_to_read.items() if name in needed}
+        self._formulas = Formulas(settings.derive)
+        self._derived = [name for name in self._formulas.names if name in columns.types]
         self._passes = row_filter.bind(self._types) if row_filter else None
         self._needs_time = set_name == "train" and settings.split == "time"
         self._target, self.rejects = target, rejects
@@ -76,7 +79,10 @@ class LabelledRows:
             self._missing_words[name] = [x for x in USUAL_MISSING if x not in labels]
         self._partition_keys = list({key for x in files for key in x.partition} & {*self._types})
         self._unknown: tuple[Target, list[str]] | None = None  # the first labels in no class
-        self._verbatim, self._features = columns.verbatim, {*self.kept} - {*settings.roles}
+        self._verbatim, self._features = (
+            columns.verbatim,
+            {*self.kept} - {*settings.roles, *self._derived},
+        )
         self.spellings: dict[str, set[str]] = {}  # of categories, other than the canonical
         self.doubts: dict[str, str] = {}  # a warning of each kind
         self.n_read = 0
@@ -92,7 +98,9 @@ class LabelledRows:
             if self._passes:
                 self._leave_out(keep, ~self._passes(table, batch.cells), "filtered out")
             # Those rows get no number, so the others' are as in a file without them.
-            rows = Rows(self.n_read + np.cumsum(keep) - 1, table.select(self.kept))
+            rows = Rows(
+                self.n_read + np.cumsum(keep) - 1, self._with_derived(table).select(self.kept)
+            )
             self.n_read += int(keep.sum())
             for reason, applies in self._faults(batch, rows, keep.copy()):
                 self._leave_out(keep, applies, reason)
@@ -148,6 +156,13 @@ class LabelledRows:
             if to == "number" and name in self._features and batch.cells[name].type == pa.float32():
                 columns[name] = with_codes(batch, name, columns[name], self._settings.wide_codes)
         return pa.table(columns)
+
+    def _with_derived(self, table: pa.Table) -> pa.Table:
+        sources = self._formulas.sources(self._derived)
+        raw = {name: as_column(table[name].combine_chunks()) for name in sources}
+        for name, values in self._formulas.columns(self._derived, self._types, raw).items():
+            table = table.append_column(name, pa.array(values, from_pandas=True))
+        return table
 
     def _note(self, batch: Batch, table: pa.Table) -> None:
         for name in self._features:

@@ -31,6 +31,7 @@ class TableSettings(Dialect):
     max_malformed: float = 0.0
     filter: str | None = None
     test_filter: str | None = None
+    derive: dict[str, str] = field(default_factory=dict)
     time: str | None = None
     group: str | None = None
     separate_groups: bool = False

@@ -21,7 +21,7 @@ from shardfit.storage.store import Draft, Folder, check_format, to_json
 
 T = TypeVar("T")
 
-FORMAT = 3  # the second had no `spellings`
+FORMAT = 4  # the second had no `spellings`, and the third no `derive`
 _SHARD_CELLS = 1 << 22
 _SAMPLED_VALUES = 512
 _RUN_SHARDS = 16
@@ -110,10 +110,12 @@ class PreparedTable:
     group: str | None = None
     negative_sample: float = 1.0
     spellings: dict[str, list[str]] = field(default_factory=dict)  # unusual ones, of categories
+    derive: dict[str, str] = field(default_factory=dict)  # `types` has what they read, if ignored
 
     @property
     def features(self) -> list[str]:
-        others = *(own.name for own in self.target.each), self.weight, self.time, self.group
+        others = {self.weight, self.time, self.group, *self.ignored}
+        others |= {own.name for own in self.target.each}
         return [name for name in self.types if name not in others]
 
     def read(self, set_name: str, names: list[str] | None = None) -> Iterator[Rows]:

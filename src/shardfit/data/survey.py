@@ -19,6 +19,7 @@ from shardfit.data.columns import (
 )
 from shardfit.data.conventions import Precedent
 from shardfit.data.dates import is_date_type
+from shardfit.data.deriving import Formulas
 from shardfit.data.formats.libsvm import FEATURES, LABEL
 from shardfit.data.guessing import (
     are_codes,
@@ -38,7 +39,7 @@ from shardfit.errors import InputError, listing, suggestion
 
 @dataclass(frozen=True)
 class Survey:
-    types: dict[str, ColumnType]  # the features and the columns with a role, in file order
+    types: dict[str, ColumnType]  # all that a prepared row keeps, in file order; then the derived
     ignored: list[str]
     types_to_read: dict[str, ColumnType]  # with the ignored columns that a filter names
     missing_words: dict[str, list[str]]  # for features that are categories
@@ -69,12 +70,18 @@ def survey(
     if first.is_libsvm:
         _check_libsvm_settings(first, settings)
     unwanted = {name for name, to in settings.edited.items() if to is None} - {*settings.roles}
-    settings = replace(settings, ignore=[*settings.ignore, *unwanted.intersection(first.names)])
+    formulas = Formulas(settings.derive)
+    if taken := [name for name in formulas.names if name in first.names]:
+        raise InputError(f"data.derive.{taken[0]}: {first.url} has a column of that name already.")
+    derived = _without(formulas.names, {*settings.ignore, *unwanted})
+    ignored = [*_without(settings.ignore, {*formulas.names}), *unwanted.intersection(first.names)]
+    settings, sources = replace(settings, ignore=ignored), formulas.sources(derived)
     filters = {x.key: x.names for x in map(settings.filter_of, inputs) if x}
+    filters |= {f"data.derive.{name}": formulas.sources([name]) for name in derived}
     _check_named_columns(first, settings, filters)
-    idle = _idle_partition_keys(inputs, settings, precedent)
+    idle = _idle_partition_keys(inputs, settings, precedent) - {*sources}
     kept = _without(first.data_names, {*settings.ignore, *idle})
-    _check_same_columns(files, kept, settings)
+    _check_same_columns(files, [*kept, *derived], settings)
     used = list(dict.fromkeys(chain(kept, *filters.values())))
 
     declared = _declared_types(settings, precedent)
@@ -92,8 +99,8 @@ def survey(
             f"libsvm's values are read as float32, so the code {wide[0]:.0f} in data.missing "
             "also stands for the whole numbers next to it."
         )
-    types, ignored = {x: found.types[x] for x in kept}, _without(first.names, {*kept, *idle})
-    return replace(found, types=types, ignored=ignored)
+    types = {x: found.types[x] for x in (*kept, *sources)} | dict.fromkeys(derived, "number")
+    return replace(found, types=types, ignored=_without(first.names, {*kept, *idle}))
 
 
 def survey_frame(batch: Batch, categorical: Iterable[str], precedent: Precedent | None) -> Survey:
@@ -172,7 +179,7 @@ def _check_libsvm_settings(file: TableFile, settings: TableSettings) -> None:
         raise refuse("target", f"the target is {LABEL!r}, not {listing(settings.targets)}")
     if settings.weight is not None:
         raise refuse("weight", "it has no column of weights")
-    for key in ("ignore", "time", "group"):
+    for key in ("ignore", "time", "group", "derive"):
         if getattr(settings, key):
             raise refuse(key, "it has no column to spare")
     if set(settings.categorical) - {LABEL}:

@@ -115,7 +115,7 @@ def drift_of_table(model_folder: Folder, table: PreparedTable) -> Drift | None:
 
     def count(rows: Rows) -> list[list[float]]:
         own = DriftTally(meta, baseline)
-        columns = [_column(field, table, rows) for field in meta.features]
+        columns = meta.from_raw([_column(field, table, rows) for field in meta.raw_fields])
         own.add(columns, np.empty(0), table.stand_for(rows))
         return own.to_json()
 

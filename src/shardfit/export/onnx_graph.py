@@ -2,32 +2,37 @@
 
 import io
 import json
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from onnx import AttributeProto, GraphProto, ModelProto, TensorProto, helper, numpy_helper
 
 import shardfit
+from shardfit.data.algebra import Algebra, Function, Term
+from shardfit.data.date_parts import part_of
+from shardfit.export.formulas import derived_features
 from shardfit.export.protobuf import field_header
 from shardfit.export.raw_values import fine_bins
-from shardfit.export.terms import Term
-from shardfit.fields.date_parts import MOST_DAYS, part_of
 from shardfit.fields.meta import MISSING_BIN, Field, FieldMeta
 from shardfit.fields.vector import VectorEdges
 
 _ML = "ai.onnx.ml"
 OPSETS = {"": 17, _ML: 3}
 IR_VERSION = 8
-_OPERATORS = {"+": "Add", "-": "Sub", "*": "Mul", "/": "Div"}
+_OPERATORS = {"+": "Add", "-": "Sub", "*": "Mul", "/": "Div", "ln": "Log"}  # or else as spelt
+_TESTS = {"<": "Less", "<=": "LessOrEqual", "==": "Equal", "missing": "IsNaN"}
 
 
-class Graph:
+class Graph(Algebra):
     def __init__(self, fields: FieldMeta) -> None:
         self._fields = fields
         self._file = io.BytesIO()  # the nodes so far, which as objects take several times as much
         self._n_nodes = 0
-        self._taken = set(fields.feature_names)
+        self._taken = set(fields.raw_types)
         self._doubles: set[str] = set()  # the inputs in which a code is matched exactly
+        derived = derived_features(fields, self, lambda x: self.as_term(x.name), self._look_up)
+        self._derived = {name: self._as_float(term) for name, term in derived.items()}
 
     def add(self, operator: str, *inputs: str, name: str = "", **attributes: Any) -> str:
         """Adds a node, and returns the name of its first output, which no column has.
@@ -50,6 +55,23 @@ class Graph:
         self._n_nodes += 1
         return output
 
+    def apply(self, function: Function, *operands: Any) -> Any:
+        first, *rest = (x if isinstance(x, str) else self.constant(x) for x in operands)
+        if function in _TESTS:
+            return self.as_term(self.add(_TESTS[function], first, *rest)).value
+        if function == "single":
+            return self.as_term(self._as_float(self.term(first))).value
+        if function == "if":
+            then, otherwise = [*rest, self.constant(np.nan)][:2]
+            return self.add("Where", self.add("Cast", first, to=TensorProto.BOOL), then, otherwise)
+        if function in ("min", "max"):  # what Min and Max make of NaN is up to the runtime
+            wins = self.add("Less" if function == "min" else "Greater", first, *rest)
+            return self.add("Where", self.add("Or", wins, self.add("IsNaN", first)), first, *rest)
+        return self.add(_OPERATORS.get(function, function.title()), first, *rest)
+
+    def as_term(self, tensor: str) -> Term:
+        return self.term(self.add("Cast", tensor, to=TensorProto.DOUBLE))
+
     def inputs(self) -> list[str]:
         """The trees' inputs as floats: numbers as they come, and categories as their bins.
 
@@ -68,7 +90,7 @@ class Graph:
             columns.append(column)
             of_codes += [places] if places else []
         parts = [
-            self._date_part(part, column)
+            self._as_float(part_of(part, self.as_term(column)))
             for field, column in zip(self._fields.features, columns, strict=True)
             for part in field.date_parts or ()
         ]
@@ -76,6 +98,8 @@ class Graph:
 
     def number(self, field: Field) -> str:
         """A column of numbers as float32."""
+        if field.name in self._derived:
+            return self._derived[field.name]
         return (
             self.add("Cast", field.name, to=TensorProto.FLOAT) if field.exact_codes else field.name
         )
@@ -84,17 +108,29 @@ class Graph:
         if code not in field.exact_codes:
             return self.add("Equal", self.number(field), self.constant(np.float32(code)))
         self._doubles.add(field.name)
-        return self.add("Equal", field.name, self.constant(np.float64(code)))
+        exact = self.as_term(self._derived.get(field.name, field.name)).value
+        return self.add("Equal", exact, self.constant(np.float64(code)))
 
     def constant(self, values: Any) -> str:
         return self.add("Constant", value=numpy_helper.from_array(np.asarray(values)))
 
-    def finish(self, predictions: str, n_scores: int = 0, by_bag: str | None = None) -> bytes:
-        """Takes (rows, scores) predictions, and perhaps (rows, bags, scores) ones.
+    def finish(
+        self,
+        predictions: str,
+        n_scores: int = 0,
+        by_bag: str | None = None,
+        extra: Mapping[str, str] | None = None,
+    ) -> bytes:
+        """Takes (rows, scores) predictions, perhaps (rows, bags, scores) ones, and other columns.
 
-        By default there is a probability for each class, or else one value.
+        By default there is a probability for each class, or else one value. A calibration
+        magnifies their rounding, so with one they should be doubles.
         """
         target = self._fields.target
+        if calibration := self._fields.calibration:
+            positive = self.add("Gather", predictions, self.constant([1]), axis=1)
+            chance = calibration.of(self.as_term(positive))
+            predictions = self.add("Concat", (1 - chance).value, chance.value, axis=1)
         name = "probabilities" if target.classes else "score"
         n_scores = n_scores or target.n_scores
 
@@ -104,8 +140,14 @@ class Graph:
             return helper.make_tensor_value_info(name, element, ["rows", *widths])
 
         width: int | str = "width" if self._fields.vector else 1
-        inputs = [tensor(f.name, f.is_categorical, width) for f in self._fields.features]
-        outputs = [tensor(self.add("Identity", predictions, name=name), False, n_scores)]
+        inputs = [tensor(f.name, f.is_categorical, width) for f in self._fields.raw_fields]
+        outputs = [
+            tensor(self.add("Cast", value, name=output, to=TensorProto.FLOAT), False, size)
+            for output, value, size in [
+                (name, predictions, n_scores),
+                *((*pair, 1) for pair in (extra or {}).items()),
+            ]
+        ]
         if by_bag:
             output = self.add("Identity", by_bag, name=f"bag_{name}")
             outputs.append(tensor(output, False, "bags", n_scores))
@@ -144,23 +186,24 @@ class Graph:
         """The columns in use, of an input whose column i is index i."""
         return self.add("Gather", name, self.constant(vector.indices), axis=1)
 
-    def _date_part(self, part: str, column: str) -> str:
-        def apply(sign: str, left: str, right: str | float) -> str:
-            operand = right if isinstance(right, str) else self.constant(right)
-            return self.add(_OPERATORS[sign], left, operand)
+    def _as_float(self, term: Term) -> str:
+        return self.add("Cast", term.value, to=TensorProto.FLOAT)
 
-        days = self.add("Cast", column, to=TensorProto.DOUBLE)
-        is_known = self.add("LessOrEqual", self.add("Abs", days), self.constant(float(MOST_DAYS)))
-        known = Term(self.add("Where", is_known, days, self.constant(np.nan)), apply)
-        found = part_of(part, known, lambda x: Term(self.add("Floor", x.text), apply))
-        return self.add("Cast", found.text, to=TensorProto.FLOAT)
+    def _look_up(
+        self, field: Field, table: Mapping[str, float], other: float, missing: float
+    ) -> Term:
+        return self.as_term(self._encoded(field, {**table, "": missing}, other))
 
     def _category_bins(self, field: Field) -> str:
-        bins = {"": MISSING_BIN} | fine_bins(field, self._fields)
+        return self._encoded(
+            field, {"": MISSING_BIN, **fine_bins(field, self._fields)}, MISSING_BIN
+        )
+
+    def _encoded(self, field: Field, table: Mapping[str, float], other: float) -> str:
         return self.add(
             f"{_ML}.LabelEncoder",
             field.name,
-            keys_strings=list(bins),
-            values_floats=[float(number) for number in bins.values()],
-            default_float=float(MISSING_BIN),
+            keys_strings=list(table),
+            values_floats=list(map(float, table.values())),
+            default_float=float(other),
         )

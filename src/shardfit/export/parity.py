@@ -8,7 +8,7 @@ from shardfit.algorithms.summaries import Parity
 from shardfit.data.labelled import Rows
 from shardfit.data.values import Column, as_column
 from shardfit.errors import ShardfitError
-from shardfit.export.probes import Columns, blame_cells, probe_rows, without_codes
+from shardfit.export.probes import Columns, blame_cells, probe_rows, storable, without_codes
 from shardfit.export.raw_values import missing_numbers, read_categories
 from shardfit.export.runtimes import RUNTIMES
 from shardfit.export.vector_probes import blame_entries, probe_matrix
@@ -31,6 +31,7 @@ def check_parity(
         return bool((errors(row) > tolerances).any())
 
     columns = _probes(learned, fields, rows)
+    columns = storable(fields, columns) if format_name == "sql" else columns
     found = errors(columns)
     if (found > tolerances).any():
         worst, score = np.unravel_index((found - tolerances).argmax(), found.shape)
@@ -38,7 +39,7 @@ def check_parity(
         if fields.vector:
             culprit = blame_entries(row[0], lambda entries: differs([entries]))
         else:
-            culprit = blame_cells(fields.features, row, differs)
+            culprit = blame_cells(fields.raw_fields, row, differs)
         raise ShardfitError(
             f"The {format_name} export differs from the model by {found[worst, score]:.3g}, "
             f"where {tolerances[score]:.3g} is allowed, {culprit}. Nothing was published."
@@ -55,10 +56,10 @@ def _probes(learned: Learned, fields: FieldMeta, rows: Rows) -> Columns:
 
 
 def _for_model(fields: FieldMeta, columns: Columns) -> list[Column]:
-    cleaned = zip(fields.features, without_codes(fields, columns), strict=True)
-    return [
-        read_categories(x, field, fields) if field.is_categorical else x for field, x in cleaned
-    ]
+    cleaned = zip(fields.raw_fields, without_codes(fields, columns), strict=True)
+    return fields.from_raw(
+        [read_categories(x, field, fields) if field.is_categorical else x for field, x in cleaned]
+    )
 
 
 def _scales(fields: FieldMeta) -> NDArray[np.float64]:

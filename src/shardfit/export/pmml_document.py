@@ -10,6 +10,8 @@ from typing import Any
 import shardfit
 from shardfit.data.columns import MISSING_IN_NUMBERS
 from shardfit.data.target import Target
+from shardfit.export.formulas import derived_features
+from shardfit.export.pmml_algebra import PmmlAlgebra
 from shardfit.export.pmml_elements import (
     NOT_IN_XML,
     apply,
@@ -51,11 +53,21 @@ class Document:
         self._finishing: list[str] = []  # after them
         self._models: list[str] = []
         self._results: list[str] = []  # the models' outputs
-        features = entries if fields.vector else range(len(fields.features))
-        self._inputs = {at: self.free_name(fields.inputs.names[at]) for at in features}
+        raw = {field.name: field for field in fields.raw_fields}
+        if fields.vector:
+            raw = {fields.inputs.names[at]: fields.features[0] for at in entries}
+        self._inputs = {name: self.free_name(name) for name in raw}  # then the derived features
         self.targets = [self._declare_target(own) for own in fields.target.each]
-        for at, name in self._inputs.items():
-            self._declare_input(name, fields.features[0 if fields.vector else at])
+        for name, field in raw.items():
+            self._declare_input(self._inputs[name], field)
+        self.algebra = algebra = PmmlAlgebra(self.derive)
+        derived = derived_features(
+            fields,
+            algebra,
+            lambda field: algebra.term(algebra.double(ref(self._number(field)))),
+            lambda *given: algebra.term(algebra.double(self._look_up(*given))),
+        )
+        self._inputs |= {x: self.derive(x, ref(own.value), "float") for x, own in derived.items()}
 
     def free_name(self, name: str) -> str:
         """The name or, if a field has it, the first free one of `name_2`, `name_3` and so on."""
@@ -73,25 +85,32 @@ class Document:
 
     def number(self, feature: int) -> str:
         """The name of a field that has the feature as a float."""
-        name = self._inputs[feature]
-        if self._fields.vector:  # see `_declare_input`
-            known = apply("if", apply("notEqual", ref(name), float(LARGEST)), ref(name))
-            return self.derive(f"number({name})", known, "float")
-        if self._fields.features[feature].type == "boolean":
-            zero_or_one = self.look_up(feature, _BOOLEANS, None, None)
+        if not self._fields.vector:
+            return self._number(self._fields.features[feature])
+        name = self._inputs[self._fields.inputs.names[feature]]  # see `_declare_input`
+        known = apply("if", apply("notEqual", ref(name), float(LARGEST)), ref(name))
+        return self.derive(f"number({name})", known, "float")
+
+    def _number(self, field: Field) -> str:
+        name = self._inputs[field.name]
+        if field.type == "boolean":
+            zero_or_one = self._look_up(field, _BOOLEANS, None, None)
             return self.derive(f"number({name})", zero_or_one, "float")
-        if is_double(self._fields.features[feature], self._fields):
+        if is_double(field, self._fields):
             return self.derive(f"number({name})", ref(name), "float")
         return name
 
     def equals(self, feature: int, code: float) -> str:
         """An expression that compares a number before it is rounded to a float."""
-        return apply("equal", ref(self._inputs[feature]), code)
+        return apply("equal", ref(self._inputs[self._fields.features[feature].name]), code)
 
     def look_up(self, feature: int, table: Mapping[str, Any], other: Any, missing: Any) -> str:
         """An expression that gives a text's value in the table. None is the missing value."""
-        name = self._inputs[feature]
-        if self._fields.features[feature].name not in self._fields.verbatim:
+        return self._look_up(self._fields.features[feature], table, other, missing)
+
+    def _look_up(self, field: Field, table: Mapping[str, Any], other: Any, missing: Any) -> str:
+        name = self._inputs[field.name]
+        if field.name not in self._fields.verbatim:
             name = self._trimmed(name)
             table = {text: value for text, value in table.items() if text == text.strip()}
         table = {text: value for text, value in table.items() if text}
@@ -124,19 +143,28 @@ class Document:
 
     def work_out(self, name: str, expression: str) -> str:
         """Adds a field that follows from the models' outputs, and returns a reference to it."""
-        self._finishing.append(derived_field(expression, name := self.free_name(name)))
-        return ref(name)
+        return ref(self._derive_last(name, expression))
 
-    def finish(self, scores: Sequence[str]) -> bytes:
-        """Takes an expression for each target, or for each class of a multiclass one."""
+    def _derive_last(self, name: str, expression: str, data_type: str = "double") -> str:
+        self._finishing.append(derived_field(expression, name := self.free_name(name), data_type))
+        return name
+
+    def finish(self, scores: Sequence[str], outputs: Sequence[str] = ()) -> bytes:
+        """Takes an expression for each target, or for each class of a multiclass one.
+
+        `outputs` are further OutputFields, which come after the scores.
+        """
         target = self._fields.target
+        if calibration := self._fields.calibration:
+            algebra = PmmlAlgebra(self._derive_last)
+            scores = [ref(calibration.of(algebra.term(algebra.double(*scores))).value)]
         function = "classification" if target.classes and not target.others else "regression"
         name = None if target.others else self.targets[0]
-        outputs, tables = self._several_outputs(scores) if target.others else self._outputs(scores)
+        usual, tables = self._several_outputs(scores) if target.others else self._outputs(scores)
         last = element(
             "RegressionModel",
             mining_schema(self._results, name),
-            element("Output", *outputs),
+            element("Output", *usual, *outputs),
             element("LocalTransformations", *self._finishing),
             *tables,
             functionName=function,

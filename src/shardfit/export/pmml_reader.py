@@ -6,7 +6,7 @@ It shares no code with them. A field is an array of floats with NaN, or of strin
 import math
 import re
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from functools import reduce
 from typing import Any
@@ -107,13 +107,15 @@ class PmmlReader:
     def input_names(self) -> list[str]:
         return list(self._inputs)
 
-    def score(self, columns: Mapping[str, Values], n_rows: int) -> list[Values]:
-        """The last model's outputs that are numbers. Numbers may be masked, if they are absent."""
+    def score(
+        self, columns: Mapping[str, Values], n_rows: int, types: Collection[str] = ("double",)
+    ) -> list[Values]:
+        """The last model's outputs of these types. Numbers may be masked, if they are absent."""
         fields = {name: self._entered(name, column) for name, column in columns.items()}
         with np.errstate(all="ignore"):
             _Evaluation(self._exported, fields, n_rows).run(self._model)
         outputs = self._model.iterfind("Segmentation/Segment[last()]/*/Output/OutputField")
-        return [fields[x.attrib["name"]] for x in outputs if x.get("dataType") == "double"]
+        return [fields[x.attrib["name"]] for x in outputs if x.get("dataType") in types]
 
     def _entered(self, name: str, column: Values) -> Values:
         declared, rules = self._declared[name], self._inputs[name].attrib

@@ -7,13 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from shardfit.data.date_parts import part_of
 from shardfit.data.identity import is_wide
 from shardfit.export.pmml_document import Document
 from shardfit.export.pmml_elements import apply, constant, element, if_known, ref, up_to
 from shardfit.export.raw_values import LARGEST, coarse_bins
-from shardfit.export.terms import Term
 from shardfit.fields.coarse import CategoryBins, CoarseBins, NumberBins
-from shardfit.fields.date_parts import MOST_DAYS, part_of
 from shardfit.fields.meta import FieldMeta
 from shardfit.fields.transform import Transform
 from shardfit.fields.transforms import parts_of, transformed_names
@@ -42,16 +41,9 @@ def without_unordered(document: Document, feature: int, fields: FieldMeta) -> tu
 
 def date_part(document: Document, feature: int, part: str) -> str:
     """The name of a field that has that part of a date."""
-    days = document.number(feature)
-    if_near = apply("if", apply("lessOrEqual", apply("abs", ref(days)), MOST_DAYS), ref(days))
-    known = document.derive(f"days({days})", if_known(days, if_near))
-
-    def floor(term: Term) -> Term:
-        whole = if_known(known, apply("floor", term.text))
-        return Term(ref(document.derive(f"floor({days})", whole)), apply)
-
-    found = part_of(part, Term(ref(known), apply), floor)
-    return document.derive(f"{part}({days})", if_known(known, found.text), "float")
+    algebra, days = document.algebra, document.number(feature)
+    found = part_of(part, algebra.term(algebra.double(ref(days))))
+    return document.derive(f"{part}({days})", ref(found.value), "float")
 
 
 def _transformed(document: Document, feature: int, fields: FieldMeta) -> list[str]:

@@ -14,6 +14,8 @@ from shardfit.fields.meta import Field, FieldMeta
 
 REAL_ROWS = 2048
 MIN_PROBE_ROWS = 8192
+MICROSECONDS = 86_400e6  # of a day
+_MOST_DAYS = 700_000  # from 1970, which stays within the years 1 to 9999
 
 # Here a column is floats with NaN, an array of strings in which "" is missing, or a CSR matrix.
 Columns = Sequence[Any]
@@ -22,12 +24,12 @@ Columns = Sequence[Any]
 def probe_rows(fields: FieldMeta, rows: Rows) -> Columns:
     """Real rows; then real rows in which half of the cells are replaced by hard cases."""
     random = np.random.default_rng(0)
-    cases = [_hard_cases(field, fields) for field in fields.features]
+    cases = [_hard_cases(field, fields) for field in fields.raw_fields]
     n_real = min(len(rows), REAL_ROWS)
     n_probes = max(MIN_PROBE_ROWS, 2 * max(map(len, cases)))
     picks = np.concatenate([np.arange(n_real), random.integers(len(rows), size=n_probes)])
     columns = []
-    for field, values in zip(fields.features, cases, strict=True):
+    for field, values in zip(fields.raw_fields, cases, strict=True):
         real = rows.column(field.name).take(picks)
         if field.is_categorical:
             column = real.fill_null("").to_numpy(zero_copy_only=False)
@@ -43,7 +45,7 @@ def probe_rows(fields: FieldMeta, rows: Rows) -> Columns:
 def without_codes(fields: FieldMeta, columns: Columns) -> Columns:
     """With the codes of `data.missing` among numbers made NaN, as reading a file would."""
     cleaned = [column.copy() for column in columns]
-    for field, column in zip(fields.features, cleaned, strict=True):
+    for field, column in zip(fields.raw_fields, cleaned, strict=True):
         if not field.is_categorical:
             cells = column.data if field.vector else column
             cells[np.isin(cells, missing_numbers(field, fields))] = np.nan
@@ -87,3 +89,14 @@ def blame_cells(
         else:
             needed.append(f"{field.name!r} is {row[index].item()!r}")
     return "when " + (" and ".join(needed) or "every column is missing")
+
+
+def storable(fields: FieldMeta, columns: Columns) -> Columns:
+    """With each date made one that a timestamp can hold, or else missing."""
+
+    def as_stored(days: NDArray[Any]) -> NDArray[Any]:
+        known = np.where(np.abs(days) < _MOST_DAYS, days, np.nan).astype(np.float64)
+        return (np.round(known * MICROSECONDS) / MICROSECONDS).astype(days.dtype)
+
+    pairs = zip(fields.raw_fields, columns, strict=True)
+    return [as_stored(column) if field.type == "date" else column for field, column in pairs]

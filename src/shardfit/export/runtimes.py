@@ -24,7 +24,7 @@ _CHUNK_ROWS = 1024  # as a wide net's layers take memory for each
 def _onnx(exported: bytes, fields: FieldMeta) -> Runtime:
     from shardfit.export.onnx_reader import Feed, OnnxReader
 
-    reader, names = OnnxReader(exported), fields.feature_names
+    reader, names = OnnxReader(exported), list(fields.raw_types)
     floats = reader.float_inputs
 
     def feeds(raw: Columns) -> Iterator[Feed]:
@@ -51,7 +51,7 @@ def _pmml(exported: bytes, fields: FieldMeta) -> Runtime:
             indices = np.array([int(name.removeprefix(vector.prefix)) for name in names])
             columns = _masked_columns(select_columns(columns[0], indices))
         else:
-            typed = zip(fields.features, columns, strict=True)
+            typed = zip(fields.raw_fields, columns, strict=True)
             columns = [_as_words(x) if field.type == "boolean" else x for field, x in typed]
         scores = np.column_stack(reader.score(dict(zip(names, columns, strict=True)), n_rows))
         is_one_chance = fields.target.task == "binary" and not fields.target.others
@@ -82,8 +82,20 @@ def _xgboost(exported: bytes, _: FieldMeta) -> Runtime:
     return XGBoostReader(exported).score
 
 
+def _sql(exported: bytes, fields: FieldMeta) -> Runtime:
+    from shardfit.export.sql_reader import run_query
+
+    def run(columns: Columns) -> NDArray[Any]:
+        found, task = run_query(exported, fields, columns).columns, fields.target.task
+        scores = np.column_stack(found[1:] if task == "multiclass" else found[:1])
+        return np.hstack([1 - scores, scores]) if task == "binary" else scores
+
+    return run
+
+
 RUNTIMES: dict[str, Callable[[bytes, FieldMeta], Runtime]] = {
     "onnx": _onnx,
     "pmml": _pmml,
+    "sql": _sql,
     "xgboost": _xgboost,
 }

@@ -10,9 +10,9 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from shardfit.data.columns import ColumnType
+from shardfit.data.date_parts import telling_parts
 from shardfit.data.values import Column
 from shardfit.data.vectors import as_float32
-from shardfit.fields.date_parts import telling_parts
 from shardfit.fields.meta import Field
 from shardfit.fields.native_fitting import dense_edges
 from shardfit.fields.params import BinningParams

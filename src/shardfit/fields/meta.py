@@ -11,14 +11,17 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from shardfit.data import date_parts
+from shardfit.data.algebra import NUMPY
 from shardfit.data.columns import ColumnType
 from shardfit.data.conventions import Conventions, Precedent
+from shardfit.data.deriving import Formulas
 from shardfit.data.identity import canonical, is_wide
 from shardfit.data.labelled import Rows
 from shardfit.data.reader import Batch
 from shardfit.data.target import Target
 from shardfit.data.values import Column, as_column, read_column, with_codes
-from shardfit.fields import date_parts
+from shardfit.fields.calibration import Calibration
 from shardfit.fields.categories import CategoryLookup
 from shardfit.fields.coarse import (
     CategoryBins,
@@ -34,9 +37,9 @@ from shardfit.fields.vector import VectorEdges
 from shardfit.storage.store import check_format
 
 FILE_NAME = "fields.json"
-FORMAT = 5
+FORMAT = 6
 # A file has the oldest format that can hold it, so that older releases can still open it.
-_FORMAT_WITH_VECTOR, _FORMAT_WITHOUT_DATE_PARTS = 2, 4
+_FORMAT_WITH_VECTOR, _FORMAT_WITHOUT_DATE_PARTS, _FORMAT_WITHOUT_FORMULAS = 2, 4, 5
 MISSING_BIN = 0
 
 # The columns of the time and the group only serve to split rows, and to measure drift.
@@ -161,6 +164,8 @@ class FieldMeta:
     conventions: Conventions | None = None
     periods: dict[str, int] | None = None  # the rows of all sets in each period of `data.time`
     negative_sample: float = 1.0  # the share of the negative rows that training kept
+    derive: dict[str, str] | None = None  # the job's formulas
+    calibration: Calibration | None = None  # the last step of every prediction
 
     @cached_property
     def features(self) -> list[Field]:
@@ -253,19 +258,49 @@ class FieldMeta:
 
     def columns_of(self, batch: Batch) -> list[Column]:
         """The features of raw rows, matched by name and read as they were in training."""
-        return [self.read(batch, field) for field in self.features]
+        return self.from_raw([self.read(batch, field) for field in self.raw_fields])
 
     def columns_in(self, rows: Rows) -> list[Column]:
         """The features of prepared rows, which have all of `raw_fields`."""
-        return [as_column(rows.column(field.name)) for field in self.raw_fields]
+        return self.from_raw([as_column(rows.column(field.name)) for field in self.raw_fields])
+
+    def from_raw(self, columns: list[Column]) -> list[Column]:
+        """From the columns of `raw_fields`, those of the features."""
+        if not self.derive:
+            return columns
+        found = dict(zip(self.raw_types, columns, strict=True))
+        found |= self.formulas.columns(self.derived_names, self.raw_types, found)
+        return [found[name] for name in self.feature_names]
+
+    @cached_property
+    def formulas(self) -> Formulas:
+        return Formulas(self.derive or {})
 
     @property
+    def derived_names(self) -> list[str]:
+        """Of those that are features."""
+        return [name for name in self.feature_names if name in (self.derive or ())]
+
+    @cached_property
     def raw_fields(self) -> list[Field]:
         """The columns that rows to score must have."""
-        return self.features
+        if not self.derive:
+            return self.features
+        by_name = {field.name: field for field in self.fields}
+        found = (by_name[name] for name in self.formulas.sources(self.feature_names))
+        return [
+            replace(x, categories=x.categories or []) if x.type == "category" else x for x in found
+        ]
+
+    @property
+    def raw_types(self) -> dict[str, ColumnType]:
+        return {field.name: field.type or "number" for field in self.raw_fields}
 
     def calibrated(self, predicted: NDArray[np.float64]) -> NDArray[np.float64]:
-        return predicted
+        if not self.calibration:
+            return predicted
+        chance = self.calibration.of(NUMPY.term(predicted[..., 1])).value
+        return np.stack([1 - chance, chance], axis=-1)
 
     def read(self, batch: Batch, field: Field) -> Column:
         missing, verbatim = self.missing_words(field.name), self.verbatim.get(field.name, ())
@@ -297,15 +332,21 @@ class FieldMeta:
 
     def to_json(self) -> bytes:
         has_parts = any(field.date_parts for field in self.fields)
-        usual = FORMAT if has_parts else _FORMAT_WITHOUT_DATE_PARTS
+        usual = _FORMAT_WITHOUT_FORMULAS if has_parts else _FORMAT_WITHOUT_DATE_PARTS
+        formulas = {
+            "derive": self.derive,
+            "calibration": self.calibration and asdict(self.calibration),
+        }
+        formulas = {key: value for key, value in formulas.items() if value}
         stored = {
-            "format": _FORMAT_WITH_VECTOR if self.vector else usual,
+            "format": FORMAT if formulas else _FORMAT_WITH_VECTOR if self.vector else usual,
             "woe": WOE_SIGN,
             "target": self.target.to_stored(),
             "missing": self.missing,
             "conventions": self.conventions and asdict(self.conventions),
             "periods": self.periods,
             **({"negative_sample": self.negative_sample} if self.negative_sample < 1 else {}),
+            **formulas,
             "fields": [field.to_stored() for field in self.fields],
         }
         return f"{_editable_json(stored)}\n".encode()
@@ -324,6 +365,8 @@ class FieldMeta:
             conventions,
             periods,
             stored.get("negative_sample", 1.0),
+            stored.get("derive"),
+            Calibration(**stored["calibration"]) if "calibration" in stored else None,
         )
 
 

@@ -14,6 +14,7 @@ from pydantic import (
     model_validator,
 )
 
+from shardfit.data.deriving import Formulas
 from shardfit.data.dialect import CorpusFormat, Dialect
 from shardfit.data.settings import SplitKind, TableSettings, Task
 from shardfit.job.sections import Location, Section, Text, Texts, not_boolean
@@ -49,6 +50,10 @@ class Data(Section):
         None, description="A condition for the rows to use, such as `amount > 0`."
     )
     test_filter: Text | None = Field(None, description="For `test`, in place of `filter`.")
+    derive: dict[Text, Text] = Field(
+        {},
+        description="[Further features](data.md#derived-features), such as `{ltv: loan / price}`.",
+    )
     time: Text | None = Field(
         None, description="A column of dates or periods, to split by and to measure drift over."
     )
@@ -167,6 +172,16 @@ class Data(Section):
             )
         if self.test_filter and self.test is None:
             raise ValueError("data.test_filter needs data.test")
+        return self
+
+    @model_validator(mode="after")
+    def _formulas_read_features(self) -> Self:
+        formulas = Formulas(self.derive)
+        for name in self.derive:
+            if leaked := sorted({*formulas.sources([name])} & {*self.targets}):
+                raise ValueError(f"data.derive.{name} reads the target, {leaked[0]!r}")
+            if name in (*self.targets, self.weight, self.time, self.group):
+                raise ValueError(f"data.derive.{name} can only be a feature")
         return self
 
     def _split(self) -> SplitKind:

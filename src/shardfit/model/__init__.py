@@ -42,8 +42,9 @@ class Model:
 
     @property
     def digest(self) -> str:
-        """A hash of the learned parameters alone."""
-        return self._learned.digest
+        """A hash of the learned parameters alone, with any calibration."""
+        calibration = self._fields and self._fields.calibration
+        return calibration.digest(self._learned.digest) if calibration else self._learned.digest
 
     def score(self, rows: Any, *, bags: bool = False, explain: bool = False, **dialect: Any) -> Any:
         """Scores a data frame, an Arrow table or a path, matching columns by name.

@@ -65,9 +65,8 @@ class Scorer(TableScorer):
     """Scores batches into the columns that users get."""
 
     def __init__(self, fields: FieldMeta, learned: Learned, options: ScoreOptions) -> None:
-        types = {field.name: field.type or "number" for field in fields.features}
         conventions = fields.conventions or Conventions()
-        trained = TrainedColumns(types, fields.missing, conventions, bool(fields.vector))
+        trained = TrainedColumns(fields.raw_types, fields.missing, conventions, bool(fields.vector))
         super().__init__(trained, options.dialect)
         self._fields, self._learned, self._dialect_for = fields, learned, options.dialect_for
         self._pooled = pooled_by(learned, fields)

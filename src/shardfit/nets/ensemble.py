@@ -63,7 +63,7 @@ class Ensemble:
     def predict(self, fields: FieldMeta, columns: Sequence[Column]) -> Floats:
         """(rows, classes) probabilities, or (rows, targets) values or positive probabilities."""
         combined = _COMBINATIONS[self.combine](self._outputs(fields, columns))
-        return _as_scores(combined, fields.target.task)
+        return fields.calibrated(_as_scores(combined, fields.target.task))
 
     def predict_bags(self, fields: FieldMeta, columns: Sequence[Column]) -> Floats:
         """What `predict` would give for each bag alone, along axis 1."""

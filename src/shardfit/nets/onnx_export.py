@@ -24,15 +24,14 @@ def export(ensemble: Ensemble, fields: FieldMeta) -> bytes:
     by_bag = graph.add("Concat", *(graph.add("Unsqueeze", x, bag_axis) for x in outputs), axis=1)
     is_one_chance = task == "binary" and ensemble.n_outputs == 1
 
-    def scores(outputs: str) -> str:
-        return graph.add(
-            "Cast", _as_scores(graph, outputs, task, is_one_chance), to=TensorProto.FLOAT
-        )
-
+    combined, each = (
+        _as_scores(graph, x, task, is_one_chance)
+        for x in (_combined(graph, by_bag, ensemble), by_bag)
+    )
     return graph.finish(
-        scores(_combined(graph, by_bag, ensemble)),
+        combined,
         n_scores=2 if is_one_chance else ensemble.n_outputs,
-        by_bag=scores(by_bag) if len(ensemble.nets) > 1 else None,
+        by_bag=graph.add("Cast", each, to=TensorProto.FLOAT) if len(ensemble.nets) > 1 else None,
     )
 
 

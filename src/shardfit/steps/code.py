@@ -22,7 +22,7 @@ _SHARED = {
     "bin": "shardfit.fields shardfit.arrays libshardfit_native",
     "train": "shardfit.algorithms shardfit.model shardfit.evaluation.metrics jax scikit-learn",
     "evaluate": "shardfit.evaluation",
-    "export": "shardfit.export onnx onnxruntime",
+    "export": "shardfit.export duckdb onnx onnxruntime",
 }
 # These lie in a step's packages, but no step runs them.
 _IN_NO_STEP = "shardfit.storage.cleaning", "shardfit.trees.estimators", "shardfit.nets.estimators"

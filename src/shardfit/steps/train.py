@@ -20,6 +20,7 @@ from shardfit.parallel.checkpoints import Checkpoints
 from shardfit.parallel.packing import pack
 from shardfit.parallel.progress import Report
 from shardfit.parameters import checked
+from shardfit.steps import calibrate
 from shardfit.steps.bin import Binned
 from shardfit.steps.checks import check_exports_of
 from shardfit.steps.code import code_of
@@ -44,7 +45,11 @@ def run(
     job: Job, binned: Binned, report: Report | None = None, mapper: Mapper = in_threads
 ) -> Trained:
     """`report` hears of each round. The fit places its own workers, here or on the cluster."""
+    prepared = binned.upstream["prepare"]
+    if job.calibrate:
+        calibrate.check(job, prepared)
     result = run_cached(plan(job, binned, report, mapper), job.cache_folder, job.name)
+    result = calibrate.run(job, prepared, result) if job.calibrate else result
     for worker in result.summary.get("workers", ()):
         log.info(
             "train: worker %(rank)d on %(host)s computed for %(compute_seconds).1f s, "

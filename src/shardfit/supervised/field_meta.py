@@ -62,6 +62,8 @@ class MetaMaker:
         types = {name: table.types[name] for name in table.features}
         self.rules.check(types, table.target)
         inherited = inherited_features(self.earlier, types, table.target) if self.earlier else []
+        if self.earlier and (self.earlier.derive or {}) != table.derive:
+            raise InputError("start_from was trained with another data.derive.")
         periods: dict[str, int] = {}
         if "vector" in types.values():
             features = self._summarised(inherited or [self._vector()])
@@ -74,6 +76,7 @@ class MetaMaker:
             table.conventions,
             periods or None,
             table.negative_sample,
+            table.derive or None,
         )
 
     def _described(self, inherited: list[Field]) -> tuple[list[Field], dict[str, int]]:
@@ -253,8 +256,9 @@ class MetaMaker:
             Field(name, roles[name], table.types[name]) for name in table.types if name in roles
         ]
         others, in_order = map(self._with_range_warning, self._summarised(named)), iter(features)
-        fields = [next(others if name in roles else in_order) for name in table.types]
-        return fields + [Field(name, "ignored") for name in table.ignored]
+        kept = (name for name in table.types if name not in table.ignored)
+        fields = [next(others if name in roles else in_order) for name in kept]
+        return fields + [Field(name, "ignored", table.types.get(name)) for name in table.ignored]
 
     def _with_range_warning(self, field: Field) -> Field:
         table, statistics = self.table, field.statistics or {}

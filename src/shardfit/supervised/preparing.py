@@ -45,6 +45,7 @@ def prepare_table(source: Source, draft: Draft) -> PrepareSummary:
         group=settings.group,
         negative_sample=settings.negative_sample,
         spellings={name: sorted(texts) for name, texts in sorted(reading.spellings.items())},
+        derive=settings.derive,
     )
     table.save(draft)
     warnings = list(reading.warnings)

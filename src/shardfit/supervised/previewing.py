@@ -25,7 +25,8 @@ def preview_table(source: Source, binning: Binning) -> Preview:
         head_only=True,
     )
     columns, target = reading.columns, reading.target
-    types = {name: kind for name, kind in columns.types.items() if name not in settings.roles}
+    others = {*settings.roles, *columns.ignored}
+    types = {name: kind for name, kind in columns.types.items() if name not in others}
     knows_task = bool(reading.is_complete or settings.task or target.task == "regression")
     binning.rules.check(types, target if knows_task else None)
     if earlier := binning.earlier:
@@ -47,9 +48,10 @@ def preview_table(source: Source, binning: Binning) -> Preview:
 
 
 def _notes(source: Source, reading: Reading) -> list[str]:
-    roles, types = source.settings.roles, reading.columns.types
+    roles, ignored = source.settings.roles, reading.columns.ignored
+    types = {name: kind for name, kind in reading.columns.types.items() if name not in ignored}
     notes = [f"{roles.get(name, 'feature'):<9}{kind:<10}{name!r}" for name, kind in types.items()]
-    notes += [f"{'ignored':<19}{name!r}" for name in reading.columns.ignored]
+    notes += [f"{'ignored':<19}{name!r}" for name in ignored]
     notes += [f"data.{name} is read as {dialect}." for name, dialect in reading.dialects.items()]
     return notes + [
         f"Rows left out of data.{name}: {describe_left_out(counts)}."

@@ -20,7 +20,7 @@ Params = TypeVar("Params")
 class Trees(SupervisedAlgorithm[Params, Problem]):
     input = BinnedTable()
     file_name = "trees.npz"
-    formats, exporters = ("onnx", "pmml", "xgboost"), "shardfit.trees.export.{}_export"
+    formats, exporters = ("onnx", "pmml", "sql", "xgboost"), "shardfit.trees.export.{}_export"
     layouts: tuple[str, ...] = ("angel",)
     explains = True
     code: ClassVar = {"export": ["shardfit.trees.export"]}

@@ -92,7 +92,16 @@ class Forest:
             predictions(by_bag[rows], link, task).mean(axis=1, out=result[rows])
 
         in_threads(predict_run, runs_of(len(margins), _TASK_MARGINS // len(self.base)))
-        return result
+        return fields.calibrated(result)
+
+    def with_calibration(self, fields: FieldMeta) -> "Forest | None":
+        """One whose own margins are the calibrated log odds, if a sum of trees can be."""
+        if not (line := fields.calibration):
+            return self
+        if line.kind != "sigmoid" or self.link != "logistic" or self.n_bags > 1:
+            return None
+        base = self.base * line.slope + line.intercept
+        return replace(self, base=base, values=self.values * line.slope)
 
     def margins(self, bins: Bins, kernels: str = "auto") -> NDArray[np.float64]:
         """(rows, outputs) margins of binned rows. Scoring stays on the CPU."""

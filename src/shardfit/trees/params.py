@@ -52,8 +52,8 @@ class BoostingParams(BaggingParams, TreeParams):
     rounds: int = parameter(
         200, "Boosting rounds. A round adds one tree, or one for each class.", ge=1, le=1_000_000
     )
-    learning_rate: float | Literal["auto"] = parameter(
-        0.1, "The factor on each tree's leaf values. `auto` rises with the rows.", gt=0, le=1
+    learning_rate: float | None = parameter(
+        0.1, "The factor on each tree's leaf values. With null, it follows the rows.", gt=0, le=1
     )
     loss: Literal["log", RegressionLoss] | None = parameter(
         None, "By default `log` for classes, and `squared` for regression."

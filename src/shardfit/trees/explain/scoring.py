@@ -31,6 +31,7 @@ class Explainer(Scorer):
             cast(Forest, learned),
             fields.inputs.names if fields.vector else fields.feature_names,
         )
+        self._forest = self._forest.with_calibration(fields) or self._forest
         self._shown: NDArray[Any] = np.arange(len(names))
         if fields.vector:  # most of whose features no tree uses
             self._shown = np.flatnonzero(self._forest.importances(len(names))["count"])

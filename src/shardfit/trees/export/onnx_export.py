@@ -34,10 +34,11 @@ def export(forest: Forest, fields: FieldMeta) -> bytes:
     task, link = fields.target.task, forest.link_for(fields.target.task)
     if factor := forest.odds_factor:
         margins = _with_odds_scaled(graph, margins, factor)
+    predict = _chances_in_full if fields.calibration else _predictions
     if forest.n_bags == 1:
-        return graph.finish(_predictions(graph, margins, link, task))
+        return graph.finish(predict(graph, margins, link, task))
     shape = graph.constant([-1, forest.n_bags, len(forest.base) // forest.n_bags])
-    by_bag = _predictions(graph, graph.add("Reshape", margins, shape), link, task)
+    by_bag = predict(graph, graph.add("Reshape", margins, shape), link, task)
     return graph.finish(graph.add("ReduceMean", by_bag, axes=[1], keepdims=0))
 
 
@@ -120,6 +121,13 @@ def _predictions(graph: Graph, margins: str, link: Link, task: Task) -> str:
     if task == "multiclass":
         return shares
     return graph.add("Concat", graph.add("Sub", one, shares), shares, axis=-1)
+
+
+def _chances_in_full(graph: Graph, margins: str, link: Link, _: Task) -> str:
+    """Of two classes, as doubles."""
+    margin = graph.as_term(margins)
+    chance = margin.sigmoid() if link == "logistic" else margin.clip(0, 1)
+    return graph.add("Concat", (1 - chance).value, chance.value, axis=-1)
 
 
 def _chain_lengths(forest: Forest) -> NDArray[np.int32]:

@@ -19,7 +19,8 @@ class Schedule:
         self._decay_after = params.decay_after * can_judge
         keeps_best = params.early_stopping > 0 if params.keep_best is None else params.keep_best
         self._keeps_best = can_judge and keeps_best
-        self.learning_rate = self._first_rate = float(params.learning_rate)
+        assert params.learning_rate is not None
+        self.learning_rate = self._first_rate = params.learning_rate
         self.rounds_done = self._best_round = 0
         self._best = math.inf
 

@@ -58,7 +58,7 @@ def boost(
         raise InputError(
             "start_from cannot be used with target_statistics or crosses, in either model."
         )
-    if params.learning_rate == "auto":
+    if params.learning_rate is None:
         params = replace(params, learning_rate=rate_for(peers.total(len(problem.sets["train"]))))
         log.info("The learning rate is %g.", params.learning_rate)
     if encoded := encode(problem, params):

@@ -6,7 +6,7 @@ import pytest
 from helpers import field_meta
 
 from shardfit import GBTRegressor, InputError
-from shardfit.fields.date_parts import VALUES, parts_of, telling_parts
+from shardfit.data.date_parts import VALUES, parts_of, telling_parts
 
 
 def days_of(moments):
@@ -15,8 +15,8 @@ def days_of(moments):
 
 @pytest.mark.parametrize(("first", "last", "step"), [("1583", "2500", "D"), ("1960", "2058", "5h")])
 def test_the_parts_are_the_calendars(first, last, step):
-    moments = pd.date_range(first, last, freq=step, unit="s")
-    for part, found in zip(VALUES, parts_of([*VALUES], days_of(moments)), strict=True):
+    moments, parts = pd.date_range(first, last, freq=step, unit="s"), [*VALUES, "year"]
+    for part, found in zip(parts, parts_of(parts, days_of(moments)), strict=True):
         np.testing.assert_array_equal(
             found, getattr(moments, part.replace("weekday", "day_of_week"))
         )
