@@ -19,6 +19,7 @@ _HOMES = {
     "PCA": "shardfit.pca.estimator",
     "RandomForestClassifier": "shardfit.trees.estimators",
     "RandomForestRegressor": "shardfit.trees.estimators",
+    "ScorecardClassifier": "shardfit.scorecard.estimator",
     "load": "shardfit.model",
     "load_job": "shardfit.job.loading",
 }

@@ -6,6 +6,7 @@ from shardfit.model import load as load
 from shardfit.nets.estimators import NetClassifier as NetClassifier
 from shardfit.nets.estimators import NetRegressor as NetRegressor
 from shardfit.pca.estimator import PCA as PCA
+from shardfit.scorecard.estimator import ScorecardClassifier as ScorecardClassifier
 from shardfit.topics.estimator import LDA as LDA
 from shardfit.trees.estimators import AutoClassifier as AutoClassifier
 from shardfit.trees.estimators import AutoRegressor as AutoRegressor

@@ -31,6 +31,11 @@ def list_parameter(default: list[Any], description: str) -> Any:
     return parameter(tuple(default), description)
 
 
+def nested_parameter(kind: type, description: str) -> Any:
+    """A dict of some of the parameters of the dataclass `kind`. `checked` fills in the rest."""
+    return field(default=None, metadata={"description": description, "keys": kind})
+
+
 def with_default(default: T, kind: type, name: str) -> T:
     """An inherited parameter, with another default."""
     (spec,) = (spec for spec in fields(kind) if spec.name == name)
@@ -42,6 +47,12 @@ def checked(kind: type[T], holder: object) -> T:
     values = {}
     for spec in fields(kind):  # type: ignore[arg-type]
         value = plain(getattr(holder, spec.name))
+        if "keys" in spec.metadata:
+            try:
+                values[spec.name] = checked_keys(spec.metadata["keys"], value)
+            except InputError as error:
+                raise InputError(f"{spec.name}: {error}") from None
+            continue
         if get_origin(spec.type) is list and isinstance(value, str | int):
             value = [value]
         if not is_allowed(spec.type, spec.metadata, value):
@@ -49,6 +60,17 @@ def checked(kind: type[T], holder: object) -> T:
             raise InputError(f"{spec.name} must be {allowed}, not {value!r}.")
         values[spec.name] = value
     return kind(**values)
+
+
+def checked_keys(kind: type, given: Any) -> dict[str, Any]:
+    """All the parameters of `kind`, from a dict of some, or from an object that has them."""
+    usual = vars(kind())
+    keys = {} if given is None else getattr(given, "__dict__", given)
+    if not isinstance(keys, dict):
+        raise InputError("must have keys under it")
+    for key in keys.keys() - usual:
+        raise InputError(f"it has no key {key!r}. Its keys are {listing(usual)}.")
+    return vars(checked(kind, kind(**keys)))
 
 
 def alternatives(annotation: Any) -> tuple[Any, ...]:

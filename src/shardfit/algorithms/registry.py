@@ -11,6 +11,7 @@ ALGORITHMS = {
     "gbt": "shardfit.trees.algorithm:BoostedTrees",
     "rf": "shardfit.trees.algorithm:RandomForest",
     "nn": "shardfit.nets.algorithm:NeuralNets",
+    "scorecard": "shardfit.scorecard.algorithm:Scorecard",
     "lda": "shardfit.topics.algorithm:TopicModel",
     "pca": "shardfit.pca.algorithm:PrincipalComponents",
 }

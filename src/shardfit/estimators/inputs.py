@@ -1,6 +1,6 @@
 """Reads an estimator's arguments: X, which is an array, a frame or a matrix; and the seed."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from numbers import Integral
 from typing import Any, NamedTuple
@@ -27,6 +27,8 @@ from shardfit.data.values import Column, read_column
 from shardfit.data.vectors import canonical
 from shardfit.errors import InputError, suggestion
 from shardfit.fields.meta import Field, FieldMeta
+from shardfit.fields.params import FieldsParams
+from shardfit.parameters import checked
 
 PREFIX = "x"  # column i of a matrix is named x<i>
 _PIECE_CELLS = 1 << 23
@@ -174,6 +176,15 @@ def _name(column: Any, names: list[str]) -> str:
     if not 0 <= int(column) < len(names):
         raise InputError(f"categorical lists {column}, but X has columns 0 to {len(names) - 1}.")
     return names[int(column)]
+
+
+def fields_params(keys: Mapping[str, Any]) -> FieldsParams:
+    """From the argument `fields`."""
+    known = vars(FieldsParams())
+    for key in keys.keys() - known:
+        raise InputError(f"fields has no key {key!r}.{suggestion(key, known)}")
+    special = [str(value) for value in keys.get("special") or ()]
+    return checked(FieldsParams, FieldsParams(**{**keys, "special": special}))
 
 
 def seed_of(random_state: Any) -> int:

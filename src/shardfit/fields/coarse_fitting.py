@@ -165,12 +165,14 @@ def _monotone_runs(tally: Tally, order: NDArray[Any], params: ColumnParams) -> l
     blocks = np.array_split(order, min(len(order), _MONOTONE_DRAFT))
     class_shares = evidence.shares(tally.by(params.woe_by))
     sizes = evidence.shares(tally.by(params.size_by).sum(axis=1))
+    is_flag = params.keeps_flags and len(order) == 2
     starts = monotone_starts(
         np.array([class_shares[block].sum(axis=0) for block in blocks]),
         np.array([sizes[block].sum() for block in blocks]),
         evidence.padding(tally.rows, params.smoothing),
         params.bins,
-        params.min_bin_share,
+        min(params.rare_share, params.min_bin_share) if is_flag else params.min_bin_share,
+        params.trend,
     )
     stops = [*starts[1:], len(blocks)]
     return [np.concatenate(blocks[a:b]).tolist() for a, b in zip(starts, stops, strict=True)]

@@ -169,12 +169,12 @@ def describe_columns(
     target: Target,
     encoded: NDArray[np.float64],
     weight: NDArray[np.float64] | None,
-    params: FieldsParams,
+    params: FieldsParams | FieldRules,
     seed: int,
     threads: int | None = None,
 ) -> list[Field]:
     """For columns in memory, whose rows `numbers` train, with these targets and weights."""
-    rules = FieldRules(params)
+    rules = params if isinstance(params, FieldRules) else FieldRules(params)
     rules.check({field.name: field.type or "number" for field in features}, target)
 
     def piece(at: slice | NDArray[np.int64]) -> Piece:

@@ -11,15 +11,24 @@ _DIGITS = 10  # rounding must not decide between equals, or the scale of the wei
 
 
 def monotone_starts(
-    class_shares: Floats, sizes: Floats, pad: float, most_bins: int, least_size: float
+    class_shares: Floats,
+    sizes: Floats,
+    pad: float,
+    most_bins: int,
+    least_size: float,
+    trend: int = 0,
 ) -> list[int]:
-    """The first of the given bins in each merged one. Each has rows, and `least_size`."""
+    """The first of the given bins in each merged one. Each has rows, and `least_size`.
+
+    With a `trend` of 1 the WOE must rise, and with -1 fall.
+    """
     spans, span_sizes = _span_sums(class_shares), _span_sums(sizes)
     is_allowed = (span_sizes.round(_DIGITS) >= least_size) & (span_sizes > 0)
     spans[~is_allowed] = 0
     gains = np.where(is_allowed, information(spans, pad).round(_DIGITS) * 10**_DIGITS, -np.inf)
     levels = woe(spans, pad).round(_DIGITS)
-    found = (_best_rising(gains.round(), sign * levels, most_bins) for sign in (1, -1))
+    signs = [trend] if trend else [1, -1]
+    found = (_best_rising(gains.round(), sign * levels, most_bins) for sign in signs)
     return max(found, key=lambda best: best[0])[1]
 
 

@@ -7,6 +7,7 @@ from shardfit.parameters import parameter
 
 Method = Literal["equal_total", "equal_positives", "equal_negatives", "equal_width", "monotone"]
 Kind = Literal["zscore", "woe", "woe_zscore", "onehot", "rate", "none"]
+Measure = Literal["rows", "weight"]
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -36,8 +37,8 @@ class FieldsParams:
     rare_share: float = parameter(0.005, "Categories below this share are pooled.", ge=0, lt=1)
     rare_rows: int = parameter(5, "Categories with fewer rows are pooled too.", ge=0)
     special: list[str] | None = parameter(None, "Values, such as -999, that get their own bins.")
-    size_by: Literal["rows", "weight"] = parameter("rows", "What a bin's size and share count.")
-    woe_by: Literal["rows", "weight"] = parameter(
+    size_by: Measure = parameter("rows", "What a bin's size and share count.")
+    woe_by: Measure = parameter(
         "rows", "Whose WOE, IV and KS rule `monotone` bins, transforms and selection."
     )
     smoothing: float = parameter(
@@ -62,6 +63,8 @@ class ColumnParams(FieldsParams):
     edges: list[float] | None = None
     groups: list[list[str]] | None = None
     woe: dict[str, float] = field(default_factory=dict)  # by a bin's label
+    trend: int = 0  # 1 if the WOE of monotone bins must rise, and -1 if it must fall
+    keeps_flags: bool = False  # whether two values stay apart, unless one is below `rare_share`
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

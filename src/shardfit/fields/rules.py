@@ -1,6 +1,6 @@
 """All that a job asks of its field meta, and whether that suits a table."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any, get_args
 
@@ -50,15 +50,26 @@ class FieldRules:
     columns: dict[str, dict[str, Any]] = field(default_factory=dict)  # keys of ColumnParams
     edits: Edits = field(default_factory=Edits)
     monotone: Collection[str] = ()  # the columns that the model may only rise, or fall, with
+    trends: Mapping[str, int] = field(default_factory=dict)  # that a column's bins must follow
+    keeps_flags: bool = False  # see ColumnParams
+    stated: Sequence[str] = ()  # the keys of `params` that the job itself sets to their defaults
+
+    def with_defaults(self, defaults: Mapping[str, Any]) -> "FieldRules":
+        """With an algorithm's own values for the keys that the job leaves alone."""
+        is_left = {x: getattr(self.params, x) == getattr(FieldsParams, x) for x in defaults}
+        own = {x: defaults[x] for x in defaults if is_left[x] and x not in self.stated}
+        return replace(self, params=replace(self.params, **own))
 
     def params_of(self, name: str) -> ColumnParams:
         common = {spec.name: getattr(self.params, spec.name) for spec in fields(FieldsParams)}
         edited, own = self.edits.params.get(name, {}), self.columns.get(name, {})
+        if name in self.trends:
+            common |= {"binning": "monotone", "trend": self.trends[name]}
         if own.keys() & {"binning", "bins"}:  # which ask for new bins
             edited = {key: edited[key] for key in edited.keys() - {"edges", "groups", "woe"}}
         if "transform" in own:
             own = own | {"category_transform": own["transform"]}
-        return ColumnParams(**common | edited | own)
+        return ColumnParams(**common | edited | own, keeps_flags=self.keeps_flags)
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -69,6 +80,7 @@ class FieldRules:
             | {f"select.{key}": value for key, value in asdict(self.select).items()}
             | {"fields.columns": self.columns, "the content of fields.meta": edits}
             | {"a monotone column with special codes": self.monotone_with_codes}
+            | {"the defaults that fields spells out": list(self.stated)}
         )
 
     @property
@@ -117,7 +129,7 @@ class FieldRules:
                 raise InputError(f"select.{key} needs a binary task, but this is {target.task}.")
 
     def _refuse_all(self) -> None:
-        usual = FieldRules().settings
+        usual = FieldRules(stated=self.stated).settings
         if changed := [key for key, value in self.settings.items() if value != usual[key]]:
             raise InputError(f"{changed[0]} does not apply to sparse data. Leave it out.")
 

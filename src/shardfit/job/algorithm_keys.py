@@ -8,6 +8,7 @@ from shardfit.algorithms.interface import AnyAlgorithm
 from shardfit.algorithms.registry import every_algorithm
 from shardfit.data.dialect import CORPUS_KEYS, Dialect
 from shardfit.errors import listing
+from shardfit.fields.params import FieldsParams
 from shardfit.job.sections import Section
 from shardfit.parameters import alternatives
 
@@ -65,7 +66,10 @@ def refuse_unfit_search(job: "Job") -> None:
 def _refuse_keys_of_a_target(job: "Job") -> None:
     taken = {*_ALWAYS_TAKEN, *job.algorithm.input.data_keys}
     unused = [f"data.{key}" for key in _changed(job.data) if key not in taken]
-    unused += [f"fields.{key}" for key in _changed(job.fields)]
+    spelt_out = {
+        key for key, usual in vars(FieldsParams()).items() if vars(job.fields)[key] == usual
+    }
+    unused += [f"fields.{key}" for key in _changed(job.fields) if key not in spelt_out]
     unused += [f"select.{key}" for key in _changed(job.select)]
     unused += ["model.task"] if job.model.task else []
     if unused:

@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field, StrictBool, create_model, model_val
 
 from shardfit.fields.choices import checked_edges, checked_groups
 from shardfit.fields.edits import read_edits
-from shardfit.fields.params import FieldsParams, Kind, Method, SelectParams
+from shardfit.fields.params import FieldsParams, Kind, Measure, Method, SelectParams
 from shardfit.fields.periods import Unit
 from shardfit.fields.rules import Edits, FieldRules
 from shardfit.job.sections import Location, Section, Text, Texts, keys_of, not_boolean
@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 else:
     _CommonKeys = create_model("CommonKeys", __base__=Section, **keys_of(FieldsParams))
     SelectSection = create_model("Select", __base__=Section, **keys_of(SelectParams))
+
+_USUAL_MEASURE = "By default `rows`, or for a scorecard `weight`."
 
 
 def _unless_absent(check: Any) -> BeforeValidator:
@@ -52,6 +54,20 @@ class ColumnSection(Section):
 
 
 class FieldsSection(_CommonKeys):
+    # With no value, these are left to the algorithm, which a search may change.
+    binning: Method | None = Field(
+        None,
+        description="How to choose the coarse bins. By default `equal_total`, or for a scorecard "
+        "`monotone`.",
+    )
+    size_by: Measure | None = Field(
+        None, description=f"What a bin's size and share count. {_USUAL_MEASURE}"
+    )
+    woe_by: Measure | None = Field(
+        None,
+        description="Whose WOE, IV and KS rule `monotone` bins, transforms and selection. "
+        + _USUAL_MEASURE,
+    )
     period: Unit = Field("month", description="For PSI by period, if `data.time` holds dates.")
     columns: dict[Text, ColumnSection] = Field({}, description="Keys for one column, by its name.")
     meta: Annotated[Location | dict[str, Any] | None, BeforeValidator(_path_or_keys)] = Field(
@@ -78,5 +94,8 @@ class FieldsSection(_CommonKeys):
 
     def rules(self, select: SelectSection) -> FieldRules:
         columns = {name: keys.model_dump(exclude_none=True) for name, keys in self.columns.items()}
-        common = checked(FieldsParams, self), checked(SelectParams, select)
-        return FieldRules(*common, columns, self.edits())
+        usual = {key: getattr(FieldsParams, key) for key in ("binning", "size_by", "woe_by")}
+        filled = self.model_copy(update={x: getattr(self, x) or usual[x] for x in usual})
+        common = checked(FieldsParams, filled), checked(SelectParams, select)
+        stated = [key for key in usual if getattr(self, key) == usual[key]]
+        return FieldRules(*common, columns, self.edits(), stated=stated)

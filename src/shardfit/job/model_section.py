@@ -52,7 +52,7 @@ Exports = Annotated[
     list[_Format],
     BeforeValidator(as_list),
     Field(
-        description="The formats to export: `onnx`, `pmml` (trees and nets) or `xgboost` (trees). "
-        "`[]` for none, as `lda` has."
+        description="The formats to export: `onnx`, `pmml` (trees, nets and scorecards), "
+        "`sql` (trees and scorecards) or `xgboost` (trees). `[]` for none, as `lda` has."
     ),
 ]

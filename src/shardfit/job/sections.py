@@ -10,9 +10,17 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    create_model,
 )
 
-from shardfit.parameters import Columns, alternatives, describe_range, is_allowed, plain
+from shardfit.parameters import (
+    Columns,
+    alternatives,
+    checked_keys,
+    describe_range,
+    is_allowed,
+    plain,
+)
 
 
 def _as_text(value: Any) -> Any:
@@ -64,6 +72,11 @@ def keys_of(parameters: type) -> dict[str, Any]:
 def _annotation(spec: Any) -> Any:
     kinds = set(alternatives(spec.type)) - {NoneType}
     described = Field(description=spec.metadata["description"])
+    if nested := spec.metadata.get("keys"):
+        section = create_model(nested.__name__, __base__=Section, **keys_of(nested))
+        # Which lists the keys for one that is unknown, as the loader cannot this deep.
+        check = BeforeValidator(lambda x: x if x is None else checked_keys(nested, x))
+        return Annotated[section | None, described, check]
     if spec.type in (Columns, list[str] | None):
         return Annotated[list[Text] | None, described, BeforeValidator(as_list)]
     if any(get_origin(kind) is list for kind in kinds):

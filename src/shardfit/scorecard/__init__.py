@@ -1,0 +1,1 @@
+"""Scorecards: a logistic model on the WOE of coarse bins, scaled to whole points."""
