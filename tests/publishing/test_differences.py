@@ -6,6 +6,7 @@ import shutil
 from itertools import pairwise
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from helpers import make_table, write_job
 
@@ -115,3 +116,19 @@ def test_a_key_that_an_earlier_release_lacked_is_no_difference(fit):
     found = differences(Folder(str(old)), Folder(fit()["model"]))
     assert "data.train" in found["keys"]
     assert not {"gate.approval", "data.separate_groups", "checks.unique"} & found["keys"].keys()
+
+
+def test_two_scorecards_differ_as_their_printed_cards_do(fit, shown):
+    pair = [fit("model={algorithm: scorecard}", train=make_table(seed=x)) for x in (0, 1)]
+    cards = [pd.read_csv(Path(x["model"], "scorecard.csv"), keep_default_na=False) for x in pair]
+    old, new = (
+        {x.bin: x.points for x in card[card.feature == "amount"].itertuples()} for card in cards
+    )
+    found = json.loads(shown("--diff", *(x["version"] for x in pair), "--json"))
+    expected = {
+        x: {"from": old.get(x), "to": new.get(x)} for x in old | new if old.get(x) != new.get(x)
+    }
+    assert found["bins"]["amount"]["points"] == expected != {}
+    assert {*found["features"]["added"]} == {*cards[1].feature} - {*cards[0].feature}
+    assert {*found["features"]["removed"]} == {*cards[0].feature} - {*cards[1].feature}
+    assert " points\n" in shown("--diff", pair[0]["version"])

@@ -7,11 +7,11 @@ from typing import Any
 
 from shardfit.errors import listing
 
-_MOST_LINES = 40  # of a part
+_MOST_LINES = 300  # of a part
 _MOST_CHARACTERS = 100  # of a value
-_MOST_LABELS = 12
+_MOST_NAMES, _MOST_LABELS = 40, 12
 _DATA = {
-    True: "They read the same files.",
+    True: "They read the same files. With another seed, filter or split, the sets differ.",
     False: "They read different files, so each has metrics of its own rows.",
 }
 _DIGEST = {True: "They learned the same parameters.", False: "They learned different parameters."}
@@ -52,9 +52,11 @@ def _keys(keys: dict[str, Any]) -> Iterator[str]:
 def _features(features: dict[str, Any]) -> Iterator[str]:
     if features["target"]:
         yield f"the target: {_arrow(features['target'])}"
+    if features["base_points"]:
+        yield f"base points: {_arrow(features['base_points'])}"
     for how in ("added", "removed"):
         if features[how]:
-            yield f"{how} {listing(features[how], _MOST_LINES)}"
+            yield f"{how} {listing(features[how], _MOST_NAMES)}"
     for name, change in features["retyped"].items():
         yield f"{name!r}: {_arrow(change, str)}"
 
@@ -71,7 +73,10 @@ def _bins(bins: dict[str, Any]) -> Iterator[str]:
             )
         if fine := own.get("fine"):
             clauses.append(f"other fine bins, {_arrow(fine)}")
-        yield f"{name!r}: {'; '.join(clauses)}"
+        yield f"{name!r}: {'; '.join(clauses) or 'the same bins'}"
+        if points := own.get("points"):  # which has the labels too
+            yield from (f"  {x!r:.60}: {_arrow(own)} points" for x, own in points.items())
+            continue
         for sign, side, other in (("-", "from", "to"), ("+", "to", "from")) if coarse else ():
             if labels := [x[:60] for x in coarse[side] or () if x not in (coarse[other] or ())]:
                 yield f"  {sign} {listing(labels, _MOST_LABELS)}"

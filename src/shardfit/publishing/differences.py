@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from shardfit.algorithms.registry import algorithm
 from shardfit.errors import InputError
 from shardfit.fields import meta
 from shardfit.fields.meta import Field, FieldMeta
@@ -19,6 +20,13 @@ class _Keys(NamedTuple):
     values: Json  # by dotted name
     chosen: set[str]  # those that are not defaults
     is_whole: bool  # or the version has no record of its job
+
+
+class _Inputs(NamedTuple):
+    fields: FieldMeta
+    types: Json  # of the features
+    points: dict[str, dict[str, int]] | None = None  # a scorecard's, by feature and then by bin
+    base_points: int | None = None
 
 
 def differences(old: Folder, new: Folder) -> Json:
@@ -52,7 +60,7 @@ def differences(old: Folder, new: Folder) -> Json:
         "same_data": compare("data", _fingerprints, dict.__eq__),
         "keys": compare("keys", _keys_of, differ_in_keys),
     }
-    fields = compare("features and bins", _fields_of, lambda *pair: pair)
+    fields = compare("features and bins", _inputs_of, lambda *pair: pair)
     return found | {
         "features": fields and _features(*fields),
         "bins": fields and dict(_bins(*fields)),
@@ -63,6 +71,11 @@ def differences(old: Folder, new: Folder) -> Json:
 
 def _change(before: Any, after: Any) -> Json:
     return {"from": before, "to": after}
+
+
+def _changes(before: Json, after: Json) -> Json:
+    pairs = {name: (before.get(name), after.get(name)) for name in before | after}
+    return {name: _change(*pair) for name, pair in pairs.items() if pair[0] != pair[1]}
 
 
 def _fingerprints(model: Folder) -> Json:
@@ -95,25 +108,26 @@ def _keys(old: _Keys, new: _Keys) -> Json:
     names = old.values.keys() & new.values.keys()
     if old.is_whole and new.is_whole:
         names |= old.chosen | new.chosen
-    pairs = {
-        x: (old.values.get(x), new.values.get(x)) for x in old.values | new.values if x in names
-    }
-    return {name: _change(*pair) for name, pair in pairs.items() if pair[0] != pair[1]}
+    return {name: x for name, x in _changes(old.values, new.values).items() if name in names}
 
 
-def _fields_of(model: Folder) -> FieldMeta:
-    return FieldMeta.from_json(model.read(meta.FILE_NAME))
-
-
-def _types(fields: FieldMeta) -> Json:
+def _inputs_of(model: Folder) -> _Inputs:
+    """A scorecard may leave out features of its field meta."""
+    fields = FieldMeta.from_json(model.read(meta.FILE_NAME))
     if fields.vector:
-        return dict.fromkeys(fields.vector.names, "number")
-    return {field.name: field.type for field in fields.features}
+        return _Inputs(fields, dict.fromkeys(fields.vector.names, "number"))
+    types = {field.name: field.type for field in fields.features}
+    if (name := model.read_json("model.json")["algorithm"]) != "scorecard":
+        return _Inputs(fields, types)
+    card = algorithm(name).read(model)
+    points = {own.name: {x["bin"]: x["points"] for x in own.bins} for own in card.used.values()}
+    return _Inputs(fields, {x: types[x] for x in points}, points, card.base_points)
 
 
-def _features(old: FieldMeta, new: FieldMeta) -> Json:
-    before, after = _types(old), _types(new)
-    targets = [f"{x.target.name}: {x.target.describe()}" for x in (old, new)]
+def _features(old: _Inputs, new: _Inputs) -> Json:
+    before, after = old.types, new.types
+    bases = old.base_points, new.base_points
+    targets = [f"{x.target.name}: {x.target.describe()}" for x in (old.fields, new.fields)]
     return {
         "added": [name for name in after if name not in before],
         "removed": [name for name in before if name not in after],
@@ -121,13 +135,15 @@ def _features(old: FieldMeta, new: FieldMeta) -> Json:
             x: _change(before[x], to) for x, to in after.items() if before.get(x, to) != to
         },
         "target": None if targets[0] == targets[1] else _change(*targets),
+        "base_points": None if bases[0] == bases[1] else _change(*bases),
     }
 
 
-def _bins(old: FieldMeta, new: FieldMeta) -> Iterator[tuple[str, Json]]:
-    """For the features of both: the coarse bins' labels, their WOE, and the fine bins' number."""
-    earlier = {field.name: field for field in old.features}
-    for after in (field for field in new.features if field.name in earlier):
+def _bins(old: _Inputs, new: _Inputs) -> Iterator[tuple[str, Json]]:
+    """For features of both: coarse bins' labels, WOE and points, and the fine bins' number."""
+    earlier = {x.name: x for x in old.fields.features if x.vector or x.name in old.types}
+    later = (x for x in new.fields.features if x.vector or x.name in new.types)
+    for after in (field for field in later if field.name in earlier):
         pair, found = (earlier[after.name], after), {}
         labels = [x.coarse and x.coarse.labels(x.type) for x in pair]
         if labels[0] != labels[1]:
@@ -135,7 +151,10 @@ def _bins(old: FieldMeta, new: FieldMeta) -> Iterator[tuple[str, Json]]:
         was, now = map(_woe, pair)
         if woe := {x: _change(was[x], to) for x, to in now.items() if was.get(x, to) != to}:
             found["woe"] = woe
-        if _fine(pair[0]) != _fine(pair[1]):
+        if old.points and new.points:  # which do not go by the fine bins
+            if points := _changes(old.points[after.name], new.points[after.name]):
+                found["points"] = points
+        elif _fine(pair[0]) != _fine(pair[1]):
             found["fine"] = _change(*map(_n_fine, pair))
         if found:
             yield after.name, found
@@ -155,9 +174,5 @@ def _n_fine(field: Field) -> int:
 
 
 def _metrics(old: Json, new: Json) -> Json:
-    def of_set(before: Json, after: Json) -> Json:
-        pairs = {name: (before.get(name), after.get(name)) for name in before | after}
-        return {name: _change(*pair) for name, pair in pairs.items() if pair[0] != pair[1]}
-
-    sets = {name: of_set(old.get(name, {}), new.get(name, {})) for name in old | new}
+    sets = {name: _changes(old.get(name, {}), new.get(name, {})) for name in old | new}
     return {name: own for name, own in sets.items() if own}
