@@ -49,7 +49,8 @@ def difference(
     """From each model's `row_values`. There must be two groups or more, numbered from 0."""
     ours, our_influence = estimate(metric, new, target, weight)
     theirs, their_influence = estimate(metric, published, target, weight)
-    gap, margin = ours - theirs, margin_of(np.bincount(groups, our_influence - their_influence))
+    by_group = np.bincount(groups, our_influence - their_influence).astype(np.float64)
+    gap, margin = ours - theirs, margin_of(by_group)
     return Difference(ours, theirs, gap, gap - margin, gap + margin)
 
 

@@ -23,7 +23,7 @@ def reliability(rows: Outcomes) -> dict[str, Any] | None:
     if rows.truth.min() == rows.truth.max():
         return None
     ranks = np.unique(-rows.score, return_inverse=True)[1]
-    starts = cut_evenly(np.bincount(ranks, rows.weight), _N_BANDS)
+    starts = cut_evenly(np.bincount(ranks, rows.weight).astype(np.float64), _N_BANDS)
     places = np.searchsorted(starts, ranks, "right") - 1
     bands = np.array([_sums(rows.take(places == at)) for at in range(len(starts))])
     weights, expected, seen, if_true, variances = bands.T

@@ -69,7 +69,7 @@ def _by_range(column: pa.Array) -> Segments:
     """Tenths of the rows. Equal numbers stay together."""
     numbers = column.to_numpy(zero_copy_only=False) + 0.0
     values, counts = np.unique(numbers[~np.isnan(numbers)], return_counts=True)
-    starts = cut_evenly(counts * 1.0, _N_RANGES)
+    starts = cut_evenly(counts.astype(np.float64), _N_RANGES)
     lows, highs = values[starts], values[np.append(starts[1:], len(values)) - 1]
     ends = zip(*(as_text(pa.array(x)).to_pylist() for x in (lows, highs)), strict=True)
     labels = [low if low == high else f"{low} to {high}" for low, high in ends]

@@ -17,6 +17,7 @@ from shardfit.batch_scoring.late_labels.reading import (
     LateRows,
     Notes,
     Source,
+    are_known,
     label_types,
     truths_of,
 )
@@ -156,7 +157,7 @@ def _scored(
             parts.append(pa.array(values, pa.float64(), from_pandas=True))
     notes.warnings += describe_unseen(unseen, "the rows", pooled_by(learned, fields))
     kept = source.columns | {name: pa.concat_arrays(parts) for name, parts in derived.items()}
-    types = source.types | dict.fromkeys(derived, "number")
+    types: dict[str, ColumnType] = {**source.types, **dict.fromkeys(derived, "number")}
     return LateRows(np.vstack(predicted), np.vstack(truths), kept, types)
 
 
@@ -170,7 +171,7 @@ def _has_trained_on(folder: Folder | None, urls: Sequence[str]) -> bool:
 
 
 def _usable(rows: LateRows, weight: str | None, notes: Notes, data: str) -> LateRows:
-    keep, has_label = np.ones(len(rows.truths), bool), ~np.isnan(rows.truths).any(axis=1)
+    keep, has_label = np.ones(len(rows.truths), bool), are_known(rows.truths)
     notes.leave_out(keep, (rows.truths == NO_CLASS).any(axis=1), "label in no class")
     if weight:
         weights = rows.columns[weight].to_numpy(False)
@@ -186,7 +187,7 @@ def _usable(rows: LateRows, weight: str | None, notes: Notes, data: str) -> Late
 def _measured(
     target: Target, rows: LateRows, asked: Questions, weight: str | None, group: str | None
 ) -> Evaluation:
-    has_label = ~np.isnan(rows.truths).any(axis=1)
+    has_label = are_known(rows.truths)
     breakdown, labelled = (
         Breakdown(asked, rows.columns, rows.types, has_label),
         rows.where(has_label),
@@ -243,7 +244,7 @@ def _as_result(found: dict[str, dict[str, Any]]) -> dict[str, Any]:
 def _merged(found: dict[str, dict[str, Any]]) -> dict[str, Any]:
     """With several targets, each name ends in its target's."""
     first = next(iter(found.values()))
-    merged = {key: first[key] for key in ("rows", "unlabelled") if key in first}
+    merged: dict[str, Any] = {key: first[key] for key in ("rows", "unlabelled") if key in first}
     merged |= {"metrics": {}, "intervals": {}}
     for name, own in found.items():
         suffix = f"_{name}" * (len(found) > 1)

@@ -12,6 +12,7 @@ from shardfit.batch_scoring.late_labels.reading import (
     LateRows,
     Notes,
     Source,
+    are_known,
     label_types,
     refuse,
     truths_of,
@@ -66,7 +67,7 @@ class Join:
         is_in_doubt = pc.is_in(scores.ids, in_doubt, skip_nulls=True).to_numpy(False)
         self._notes.leave_out(keep, is_in_doubt, "labels that disagree")
         is_scored = pc.is_in(label_ids, scores.ids).to_numpy(False)
-        has_label = ~np.isnan(labels.values[chosen]).any(axis=1)
+        has_label = are_known(labels.values[chosen])
         self._notes.leave_out(has_label, ~is_scored, "a label with no score")
         if len(label_ids) and keep.any() and not is_scored.any():
             raise InputError(
@@ -106,7 +107,7 @@ class Join:
                 columns.insert(0, 1 - columns[0])
             return self._ids_of(batch), np.column_stack(columns), batch.source
 
-        needed = self._ids | dict.fromkeys(names, "number")
+        needed: dict[str, ColumnType] = {**self._ids, **dict.fromkeys(names, "number")}
         source = Source(urls, Dialect(), self._fields, needed, wanted)
         short, ids, values, files = dict(zip(urls, file_names(urls), strict=True)), [], [], []
         for (own_ids, own_values, url), keep in source.read(use, 0.0, self._notes):
@@ -118,7 +119,7 @@ class Join:
             for name, column in source.columns.items()
         }
         columns[SCORE_FILE] = pa.concat_arrays(files)
-        types = source.types | {SCORE_FILE: "category"}
+        types: dict[str, ColumnType] = {**source.types, SCORE_FILE: "category"}
         return _Side(pa.concat_arrays(ids), np.vstack(values), columns, types)
 
     def _labels(
@@ -153,7 +154,7 @@ class Join:
     def _first_scores(self, scores: _Side, time: str | None) -> NDArray[np.bool_]:
         """By the time, if the scores have one, and then in the order of the files."""
         keep, numbers = np.ones(len(scores.ids), bool), _numbered(scores.ids)
-        self._notes.leave_out(keep, np.isnan(scores.values).any(axis=1), "no score")
+        self._notes.leave_out(keep, ~are_known(scores.values), "no score")
         self._notes.leave_out(keep, numbers < 0, "a score with no id")
         order = np.flatnonzero(keep)
         if time in scores.columns:
@@ -167,7 +168,7 @@ class Join:
         """A row for each id, with a label if any has one; and the ids whose labels disagree."""
         keep, numbers = np.ones(len(labels.ids), bool), _numbered(labels.ids)
         self._notes.leave_out(keep, numbers < 0, "a label with no id")
-        has_label = ~np.isnan(labels.values).any(axis=1)
+        has_label = are_known(labels.values)
         order = np.concatenate([np.flatnonzero(keep & own) for own in (has_label, ~has_label)])
         chosen = order[np.unique(numbers[order], return_index=True)[1]]
         filled = np.flatnonzero(keep & has_label)

@@ -135,6 +135,11 @@ def truths_of(batch: Batch, fields: FieldMeta, notes: Notes) -> Floats:
     return np.column_stack([_truth(batch, own, fields, notes) for own in fields.target.each])
 
 
+def are_known(values: Floats) -> NDArray[np.bool_]:
+    """Which rows have no NaN."""
+    return np.asarray(~np.isnan(values).any(axis=1))
+
+
 def refuse(batch: Batch, name: str, is_bad: NDArray[np.bool_], rule: str) -> None:
     if is_bad.any():
         value = batch.cells[name][index := int(is_bad.argmax())].as_py()

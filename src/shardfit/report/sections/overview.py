@@ -22,7 +22,7 @@ _COUNTS = "empty_documents", "unknown_tokens"
 def tiles(metrics: dict[str, dict[str, float]], n_rows: dict[str, int]) -> dict[str, str]:
     """Each metric, of the last set that has it."""
     by_name = {
-        name: (f"{set_name} {_spoken(name)}", number(value))
+        name: (f"{set_name} {_spoken(name)}{', of 100' * (name == 'ks')}", number(value))
         for set_name in ("train", "oob", "folds", "valid", "test", "labelled")
         for name, value in metrics.get(set_name, {}).items()
         if name not in _COUNTS
