@@ -15,7 +15,7 @@ from export_cases import (
     tree_model,
     with_cross_and_date,
 )
-from helpers import features_and_target
+from helpers import features_and_target, thorough
 
 import shardfit
 from shardfit import GBTClassifier, InputError
@@ -63,6 +63,14 @@ def test_timestamps_dates_and_single_floats_are_read_as_the_model_reads_them(dat
     assert_exported(database, model, X)
     assert_exported(database, model, X.assign(day=X.day.dt.date))
     prove("sql", export(model), model, X.assign(day=(X.day - pd.Timestamp(0)).dt.days))
+
+
+@thorough
+def test_a_tree_with_more_tests_than_a_subquery_may_have(database):
+    X, y = features_and_target("regression", n_rows=5000)
+    model = as_model(shardfit.RandomForestRegressor(trees=2).fit(X, y), y)
+    assert model._learned.spans[0, 1] > 2 * 1664
+    assert_exported(database, model, X[:200])
 
 
 @pytest.mark.parametrize("name", ["gbt-format-4", "rf-format-3"])

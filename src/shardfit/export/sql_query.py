@@ -4,7 +4,7 @@ It keeps to what DuckDB and PostgreSQL both run. Here a value is the text of an 
 """
 
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -25,7 +25,7 @@ _BOOLEANS = " ".join(
     for value, word in enumerate(["false", "true"])
     for spelling in (word, value, float(value))
 )
-_MOST_COLUMNS = 1600  # of a SELECT, in PostgreSQL
+_MOST_IN_A_STEP = 1600  # PostgreSQL's limit on a subquery's columns, and on its uses of outer ones
 _LONGEST_INLINE = 200  # a longer value gets a name, so that it is not written out again and again
 _NAMED = re.compile(r"\bs(\d+)\.v\d+\b")
 _CONTROL = re.compile(r"([\x00-\x1f\x7f])")
@@ -104,6 +104,7 @@ class Query(Algebra):
         check_sql(fields)
         self._fields = fields
         self._steps: list[list[str]] = []  # each is a subquery, which can name the earlier ones
+        self._sizes = Counter[int]()
         self._raw: dict[str, str] = {}
         self._derived = derived_features(
             fields,
@@ -119,13 +120,19 @@ class Query(Algebra):
 
     def named(self, value: str) -> str:
         """A short name for the value, which is then worked out only once."""
-        earlier = (int(step) for step in _NAMED.findall(value))
+        earlier = list(map(int, _NAMED.findall(value)))
         step = max((at for at in earlier if at < len(self._steps)), default=-1) + 1
-        while step < len(self._steps) and len(self._steps[step]) == _MOST_COLUMNS:
+        size = max(len(earlier), 1) + value.count("input.")
+        while self._sizes[step] and self._sizes[step] + size > _MOST_IN_A_STEP:
             step += 1
         self._steps += [[]] * (step == len(self._steps))
+        self._sizes[step] += size
         self._steps[step].append(value)
         return f"s{step}.v{len(self._steps[step]) - 1}"
+
+    def bounded(self, value: str) -> str:
+        """The value, or a name for it if two such might not fit in a subquery."""
+        return self.named(value) if len(_NAMED.findall(value)) > _MOST_IN_A_STEP // 3 else value
 
     def number(self, feature: int) -> str:
         """NULL if it is missing. It is not rounded to float32, so test it with `at_most`."""
@@ -199,13 +206,6 @@ class Query(Algebra):
     def _look_up(
         self, field: Field, table: Mapping[str, float], other: float, missing: float
     ) -> str:
-        value, by_number = self._read(field), defaultdict[float, list[str]](list)
-        for category, own in table.items():
-            by_number[own] += [text(category)] if category else []
-        cases = [f"WHEN {value} IS NULL OR {value} = '' THEN {number(missing)}"]
-        cases += [
-            f"WHEN {value} IN ({', '.join(texts)}) THEN {number(own)}"
-            for own, texts in by_number.items()
-            if texts
-        ]
-        return self.named(f"CAST(CASE {' '.join(cases)} ELSE {number(other)} END AS {_DOUBLE})")
+        cases = [f"WHEN {text(x)} THEN {number(own)}" for x, own in {**table, "": missing}.items()]
+        found = f"CASE COALESCE({self._read(field)}, '') {' '.join(cases)} ELSE {number(other)} END"
+        return self.named(f"CAST({found} AS {_DOUBLE})")

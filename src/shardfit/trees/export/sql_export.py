@@ -31,7 +31,9 @@ def export(forest: Forest, fields: FieldMeta) -> bytes:
     inputs, trees = _Inputs(query, fields, forest), [[number(base)] for base in forest.base]
     for (at, output), margin in np.ndenumerate(tree_margins(forest)):
         trees[margin].append(inputs.tree(single_tree(forest, fields, at, output)))
-    margins = [query.term(query.named(f"CAST({_sum(own)} AS DOUBLE PRECISION)")) for own in trees]
+    margins = [
+        query.term(query.named(f"CAST({_sum(query, own)} AS DOUBLE PRECISION)")) for own in trees
+    ]
     if factor := forest.odds_factor:
         share = margins[0].clip(0, 1)
         margins[0] = share * factor / (1 - share + share * factor)
@@ -44,10 +46,11 @@ def export(forest: Forest, fields: FieldMeta) -> bytes:
     return query.finish(means)
 
 
-def _sum(values: list[str]) -> str:
+def _sum(query: Query, values: list[str]) -> str:
     """By halves, since a database limits how deep an expression may be."""
-    half = len(values) // 2
-    return f"({_sum(values[:half])}\n    + {_sum(values[half:])})" if half else values[0]
+    if not (half := len(values) // 2):
+        return values[0]
+    return query.bounded(f"({_sum(query, values[:half])}\n    + {_sum(query, values[half:])})")
 
 
 def _predictions(margins: list[Term], link: Link, task: Task) -> list[Term]:
@@ -81,12 +84,13 @@ class _Inputs:
         value, limit = self._value(int(tree.features[at])), tree.limits[at]
         first, second = (self.tree(tree, child, depth + 1) for child in (left, left + 1))
         if at in tree.sets:
-            test = f"{value} IN ({', '.join(map(str, tree.sets[at]))})"
+            # Not IN, of which DuckDB would make a join.
+            test = f"CASE {value} {' '.join(f'WHEN {x} THEN TRUE' for x in tree.sets[at])} END"
         elif tree.missing_left[at]:
             test, first, second = f"NOT {at_most(value, limit)}", second, first
         else:
             test = at_most(value, limit)
-        return f"CASE WHEN {test} THEN {first} ELSE {second} END"
+        return self._query.bounded(f"CASE WHEN {test} THEN {first} ELSE {second} END")
 
     def _work_out(self, at: int) -> str:
         """A number, or a category's bin."""
