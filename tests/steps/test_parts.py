@@ -119,6 +119,18 @@ def test_a_gate_has_its_own_rows_and_down_sampling_keeps_the_rate(tmp_path):
     assert "selected on all the training rows" in Path(result["report"]).read_text()
 
 
+@pytest.mark.parametrize("columns", [["city", "active"], pytest.param(slice(None), marks=thorough)])
+@pytest.mark.usefixtures("quick_fits")
+def test_new_rows_of_the_same_kind_show_no_drift_in_the_score(tmp_path, columns):
+    train, test = (
+        make_table(n_rows=3000, seed=x).pipe(lambda x: x[columns].assign(y=x.y)) for x in (0, 1)
+    )
+    test.to_csv(tmp_path / "test.csv", index=False)
+    Pipeline().run(load_job(job_of(tmp_path, train, {"test": "test.csv"})))
+    (manifest,) = tmp_path.glob("runs/cache/evaluate/*/manifest.json")
+    assert json.loads(manifest.read_text())["summary"]["drift"]["test"]["score"] < 0.05
+
+
 @thorough
 def test_in_the_flow_each_fit_is_a_task_and_a_killed_run_resumes(server, tmp_path):
     job = job_of(tmp_path, effort="normal")

@@ -22,9 +22,10 @@ from shardfit.trees.training.target_statistics import N_FOLDS, TargetStatistics
 ENCODED = {"target_statistics": True, "crosses": 3}
 
 
-def statistics_of(codes, y, weight=None):
+def statistics_of(codes, y, weight=None, folds=None):
+    folds = np.arange(len(y)) % 40 if folds is None else folds
     field = Field("c", "feature", "category", categories=list(map(str, range(codes.max()))))
-    rows = BinnedRows(np.arange(len(y)), codes[:, None], y, weight, np.arange(len(y)) % 40)
+    rows = BinnedRows(np.arange(len(y)), codes[:, None], y, weight, folds)
     fields = FieldMeta([field], Target("y", "number", "regression"), [])
     return TargetStatistics(Problem(fields, {"train": rows}, 0), rows)
 
@@ -56,6 +57,20 @@ def test_a_rows_own_label_does_not_move_its_statistic():
     before, after = (statistics_of(codes, x).encode([0])[1] for x in (y, swapped))
     np.testing.assert_array_equal(before[own_fold], after[own_fold])
     assert (before != after).any()
+
+
+@pytest.mark.parametrize("folds", [[0], [0, 13], [0, 13, 26]], ids=len)
+def test_a_few_periods_still_give_each_row_a_mean_of_others(folds):
+    codes = np.random.default_rng(0).integers(1, 10, 900)
+    own = statistics_of(codes, 1.0 * codes, folds=np.resize(folds, 900)).encode([0])[1]
+    assert np.corrcoef(own[:, 0], codes)[0, 1] > 0.95
+
+
+def test_categories_far_out_in_a_skewed_target_stay_apart():
+    X = pd.DataFrame({"item": np.resize(np.arange(100), 5000).astype(str)})
+    y = np.resize([2000.0, 3000, 4000, 5000, *[100] * 96], 5000)
+    found = GBTRegressor(target_statistics=True, rounds=80).fit(X, y).predict(X[:5])
+    np.testing.assert_allclose(found, y[:5], rtol=0.02)
 
 
 def test_a_table_keeps_only_its_commonest_keys(monkeypatch):

@@ -22,7 +22,7 @@ data:
   # ignore: [customer_id]
 model:
   algorithm: auto           # or gbt, rf or nn, to choose the settings yourself
-  effort: normal            # or quick or thorough
+  # effort: quick           # for auto; or thorough
 export: [onnx]
 output: runs/
 seed: 0

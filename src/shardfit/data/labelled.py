@@ -171,7 +171,7 @@ class LabelledRows:
                 if (differs := pc.not_equal(written, table[name].combine_chunks())).true_count:
                     self._add_spellings(name, pc.unique(written.filter(differs)).to_pylist())
         group = self._settings.group
-        if group and "ids" not in self.doubts and (row := _first_rounded(batch.cells[group])) >= 0:
+        if group and "ids" not in self.doubts and (row := first_rounded(batch.cells[group])) >= 0:
             self.doubts["ids"] = (
                 f"{batch.place(row, group)}: {batch.cells[group][row].as_py()!r} was stored as a "
                 "float, which has lost its last digits. Where another file has the id whole, the "
@@ -225,7 +225,7 @@ def _are_filled(table: pa.Table) -> _Mask:
     return np.any([column.is_valid().to_numpy() for column in table.columns], axis=0)
 
 
-def _first_rounded(ids: pa.Array) -> int:
+def first_rounded(ids: pa.Array) -> int:
     """The first row whose id is too long for the float that held it, or -1."""
     if pa.types.is_floating(ids.type):
         limit = FLOAT64_WHOLES if pa.types.is_float64(ids.type) else FLOAT32_WHOLES

@@ -46,8 +46,10 @@ def run(job: Job) -> Prepared:
     if ordered := _other_classes(job, result):
         log.info("prepare: reading again, to keep the published model's order of classes.")
         result = run_step(job, plan(job, ordered))
-    if job.gate.has_rules and job.algorithm.input.has_target:
+    is_judged = job.gate.has_rules or job.evaluate.by or job.evaluate.budgets
+    if is_judged and job.algorithm.input.has_target:
         table = PreparedTable.open(result.folder)
+        job.evaluate.check_data(table.target.task, [*table.types, *table.ignored])
         check_gate(job, table.target.task, [*table.types, *table.ignored])
     log_findings(result)
     return result

@@ -88,7 +88,8 @@ def _evaluate(
         usual_scores = sets[name].scores or usual_scores
         if name == "train" and trained.folder.has(HELD_OUT_FILE):
             sets["folds"] = _measure_folds(fields, trained.folder, asked)
-            usual_scores = [] if "valid" in table.shards else sets["folds"].scores
+            if usual_scores and _is_overfitted(sets["train"].metrics, sets["folds"].metrics):
+                usual_scores = sets["folds"].scores
     metrics = {name: found.metrics for name, found in sets.items()}
     if "oob" in trained.summary:
         metrics["oob"] = trained.summary["oob"]
@@ -105,6 +106,12 @@ def _evaluate(
         "rounds": getattr(learned, "n_rounds", None),
         "warnings": [_NO_COLUMNS] if [*curves] == ["folds"] and (asked.by or asked.amount) else [],
     }
+
+
+def _is_overfitted(train: dict[str, float], folds: dict[str, float]) -> bool:
+    """If not, its own scores of the training rows are more like new ones than single fits' are."""
+    loss = "rmse" if "rmse" in train else "logloss"
+    return train[loss] < 0.85 * folds[loss]
 
 
 def _measure(

@@ -23,7 +23,7 @@ from shardfit.data.columns import USUAL_MISSING, ColumnType
 from shardfit.data.dialect import Dialect
 from shardfit.data.files import file_names
 from shardfit.data.identity import texts_by_value
-from shardfit.data.labelled import _first_rounded
+from shardfit.data.labelled import first_rounded
 from shardfit.data.target import Target
 from shardfit.errors import InputError, listing, redacted
 from shardfit.evaluation.ranking import Floats
@@ -143,7 +143,7 @@ class Join:
         """Null if any of the columns is missing."""
         parts, gaps = [], [word for word in USUAL_MISSING if word != "NA"]  # which may be a code
         for name in self._ids:
-            if (row := _first_rounded(batch.cells[name])) >= 0:
+            if (row := first_rounded(batch.cells[name])) >= 0:
                 raise InputError(
                     f"{batch.place(row, name)}: {batch.cells[name][row].as_py()!r} was stored as a "
                     "float, which has lost its last digits. Save the column as text or integers."

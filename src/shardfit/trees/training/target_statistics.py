@@ -13,11 +13,12 @@ from numpy.typing import NDArray
 
 from shardfit.algorithms.problem import Problem
 from shardfit.fields.binned import BinnedRows
+from shardfit.hashing import row_hashes
 from shardfit.parallel import peers
 from shardfit.trees.encodings import Encoding, keys_of, places_of
 from shardfit.trees.training.totals import Floats, weighted_mean
 
-N_BINS = 64  # of an encoded input, with the missing one that it never uses
+N_BINS = 128  # of an encoded input, with the missing one that it never uses
 MOST_CLASSES = 16  # that get a mean each
 N_FOLDS = 13  # prime, so that the rows of any outer fold are spread over them all
 
@@ -26,17 +27,18 @@ _UNIT = 1 << 16
 # The edges are fixed, so trees that learned from some rows' table can score with that of all.
 # Means are in standard deviations from the mean of all rows, and counts are shares of the rows.
 _STEPS = np.arange(-61, 62, 2) / 63
-_MEAN_EDGES = 2.5 * _STEPS * np.abs(_STEPS)
+_MIDDLE = 2.5 * _STEPS * np.abs(_STEPS)
+_TAIL = _MIDDLE[-1] * np.cumprod(np.full(32, 1.09))  # up to 37, for a rare or a skewed target
+_MEAN_EDGES = np.concatenate([-_TAIL[::-1], _MIDDLE, _TAIL])
 _SHARE_EDGES = np.sqrt(np.ldexp(1.0, np.arange(-62, 0)))
 
 
 class TargetStatistics:
     def __init__(self, problem: Problem, rows: BinnedRows) -> None:
-        assert rows.fold is not None
         target = problem.fields.target
         self._bins: Any = rows.bins
         self._sizes, self._n_rows = problem.fields.inputs.n_bins, peers.total(len(rows))
-        self.folds = rows.fold % N_FOLDS
+        self.folds = _inner_folds(rows, problem.seed)
         self.weights = rows.weights / weighted_mean(rows.weights, None)
         columns = [rows.target]
         if target.task == "multiclass":
@@ -85,6 +87,18 @@ def shrunk_means(sums: Floats, weights: Floats, variance: float) -> tuple[Floats
     pull = np.clip((variance - between) / max(between, 1e-9), 1, 100)
     out_of_fold = (total[:, None] - sums) / (weight[:, None] - weights + pull)
     return total / (weight + pull), out_of_fold
+
+
+def _inner_folds(rows: BinnedRows, seed: int) -> NDArray[np.int64]:
+    """The rows' own folds, joined. A few periods or groups must each have one to themselves."""
+    assert rows.fold is not None
+    occupied = np.unique(np.concatenate(peers.gather(np.unique(rows.fold))))
+    if len(occupied) == 1:  # which would leave no other rows to take a mean of
+        return (row_hashes(seed, "statistics", rows.numbers) % N_FOLDS).astype(np.int64)
+    is_spread = len(np.unique(occupied % N_FOLDS)) == N_FOLDS
+    return (
+        rows.fold.astype(np.int64) if is_spread else np.searchsorted(occupied, rows.fold)
+    ) % N_FOLDS
 
 
 def _standardised(values: Floats, weight: Floats | None) -> Floats:
