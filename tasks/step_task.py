@@ -76,8 +76,8 @@ def _is_cancelled() -> bool:
 
 
 def _state_name(result: StepResult[Any]) -> str:
-    if result.summary.get("outcome") == "refused":
-        return "Refused"
+    if (outcome := result.summary.get("outcome")) in ("refused", "held"):
+        return outcome.title()
     return "Cached" if result.cached else "Completed"
 
 

@@ -10,6 +10,7 @@ from shardfit.job.schema import Job
 from shardfit.parallel.cluster import require_ray
 from shardfit.parallel.compute import Launch
 from shardfit.parameters import checked
+from shardfit.steps import calibrate
 from shardfit.steps.bin import binning_of, earlier_model
 from shardfit.steps.checks import check_exports, check_gate
 from shardfit.steps.deliver import check_delivery
@@ -43,6 +44,9 @@ def check_head(job: Job) -> Preview:
     require_id_columns(source, job.checks.unique)
     target = head.target if head.knows_task else None
     check_gate(job, target.task if target else None, head.columns)
+    job.evaluate.check_data(target.task if target else None, head.columns)
+    if job.calibrate:
+        calibrate.check(job, target)
     chosen.check(params, head.inputs, target)
     if job.search.is_on and target:
         Ranking.of(job, target.task, job.data.targets)

@@ -142,6 +142,19 @@ class Job(Section):
         return self
 
     @model_validator(mode="after")
+    def _formulas_can_be_held(self) -> Self:
+        for key, given in (("calibrate", self.calibrate), ("data.derive", self.data.derive)):
+            if given and self.deliver.layout != "model":
+                raise ValueError(
+                    f"deliver.layout is {self.deliver.layout}, which cannot hold {key}"
+                )
+        if self.calibrate and (len(self.data.targets) > 1 or not self.algorithm.input.has_target):
+            raise ValueError("calibrate needs one binary target")
+        if self.calibrate and not (self.data.valid or self.algorithm.fits_in_parts):
+            raise ValueError("calibrate needs rows that the model did not train on. Set data.valid")
+        return self
+
+    @model_validator(mode="after")
     def _labels_mean_binary(self) -> Self:
         if (self.data.positive or self.data.negative) and self.model.task not in (None, "binary"):
             raise ValueError(

@@ -1,12 +1,12 @@
 """calibrate: a trained model to the same one with corrected probabilities."""
 
-import logging
 from dataclasses import replace
 from typing import Any
 
 from shardfit.algorithms.interface import HELD_OUT_FILE, HeldOut
 from shardfit.algorithms.summaries import TrainSummary
 from shardfit.data.shards import PreparedTable
+from shardfit.data.target import Target
 from shardfit.errors import InputError
 from shardfit.fields import meta
 from shardfit.job.schema import Job
@@ -18,16 +18,11 @@ from shardfit.storage.cache import Step, StepResult
 from shardfit.storage.store import Draft, Folder, to_json
 from shardfit.supervised.calibrating import fit_calibration, scored_rows
 
-log = logging.getLogger(__name__)
 
-
-def check(job: Job, prepared: Folder) -> None:
-    """Before any time goes on training."""
-    table = PreparedTable.open(prepared)
-    if table.target.task != "binary" or table.target.others:
-        raise InputError(f"calibrate needs one binary target, not {table.target.describe()}.")
-    if "valid" not in table.shards and not job.algorithm.fits_in_parts:
-        raise InputError("calibrate needs rows that the model did not train on. Set data.valid.")
+def check(job: Job, target: Target | None) -> None:
+    """Before any time goes on training. The target is None while its task is unknown."""
+    if target and target.task != "binary":
+        raise InputError(f"calibrate needs one binary target, not {target.describe()}.")
     files = job.input_files()
     if shared := sorted({*files["train"]} & {*files.get("valid", ())}):
         raise InputError(
@@ -48,7 +43,7 @@ def run(job: Job, prepared: Folder, trained: StepResult[TrainSummary]) -> StepRe
         elif folds:
             calibration = fit_calibration(kind, "folds", folds)
         else:
-            raise InputError("calibrate needs held-out rows, and the table is too small for any.")
+            raise InputError("calibrate needs held-out rows, but the table is too small for any.")
         fields, digest = (
             replace(fields, calibration=calibration),
             calibration.digest(learned.digest),

@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 from shardfit.errors import InputError, suggestion
 from shardfit.export.limits import require_dense_room
+from shardfit.export.sql_query import check_sql
 from shardfit.fields.meta import FieldMeta
 from shardfit.job.schema import Job
 from shardfit.parameters import checked
@@ -14,6 +15,8 @@ def check_exports(job: Job, task: str | None, largest_index: int = 0) -> None:
     for name in job.export:
         job.algorithm.check_export(name, checked(job.algorithm.params, job.model), task)
         require_dense_room(largest_index, name)
+        if name == "xgboost":
+            _check_xgboost(job)
         if job.data.negative_sample < 1 and name in job.algorithm.formats_needing_all_rows:
             raise InputError(
                 f"export: after data.negative_sample, this model's scores are calibrated in a last "
@@ -21,7 +24,21 @@ def check_exports(job: Job, task: str | None, largest_index: int = 0) -> None:
             )
 
 
+def _check_xgboost(job: Job) -> None:
+    if job.data.derive:
+        raise InputError("export: XGBoost cannot work out data.derive. Export another format.")
+    # Only a sum of log odds can take a shift into its leaves, for down-sampling or for this.
+    sums_log_odds = "xgboost" not in job.algorithm.formats_needing_all_rows
+    if job.calibrate and not (job.calibrate == "sigmoid" and sums_log_odds):
+        raise InputError(
+            "export: XGBoost can only hold a sigmoid calibration, of boosted trees. "
+            "Export another format."
+        )
+
+
 def check_exports_of(job: Job, fields: FieldMeta | None) -> None:
+    if fields and "sql" in job.export:
+        check_sql(fields)
     if fields:
         check_exports(job, fields.target.task, fields.vector.indices[-1] if fields.vector else 0)
 

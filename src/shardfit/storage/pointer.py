@@ -41,7 +41,8 @@ def model_folder(url: str) -> Folder:
 
 def no_model_at(folder: Folder) -> InputError:
     hint = (
-        f" It has versions, but no {FILE_NAME}: none has passed the gate, or that file is lost. "
+        f" It has versions, but no {FILE_NAME}: none has passed the gate or been promoted, "
+        "or that file is lost. "
         "`shardfit models` lists them, and a run restores a lost file."
     )
     has_versions = bool((folder / "history").children("2"))

@@ -12,7 +12,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardfit.data.identity import is_wide
-from shardfit.errors import InputError
 from shardfit.export.raw_values import (
     LARGEST,
     fine_bins,
@@ -52,13 +51,8 @@ _OBJECTIVES: dict[Link, tuple[str, str]] = {
 
 def export(forest: Forest, fields: FieldMeta) -> bytes:
     refuse_long_codes(fields, "xgboost")
-    if fields.derived_names:
-        raise InputError("export: XGBoost cannot work out data.derive. Export 'onnx' or 'pmml'.")
-    if not (calibrated := forest.with_calibration(fields)):
-        raise InputError(
-            "export: XGBoost can only hold a sigmoid calibration, of boosted trees with no bags. "
-            "Export 'onnx', 'pmml' or 'sql'."
-        )
+    calibrated = forest.with_calibration(fields)
+    assert calibrated, "a run refuses any other calibration before it trains"
     forest = calibrated
     require_room("xgboost", forest, count_nodes(forest), _NODE_BYTES, _PARSED_NODE_BYTES)
     link, n_outputs = forest.link_for(fields.target.task), len(forest.base) // forest.n_bags
