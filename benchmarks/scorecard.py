@@ -11,12 +11,14 @@ import os
 import sys
 import warnings
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.special import expit
-from turns import all_cores, seconds_of, speed_of, take_turns, timed_fit
+from sklearn.model_selection import RepeatedStratifiedKFold
+from turns import all_cores, auc_of, seconds_of, speed_of, take_turns, timed_fit
 
 TABLES = "mortgage", "lending", "telephone"
 # By default optbinning also allows a peak or a valley, and bins on one core.
@@ -25,6 +27,7 @@ RIVALS = {
     "optbinning on all cores": ("auto", all_cores()),
     "optbinning, monotone, on all cores": ("auto_asc_desc", all_cores()),
 }
+OURS = {"shardfit": "drop", "shardfit, keeping wrong signs": "flag"}  # as optbinning does
 _TEST_ROWS = 100_000
 
 
@@ -52,10 +55,10 @@ def made_table(n_rows: int, n_columns: int) -> list[Any]:
 
 
 def make_model(name: str, X: pd.DataFrame) -> Any:
-    if name == "shardfit":
+    if name in OURS:
         from shardfit import ScorecardClassifier
 
-        return ScorecardClassifier()
+        return ScorecardClassifier(wrong_sign=OURS[name])
     from optbinning import BinningProcess, Scorecard
     from sklearn.linear_model import LogisticRegression
 
@@ -83,13 +86,15 @@ def main() -> None:
     if options.fit:
         return fit_one(options)
 
-    names = ["shardfit", "optbinning", "optbinning, monotone, on all cores"]
-    print("| test AUC | shardfit | optbinning | optbinning, monotone |\n|---|---|---|---|")
+    names = [*OURS, "optbinning", "optbinning, monotone, on all cores"]
+    print("| AUC of test rows (and of folds) |", *(f"{name} |" for name in names))
+    print("|---" * (len(names) + 1) + "|")
     for table in options.tables:
         (turn,) = take_turns(names, 1, "--table", table)
-        print(f"| {table} |", *(f"{turn[name]['auc']:.4f} |" for name in names), flush=True)
+        cells = (f"{turn[name]['auc']:.4f} ({turn[name]['folds']:.4f}) |" for name in names)
+        print(f"| {table} |", *cells, flush=True)
     if options.rows:
-        turns = take_turns(["shardfit", *RIVALS], options.repeats)
+        turns = take_turns([*OURS, *RIVALS], options.repeats)
         print(f"\n| {options.rows:,} x {options.columns} | time | peak | AUC |\n|---|---|---|---|")
         for name, own in turns[0].items():
             figures = seconds_of(name, turns), f"{own['peak_mb']:,.0f} MB", f"{own['auc']:.4f}"
@@ -110,7 +115,19 @@ def fit_one(options: argparse.Namespace) -> None:
         data = public_table(options.folder / "tables", options.table)
     else:
         data = made_table(options.rows, options.columns)
-    print(json.dumps(timed_fit(make_model(options.fit, data[0]), *data)))
+    figures = timed_fit(make_model(options.fit, data[0]), *data)
+    if options.table:
+        figures["folds"] = auc_over_folds(options.fit, *data[:2])
+    print(json.dumps(figures))
+
+
+def auc_over_folds(name: str, X: pd.DataFrame, y: Any) -> float:
+    """Of the training rows. A small test set alone cannot tell such close models apart."""
+    folds = RepeatedStratifiedKFold(n_splits=4, n_repeats=3, random_state=0).split(X, y)
+    return fmean(
+        auc_of(make_model(name, X).fit(X.iloc[train], y[train]), X.iloc[held], y[held])
+        for train, held in folds
+    )
 
 
 if __name__ == "__main__":

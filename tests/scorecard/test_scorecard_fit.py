@@ -219,8 +219,11 @@ def test_points_follow_the_scale_and_survive_pickling():
     assert (pickle.loads(pickle.dumps(model)).predict_points(X) == points).all()
 
 
+UNMET = {"check_sample_weight_equivalence_on_dense_data": "WOE is smoothed by rows, not by weight"}
+
+
 @thorough
-@parametrize_with_checks([ScorecardClassifier()])
+@parametrize_with_checks([ScorecardClassifier()], expected_failed_checks=lambda _: UNMET)
 def test_scikit_learn_conventions(estimator, check):
     check(estimator)
 

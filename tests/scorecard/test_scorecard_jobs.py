@@ -198,7 +198,9 @@ def test_derived_calibrated_and_constant_cards_export(tmp_path, quick_fits, jpmm
     table, data = applications(), {"derive": {"ratio": "amount / (age - 20)"}}
     table, data = (table[["one", "y"]], {}) if is_constant else (table, data)
     keys = {} if is_constant else {"calibrate": "sigmoid"}
-    result = run_job(write_job(tmp_path, table, data, export=FORMATS, **keys))
+    result = run_job(
+        write_job(tmp_path, table, data, {"wrong_sign": "flag"}, export=FORMATS, **keys)
+    )
     assert ("ratio" in {line["feature"] for line in printed(result["model"])}) != is_constant
     assert_jpmml_agrees(jpmml, result, table.drop(columns="y")[:200])
 

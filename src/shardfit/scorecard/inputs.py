@@ -47,7 +47,9 @@ class CoarseTable(Table[Problem]):
             raise InputError(SPARSE_ROWS)
         is_categorical = {name: table.types[name] == "category" for name in table.features}
         trends = trends_of(binning.params, is_categorical)
-        rules = replace(binning.rules.with_defaults(FIELD_DEFAULTS), trends=trends, keeps_flags=True)
+        rules = replace(
+            binning.rules.with_defaults(FIELD_DEFAULTS), trends=trends, keeps_flags=True
+        )
         return super().bin(prepared, binning._replace(rules=rules), draft)
 
     def open(self, prepared: Folder, binned: Folder, context: FitContext) -> Problem:

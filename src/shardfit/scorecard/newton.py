@@ -22,11 +22,9 @@ class Solution(NamedTuple):
     separating: list[int]  # the features that a penalty holds, as they have no best coefficient
 
 
-def solve(
-    design: Design, features: Sequence[int], start: Floats, separating: Sequence[int] = ()
-) -> Solution:
+def solve(design: Design, features: Sequence[int], start: Floats) -> Solution:
     """The maximum likelihood, unless some features part the classes perfectly."""
-    held = [at for at in features if at in separating]
+    held: list[int] = []
     while True:
         coefficients, covariance, running = _descend(design, features, start, held)
         if not running:

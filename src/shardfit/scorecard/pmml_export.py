@@ -29,12 +29,13 @@ def export(card: Card, fields: FieldMeta) -> bytes:
         for rank, name in enumerate(reasons, 1)
     ]
     characteristics = [_characteristic(own, bins[at]) for at, own in card.used.items()]
+    # Even a card with no feature must have a characteristic, and a field.
     constant = element("Characteristic", element("Attribute", "<True/>", partialScore=0))
     scorecard = element(
         "Scorecard",
-        mining_schema(bins[at] for at in card.used),
+        mining_schema(bins[at] for at in card.used or [0]),
         element("Output", output_field(total, "predictedValue", isFinalResult="false"), *inner),
-        element("Characteristics", *characteristics or [constant]),  # as it needs one
+        element("Characteristics", *characteristics or [constant]),
         functionName="regression",
         initialScore=card.base_points,
         useReasonCodes=str(bool(reasons)).lower(),

@@ -28,8 +28,8 @@ _COLLINEAR = "left out: it follows from stronger features"
 _DROPPED = "left out: wrong sign"
 _WRONG_SIGN, _SEPARATING, _INFLATED = "wrong sign", "separates the classes", "high inflation"
 _WARNINGS = {
-    _SEPARATING: "Some bins of {} part the classes perfectly, so a penalty holds the coefficient, "
-    "and it has no p-value. Look for a leak, or for bins with too few rows.",
+    _SEPARATING: "Some bins of {} part the classes perfectly, so a penalty holds the points, and "
+    "there is no p-value. Look for a leak, a near copy of a column, or a bin with few rows.",
     _WRONG_SIGN: "The coefficient has the wrong sign for {}: riskier bins get more points.",
     _DROPPED: "The card leaves out {}, for a coefficient of the wrong sign.",
     _COLLINEAR: "The card leaves out {}, whose WOE follows from that of stronger features.",

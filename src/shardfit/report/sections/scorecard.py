@@ -56,7 +56,7 @@ def _points(card: dict[str, Any]) -> Table:
     rows += [
         [
             own["name"],
-            x["bin"],
+            x["bin"] + " (special)" * (x["kind"] == "special"),
             Cell(str(x["points"]), abs(x["points"]) / most),
             f"{x['rows']:,}",
             percent(x["share"]),
