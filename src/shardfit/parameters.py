@@ -70,7 +70,7 @@ def checked_keys(kind: type, given: Any) -> dict[str, Any]:
         raise InputError("must have keys under it")
     for key in keys.keys() - usual:
         raise InputError(f"it has no key {key!r}. Its keys are {listing(usual)}.")
-    return vars(checked(kind, kind(**keys)))
+    return dict(vars(checked(kind, kind(**keys))))
 
 
 def alternatives(annotation: Any) -> tuple[Any, ...]:

@@ -53,6 +53,7 @@ def _bins(field: Field, points: Floats) -> list[Bin]:
         kinds = ["categories"] * len(coarse.groups) + ["other"] * coarse.other
     else:
         kinds = ["range"] * coarse.n_ranges + ["special"] * len(coarse.special)
+    kinds.append("missing")
     total = sum(sum(row["weights"]) for row in table)
     bins = [
         Bin(
@@ -64,9 +65,7 @@ def _bins(field: Field, points: Floats) -> list[Bin]:
             positive_rate=row[key_by("weight", "positive_rate")],
             woe=float(woe),
         )
-        for kind, row, own, woe in zip(
-            [*kinds, "missing"], table, points, woe_of(field), strict=True
-        )
+        for kind, row, own, woe in zip(kinds, table, points, woe_of(field), strict=True)
     ]
     if isinstance(coarse, CategoryBins):
         unseen = bins[len(coarse.groups)].copy()

@@ -38,8 +38,12 @@ _WARNINGS = {
 }
 
 
-@threadpool_limits.wrap(1, "blas")  # the blocks of rows have the threads
 def fit_scorecard(problem: Problem, params: ScorecardParams, threads: int | None) -> Fit:
+    with threadpool_limits(1, "blas"):  # the blocks of rows have the threads
+        return _fit(problem, params, threads)
+
+
+def _fit(problem: Problem, params: ScorecardParams, threads: int | None) -> Fit:
     fields, rows = problem.fields, problem.sets["train"]
     features, kept_share = fields.features, fields.negative_sample
     trended = _check_trends(params, fields)
