@@ -1,7 +1,7 @@
 """Turns coefficients into a card of whole points."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -48,7 +48,6 @@ def iv_of(field: Field) -> float:
 
 def _bins(field: Field, points: Floats) -> list[Bin]:
     coarse, table = parts_of(field)[1], field.bins or []
-    kinds: list[Any]
     if isinstance(coarse, CategoryBins):
         kinds = ["categories"] * len(coarse.groups) + ["other"] * coarse.other
     else:
@@ -57,7 +56,7 @@ def _bins(field: Field, points: Floats) -> list[Bin]:
     total = sum(sum(row["weights"]) for row in table)
     bins = [
         Bin(
-            kind=kind,
+            kind=cast(Any, kind),
             bin=row["label"].removeprefix("= " if kind == "special" else ""),
             points=int(own),
             rows=sum(row["rows"]),
