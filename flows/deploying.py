@@ -17,7 +17,8 @@ from shardfit.job.schema import Job
 
 def deployments_of(job: Job) -> list[Any]:
     """One that trains and, if the job has those keys, one for `scoring` and for `monitoring`."""
-    flows = [(train, job.schedule.cron), *[(score, job.scoring.cron)] * bool(job.scoring.data)]
+    flows: list[tuple[Any, str | None]] = [(train, job.schedule.cron)]
+    flows += [(score, job.scoring.cron)] * bool(job.scoring.data)
     flows += [(monitor, job.monitoring.cron)] * bool(job.monitoring.labels)
     return [
         flow.to_deployment(

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from business_cases import assert_segments, expected_metrics, loans, loans_job
-from helpers import thorough
+from helpers import make_table, thorough, write_job
 from lifecycle_cases import events
 from sklearn import metrics
 
@@ -21,6 +21,7 @@ from shardfit.job.evaluate_section import Monitoring
 from shardfit.job.loading import load_job
 from shardfit.report.sections.cutoffs import cutoff_sections
 from shardfit.report.sections.segments import segment_sections
+from shardfit.steps.pipeline import Pipeline
 
 STORED = Path(__file__).parents[1] / "stored"
 MODEL = STORED / "gbt-breakdown-format-1"  # of `loans_job`
@@ -102,6 +103,17 @@ def test_with_no_time_in_the_scores_each_file_is_a_period(evaluate, rows):
     assert_segments(
         evaluate("labels.csv", "--scores", "scores", "--id", "id")["periods"], rows, files
     )
+
+
+@pytest.mark.usefixtures("quick_fits")
+def test_a_pending_label_that_counts_as_negative_is_told(evaluate, tmp_path):
+    table = make_table()
+    job = write_job(tmp_path, table, {"positive": "yes"}, export=[])
+    model = Pipeline().run(load_job(job))["model"]
+    table[1:].to_csv("known.csv", index=False)
+    table.assign(y=table.y.where(table.index % 2 > 0, "pending")).to_csv("late.csv", index=False)
+    assert "Several labels" not in str(evaluate("known.csv", model=model)["warnings"])
+    assert "'not yes': 'no', 'pending'" in " ".join(evaluate("late.csv", model=model)["warnings"])
 
 
 def test_what_cannot_be_judged_is_refused_or_told(evaluate, rows):

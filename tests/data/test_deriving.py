@@ -4,6 +4,7 @@ import json
 import multiprocessing
 import shutil
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +22,9 @@ from shardfit import InputError
 from shardfit.data.deriving import Formulas
 from shardfit.data.filtering import RowFilter
 from shardfit.job.loading import load_job
+from shardfit.publishing.history import digest_of
 from shardfit.steps.pipeline import Pipeline
+from shardfit.storage.store import Folder
 
 NAN = np.nan
 TYPES = {"a": "number", "b": "number", "c": "category", "d": "date", "on": "boolean"}
@@ -170,6 +173,52 @@ def test_the_gate_scores_the_published_model_by_its_own_formula(tmp_path):
 
     before, comparison = run("amount")["metrics"]["valid"], run("gappy")["gate"]["comparison"]
     assert comparison["published"] == pytest.approx(before["rmse"])
+
+
+@pytest.mark.parametrize(("seconds", "is_kept"), [(1, False), (86_400, True)])
+def test_a_difference_that_float32_would_lose_is_refused(seconds, is_kept):
+    before = 20_000 + np.random.default_rng(0).random(120)
+    raw = {"at": before + np.arange(1, 121) * seconds / 86_400, "before": before}
+    formulas, types = Formulas({"gap": "(at - before) * 86400"}), dict.fromkeys(raw, "date")
+    with nullcontext() if is_kept else pytest.raises(InputError, match=r"derive\.gap needs more"):
+        formulas.refuse_rounded_away(formulas.columns(["gap"], types, raw), types, raw)
+
+
+def test_a_job_refuses_the_gap_between_epoch_seconds(tmp_path):
+    table = make_table().assign(start=lambda x: 1.7e9 + x.index, end=lambda x: x.start + 30)
+    with pytest.raises(InputError, match=r"keeps of 'end', 'start': a row gives 0 for 30\."):
+        published(tmp_path, table, data={"derive": {"gap": "end - start"}, "ignore": []})
+
+
+@pytest.mark.usefixtures("quick_fits")
+def test_a_formula_that_the_job_drops_has_not_drifted(tmp_path):
+    def run(derive):
+        data = {"derive": derive, "ignore": ["amount"]}
+        job = write_job(tmp_path, make_table(), data, export=[], gate={"max_psi": 0.2})
+        return Pipeline().run(load_job(job))["outcome"]
+
+    assert [run({"half": "amount / 2"}), run({})] == ["published"] * 2
+
+
+@pytest.mark.usefixtures("quick_fits")
+def test_the_same_trees_on_a_mended_formula_are_another_model(tmp_path):
+    def run(formula):
+        job = write_job(tmp_path, make_table(), {"derive": {"f": formula}}, export=[])
+        return Pipeline().run(load_job(job))
+
+    results = run("age * 2"), run("age * 2 if not age > 500 else None")
+    assert results[0]["digest"] == results[1]["digest"]
+    assert len({digest_of(Folder(x["model"])) for x in results}) == 2
+
+
+@pytest.mark.usefixtures("quick_fits")
+def test_sql_does_not_take_the_name_of_an_ignored_column(tmp_path, database):
+    table = make_table().assign(score=700)
+    result = Pipeline().run(load_job(write_job(tmp_path, table, {"ignore": "score"}, export="sql")))
+    found = database(Path(result["exports"]["sql"]).read_bytes(), table[:20])
+    np.testing.assert_allclose(
+        found.score_2, shardfit.load(result["model"]).score(table[:20]).score
+    )
 
 
 @thorough

@@ -1,8 +1,11 @@
 """SQL exports, run by DuckDB and by PostgreSQL on raw rows."""
 
+import duckdb
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
+from databases import in_postgres
 from export_cases import (
     STORED,
     TREES,
@@ -63,6 +66,22 @@ def test_timestamps_dates_and_single_floats_are_read_as_the_model_reads_them(dat
     assert_exported(database, model, X)
     assert_exported(database, model, X.assign(day=X.day.dt.date))
     prove("sql", export(model), model, X.assign(day=(X.day - pd.Timestamp(0)).dt.days))
+
+
+def test_the_time_zone_of_a_connection_changes_no_score(postgres):
+    X, y = features_and_target("binary")
+    X = with_cross_and_date(X, y)
+    model = as_model(GBTClassifier(rounds=20, date_parts=True).fit(X, y), y)
+    rows = X.assign(place=range(len(X)), day=X.day.dt.tz_localize("UTC"))
+    zone, table = "SET TimeZone = 'America/New_York'", pa.Table.from_pandas(rows)
+    with duckdb.connect(config={"autoinstall_known_extensions": False}) as database:
+        database.execute(zone).register("input", table)
+        in_duckdb = database.execute(export(model).decode()).df()
+    with postgres.transaction(force_rollback=True):
+        postgres.execute(zone)
+        found = in_postgres(postgres, export(model), table)
+    for own in in_duckdb, found:
+        assert_scores(own.sort_values("place")[["score"]], model, X)
 
 
 @thorough

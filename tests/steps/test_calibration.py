@@ -1,6 +1,7 @@
 """`calibrate`: against scikit-learn, and as part of the model and its exports."""
 
 import json
+import shutil
 
 import numpy as np
 import pandas as pd
@@ -104,6 +105,36 @@ def test_later_rows_get_their_rate_from_the_model_and_each_export(tmp_path, kind
         np.testing.assert_allclose(expit(margins), found.score)
 
 
+@pytest.mark.parametrize(
+    ("keys", "passes"),
+    [
+        ([], True),
+        (["data.test=null"], False),
+        (["data.test=valid.csv"], False),
+        (["data.test=copy.csv"], False),
+        (["data.test=valid.csv", "data.filter=age < 40", "data.test_filter=age >= 40"], True),
+    ],
+)
+@pytest.mark.usefixtures("quick_fits")
+def test_the_gate_does_not_judge_a_calibration_on_its_own_rows(tmp_path, keys, passes):
+    job = shifted_job(tmp_path, calibrate="sigmoid", export=[], gate={"max_calibration_error": 0.5})
+    shutil.copy(tmp_path / "valid.csv", tmp_path / "copy.csv")
+    gate = Pipeline().run(load_job(job, keys))["gate"]
+    assert gate["published"] == passes == ("calibrated on the valid rows" not in gate["reason"])
+
+
+def test_a_copy_of_the_training_file_cannot_calibrate(tmp_path):
+    job = write_job(tmp_path, make_table(), {"valid": "copy.csv"}, calibrate="sigmoid")
+    shutil.copy(tmp_path / "train.csv", tmp_path / "copy.csv")
+    with pytest.raises(InputError, match=r"copy\.csv, or a copy of it, is in data\.train"):
+        Pipeline().run(load_job(job))
+
+
+def test_a_search_leaves_rows_to_calibrate_on(tmp_path):
+    job = write_job(tmp_path, make_table(), calibrate="sigmoid", search={"folds": 3})
+    assert load_job(job).data.valid == 0.2
+
+
 @thorough
 @pytest.mark.usefixtures("quick_fits")
 def test_auto_is_calibrated_on_its_folds(tmp_path):
@@ -117,6 +148,7 @@ def test_auto_is_calibrated_on_its_folds(tmp_path):
     ("task", "keys", "message"),
     [
         ("multiclass", [], "needs one binary target"),
+        ("binary", ["gate.max_calibration_error=30"], "must be less than 1"),
         ("binary", ["data.valid=0"], "Set data.valid"),
         ("binary", ["data.valid=train.csv"], "is in data.train and data.valid"),
         ("binary", ["data.valid=0.01"], "needs 10 held-out rows of each class"),

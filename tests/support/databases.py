@@ -65,18 +65,21 @@ def database(request):
         if request.param == "duckdb":
             found = documented("score_in_duckdb")(query.decode(), table)
         else:
-            found = _in_postgres(request.getfixturevalue("postgres"), query, table)
+            found = in_postgres(request.getfixturevalue("postgres"), query, table)
         return found.sort_values("place_", ignore_index=True).drop(columns="place_")
 
     return run
 
 
-def _in_postgres(connection, query, table):
+def _type_of(arrow_type):
+    if getattr(arrow_type, "tz", None):
+        return "timestamptz"
+    return _TYPES.get(str(arrow_type).partition("[")[0], "text")
+
+
+def in_postgres(connection, query, table):
     columns = [
-        sql.SQL("{} " + _TYPES.get(str(x.type).partition("[")[0], "text")).format(
-            sql.Identifier(x.name)
-        )
-        for x in table.schema
+        sql.SQL("{} " + _type_of(x.type)).format(sql.Identifier(x.name)) for x in table.schema
     ]
     with connection.transaction(force_rollback=True), connection.cursor() as cursor:
         cursor.execute(sql.SQL("CREATE TABLE input ({})").format(sql.SQL(", ").join(columns)))

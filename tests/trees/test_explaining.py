@@ -59,5 +59,5 @@ def test_sparse_rows_have_a_column_for_each_index_that_a_tree_uses():
 
 @pytest.mark.parametrize("name", ["nn", "lda", "pca"])
 def test_other_models_say_that_they_cannot(name):
-    with pytest.raises(shardfit.InputError, match=f"Only trees explain .* this is {name}"):
+    with pytest.raises(shardfit.InputError, match=f"Only trees and scorecards .* this is {name}"):
         shardfit.load(STORED / f"{name}-format-1").score(pd.DataFrame(), explain=True)

@@ -15,14 +15,15 @@ from shardfit.data.algebra import NUMPY, Algebra, Function, Term
 from shardfit.data.columns import ColumnType
 from shardfit.data.expressions import DATE_ADVICE, Expression, are_among, is_literal
 from shardfit.data.values import Column
-from shardfit.data.vectors import as_float32
-from shardfit.errors import InputError
+from shardfit.errors import InputError, listing
 
 Values = list[str | int | float] | None  # of categories; None stands for a missing one
 
 _LARGEST = float(np.finfo(np.float32).max)
 _SMALLEST = 1e-37  # PostgreSQL refuses to round a much smaller number to float32
 _MOST_WHOLE = 2**31 - 1  # a PMML evaluator may hold a whole number in 32 bits
+_MOST_ERROR, _FEW_ROWS = 0.05, 10
+_NOISE = 1e-9  # what float64 leaves of a sum that is meant to be 0
 
 
 class RawColumns(Protocol):
@@ -62,7 +63,11 @@ class Formulas:
         return list(dict.fromkeys(found))
 
     def work_out(
-        self, names: Collection[str], types: Mapping[str, ColumnType], raw: RawColumns
+        self,
+        names: Collection[str],
+        types: Mapping[str, ColumnType],
+        raw: RawColumns,
+        rounds_inputs: bool = True,
     ) -> dict[str, Term]:
         """Each is a float32 value, or missing. Raises InputError if one cannot suit the types."""
 
@@ -71,7 +76,8 @@ class Formulas:
             if name in self._parsed:
                 formula = _Formula(self._parsed[name], types, raw, value_of)
                 return formula.result()
-            return _Value(_as_single(raw.number(name)), types[name])
+            number = raw.number(name)
+            return _Value(_as_single(number) if rounds_inputs else number, types[name])
 
         try:
             return {name: value_of(name).term for name in names}
@@ -83,6 +89,24 @@ class Formulas:
     ) -> dict[str, NDArray[np.float64]]:
         return {name: x.value for name, x in self.work_out(names, types, _InMemory(raw)).items()}
 
+    def refuse_rounded_away(
+        self,
+        found: Mapping[str, NDArray[np.float64]],
+        types: Mapping[str, ColumnType],
+        raw: Mapping[str, Column],
+    ) -> None:
+        """Of what `columns` gave. The seconds between two times are lost in float32."""
+        for name, term in self.work_out(found, types, _InMemory(raw), rounds_inputs=False).items():
+            exact, size = term.value, np.abs(term.value)
+            is_lost = (np.abs(found[name] - exact) > _MOST_ERROR * size) & (size > _NOISE)
+            if is_lost.sum() > max(_FEW_ROWS, np.isfinite(exact).sum() / 4):
+                row = is_lost.argmax()
+                raise InputError(
+                    f"data.derive.{name} needs more than the seven digits that float32 keeps of "
+                    f"{listing(self.sources([name]))}: a row gives {found[name][row]:g} for "
+                    f"{exact[row]:g}. Work it out in the extract."
+                )
+
 
 class _InMemory:
     algebra: Algebra = NUMPY
@@ -91,7 +115,7 @@ class _InMemory:
         self._columns = columns
 
     def number(self, name: str) -> Term:
-        return NUMPY.term(as_float32(self._columns[name]).astype(np.float64))
+        return NUMPY.term(np.asarray(self._columns[name], np.float64))
 
     def is_among(self, name: str, values: Values) -> Term:
         return NUMPY.term(holds(self._columns[name], values).astype(np.float64))

@@ -160,7 +160,9 @@ class LabelledRows:
     def _with_derived(self, table: pa.Table) -> pa.Table:
         sources = self._formulas.sources(self._derived)
         raw = {name: as_column(table[name].combine_chunks()) for name in sources}
-        for name, values in self._formulas.columns(self._derived, self._types, raw).items():
+        derived = self._formulas.columns(self._derived, self._types, raw)
+        self._formulas.refuse_rounded_away(derived, self._types, raw)
+        for name, values in derived.items():
             table = table.append_column(name, pa.array(values, from_pandas=True))
         return table
 

@@ -99,7 +99,8 @@ def survey(
             f"libsvm's values are read as float32, so the code {wide[0]:.0f} in data.missing "
             "also stands for the whole numbers next to it."
         )
-    types = {x: found.types[x] for x in (*kept, *sources)} | dict.fromkeys(derived, "number")
+    types = {name: found.types[name] for name in (*kept, *sources)}
+    types.update(dict.fromkeys(derived, "number"))
     return replace(found, types=types, ignored=_without(first.names, {*kept, *idle}))
 
 

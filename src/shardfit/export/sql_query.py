@@ -166,7 +166,7 @@ class Query(Algebra):
             cases = " ".join(f"WHEN {value} THEN {text(label)}" for label, value in labelled)
             columns = {"label": f"CASE {top} {cases} END"}
             columns |= {f"score_{label}": value for label, value in labelled}
-        taken, selected = {field.name.lower() for field in self._fields.raw_fields}, ["input.*"]
+        taken, selected = {field.name.lower() for field in self._fields.fields}, ["input.*"]
         for name, value in {**columns, **(outputs or {})}.items():
             while name.lower() in taken:
                 name += "_2"
@@ -194,7 +194,7 @@ class Query(Algebra):
             return as_text if is_verbatim else f"TRIM(BOTH {_SPACES} FROM {as_text})"
         value = {
             "boolean": f"CASE LOWER(TRIM({as_text})) {_BOOLEANS} END",
-            "date": f"CAST(EXTRACT(EPOCH FROM CAST({column} AS TIMESTAMP)) AS {_DOUBLE}) / 86400",
+            "date": f"CAST(EXTRACT(EPOCH FROM {column}) AS {_DOUBLE}) / 86400",
         }.get(field.type or "", column)
         value = f"NULLIF(CAST({value} AS {_DOUBLE}), CAST('NaN' AS {_DOUBLE}))"
         codes = set(missing_numbers(field, self._fields).tolist())  # as a REAL column holds them

@@ -22,6 +22,7 @@ class Checks(Section):
     max_row_change: _Share = Field(
         None,
         ge=0,
+        le=1,
         description="How far the rows may differ from the published model's, as a share.",
     )
     max_missing_change: _Share = Field(

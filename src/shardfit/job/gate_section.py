@@ -37,6 +37,7 @@ class Gate(Section):
     max_calibration_error: _Limit = Field(
         None,
         gt=0,
+        lt=1,
         description="The largest [calibration error](evaluation.md#calibration) on held-out rows.",
     )
     max_psi: _Limit = Field(

@@ -92,7 +92,9 @@ class Model:
 def scorer_of(model: Model, dialect: Dialect, bags: bool = False, explain: bool = False) -> Scoring:
     chosen = algorithm(model._algorithm)
     if explain and not chosen.explains:
-        raise InputError(f"Only trees explain their scores, and this is {model._algorithm}.")
+        raise InputError(
+            f"Only trees and scorecards explain their scores, and this is {model._algorithm}."
+        )
     if bags and not isinstance(model._learned, Bagged):
         raise InputError(f"Only nets keep their bags apart, and this is {model._algorithm}.")
     for key in CORPUS_KEYS:
@@ -134,6 +136,11 @@ def read_parts(folder: Folder) -> tuple[str, Any, Any]:
 
 def read_fields(chosen: AnyAlgorithm, folder: Folder) -> FieldMeta | None:
     return FieldMeta.from_json(folder.read(meta.FILE_NAME)) if chosen.input.has_target else None
+
+
+def is_calibrated_on_valid(folder: Folder) -> bool:
+    calibration = folder.has(meta.FILE_NAME) and folder.read_json(meta.FILE_NAME).get("calibration")
+    return bool(calibration and calibration["set"] == "valid")
 
 
 def write_parts(draft: Draft, name: str, fields: FieldMeta | None, fit: Fit, **facts: Any) -> None:

@@ -14,12 +14,12 @@ from shardfit.algorithms.problem import Learned, StreamedProblem
 from shardfit.algorithms.streams import Stream, ValueRows
 from shardfit.algorithms.warm_start import Earlier
 from shardfit.data.target import Target
-from shardfit.errors import InputError, suggestion
+from shardfit.errors import InputError
 from shardfit.estimators.base import GivenRows, TableEstimator
+from shardfit.estimators.inputs import fields_params
 from shardfit.estimators.kinds import TableClassifier, TableRegressor
 from shardfit.fields.describing import describe_columns
 from shardfit.fields.meta import Field, FieldMeta
-from shardfit.fields.params import FieldsParams
 from shardfit.fields.transforms import transformed
 from shardfit.nets import trainer  # noqa: F401  # JAX loads now, not in `fit`
 from shardfit.nets.checks import SPARSE_ROWS
@@ -90,7 +90,7 @@ class _Nets(TableEstimator, NetParams):
         (columns,), numbers, target, weight = sets["train"]
         first_target = target.reshape(len(target), -1)[:, 0]
         labels = numbers, fields.target, first_target, weight
-        params = _fields_params(self.fields or {})
+        params = fields_params(self.fields or {})
         features = describe_columns(
             fields.features, columns, *labels, params, seed, compute.threads
         )
@@ -149,14 +149,6 @@ class NetRegressor(TableRegressor, _Nets):
     def _encode_target(self, y: Any) -> Floats:
         values = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
         return values if _has_several_columns(values) else values.ravel()
-
-
-def _fields_params(keys: Mapping[str, Any]) -> FieldsParams:
-    known = vars(FieldsParams())
-    for key in keys.keys() - known:
-        raise InputError(f"fields has no key {key!r}.{suggestion(key, known)}")
-    special = [str(value) for value in keys.get("special") or ()]
-    return checked(FieldsParams, FieldsParams(**{**keys, "special": special}))
 
 
 def _dense(y: Any) -> NDArray[Any]:

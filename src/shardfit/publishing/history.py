@@ -5,6 +5,7 @@ written before the pointer moves, so a model is never live without its record. I
 version that was live, and so shows up any earlier move that never happened.
 """
 
+import hashlib
 import logging
 import secrets
 from contextlib import suppress
@@ -13,6 +14,7 @@ from datetime import UTC, datetime
 from typing import Any, Literal
 
 from shardfit.errors import InputError, ShardfitError
+from shardfit.fields import meta
 from shardfit.storage import pointer
 from shardfit.storage.filesystems import filesystem
 from shardfit.storage.store import MANIFEST, Folder, check_format, to_json
@@ -50,7 +52,12 @@ def version_of(model: Folder) -> str:
 
 
 def digest_of(model: Folder) -> str:
-    return model.read_json("model.json")["digest"]
+    """With any formulas, since the same trees may score otherwise after one is mended."""
+    digest = model.read_json("model.json")["digest"]
+    derive = model.has(meta.FILE_NAME) and model.read_json(meta.FILE_NAME).get("derive")
+    return (
+        hashlib.sha256(to_json([digest, sorted(derive.items())])).hexdigest() if derive else digest
+    )
 
 
 @dataclass(frozen=True)

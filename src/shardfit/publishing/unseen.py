@@ -13,6 +13,7 @@ from shardfit.data.labelled import Rows
 from shardfit.data.shards import PreparedTable
 from shardfit.errors import InputError, ShardfitError
 from shardfit.job.schema import Job
+from shardfit.model import is_calibrated_on_valid
 from shardfit.publishing.lineage import Training, read_lineage, trainings_of
 from shardfit.storage.cache import StepResult
 from shardfit.storage.store import Folder
@@ -79,7 +80,25 @@ def may_have_trained_on(
         is_split_alike = _splits_alike(job, model)
         trainings = [x for x in earlier if x.has_read(own.files)]
         trainings = [x for x in trainings if not (is_split_alike and _reads_alike(x, own))]
-    if not (held := HeldOut(job, prepared, set_name, trainings)).trainings:
+    return _may_be_seen(HeldOut(job, prepared, set_name, trainings), prepare_with, table)
+
+
+def may_have_calibrated_on(
+    job: Job, prepared: Prepared, prepare_with: PrepareWith, model: Folder
+) -> bool:
+    """On any row that the gate judges. Folds need no look, as their rows also trained."""
+    if not is_calibrated_on_valid(model):
+        return False
+    if "test" not in (inputs := prepared.summary["inputs"]):
+        return True
+    files = inputs.get("valid") or inputs["train"]
+    fitted = Training(files, job.data.filter, None, None, None, 0.0, job.seed)
+    held = HeldOut(job, prepared, "test", [fitted])
+    return _may_be_seen(held, prepare_with, PreparedTable.open(prepared.folder))
+
+
+def _may_be_seen(held: HeldOut, prepare_with: PrepareWith, table: PreparedTable | None) -> bool:
+    if not held.trainings:
         return False
     if table and (wanted := held.columns & {*table.ignored}):
         try:

@@ -15,7 +15,7 @@ from shardfit.evaluation.record import read_evaluation
 from shardfit.fields import meta
 from shardfit.job.schema import Job
 from shardfit.publishing.comparing import Incomparable, compare
-from shardfit.publishing.unseen import PrepareWith, may_have_trained_on
+from shardfit.publishing.unseen import PrepareWith, may_have_calibrated_on, may_have_trained_on
 from shardfit.report.rendering import number, percent, signed
 from shardfit.storage.cache import StepResult
 from shardfit.storage.store import Folder
@@ -24,7 +24,8 @@ log = logging.getLogger(__name__)
 
 _UNMOVED_BY_CALIBRATION = "auc", "ks"
 _CALIBRATED = (
-    "The model was calibrated on the valid rows, so they cannot judge its {}. Set data.test."
+    "The model was calibrated on the valid rows, so they cannot judge its {}. Set data.test to "
+    "rows of its own."
 )
 
 
@@ -89,7 +90,7 @@ def _by_rules(
         check, comparison = _loss(
             job, metric, published, partial(compare, job, prepared, prepare_with, metric, new)
         )
-        if comparison and _is_flattered(job, new, metric):
+        if comparison and _is_flattered(job, prepared, prepare_with, new, metric):
             check = Check("max_loss", False, _CALIBRATED.format(metric))
         checks.append(check)
     if gate.max_psi is not None and table:
@@ -159,7 +160,8 @@ def _limits(
         if may_be_seen:
             text = f"The model may have trained on the {set_name} rows, as it read their file."
             return f"{text} {_remedy(job, set_name)}"
-        return _CALIBRATED.format(measure) if _is_flattered(job, new, measure) else None
+        is_flattered = _is_flattered(job, prepared, prepare_with, new, measure)
+        return _CALIBRATED.format(measure) if is_flattered else None
 
     for name in [f"{metric}_{own.name}" for own in several] or [metric]:
         value = sets.get(set_name, {}).get(name)
@@ -183,11 +185,15 @@ def _limits(
             yield from _calibration(limit, new, set_name)
 
 
-def _is_flattered(job: Job, model: Folder, measure: str) -> bool:
-    """Whether the gate's rows are those that the model's calibrator was fitted on."""
-    if job.data.test or measure in _UNMOVED_BY_CALIBRATION or not model.has(meta.FILE_NAME):
-        return False
-    return (model.read_json(meta.FILE_NAME).get("calibration") or {}).get("set") == "valid"
+def _is_flattered(
+    job: Job,
+    prepared: StepResult[PrepareSummary],
+    prepare_with: PrepareWith,
+    model: Folder,
+    measure: str,
+) -> bool:
+    is_moved = measure not in _UNMOVED_BY_CALIBRATION
+    return is_moved and may_have_calibrated_on(job, prepared, prepare_with, model)
 
 
 def _calibration(limit: float, model: Folder, set_name: str) -> Iterator[Check]:
@@ -252,7 +258,9 @@ def _drift(
         return Check("max_psi", False, "The published model has no columns to compare with."), None
     if not (found := drift_of_table(published, table)):
         return Check("max_psi", False, "The published model holds no counts to compare with."), None
+    derived = published.read_json(meta.FILE_NAME).get("derive") or ()
     unwatched = {*job.gate.psi_ignore, *table.ignored, table.time, table.group}
+    unwatched |= {name for name in derived if name not in job.data.derive}
     watched = {name: psi for name, psi in found["fields"].items() if name not in unwatched}
     if not watched:
         return Check("max_psi", True, "No column is watched for drift."), None

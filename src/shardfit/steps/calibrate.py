@@ -5,6 +5,7 @@ from typing import Any
 
 from shardfit.algorithms.interface import HELD_OUT_FILE, HeldOut
 from shardfit.algorithms.summaries import TrainSummary
+from shardfit.data.files import fingerprint
 from shardfit.data.shards import PreparedTable
 from shardfit.data.target import Target
 from shardfit.errors import InputError
@@ -24,10 +25,11 @@ def check(job: Job, target: Target | None) -> None:
     if target and target.task != "binary":
         raise InputError(f"calibrate needs one binary target, not {target.describe()}.")
     files = job.input_files()
-    if shared := sorted({*files["train"]} & {*files.get("valid", ())}):
+    valid = {fingerprint(url): url for url in files.get("valid", ())}
+    if valid and (shared := [valid[x] for x in map(fingerprint, files["train"]) if x in valid]):
         raise InputError(
-            f"calibrate needs rows that the model did not train on, but {shared[0]} is in "
-            "data.train and data.valid."
+            f"calibrate needs rows that the model did not train on, but {shared[0]}, or a copy of "
+            "it, is in data.train and data.valid."
         )
 
 

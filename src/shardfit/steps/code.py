@@ -25,12 +25,17 @@ _SHARED = {
     "export": "shardfit.export duckdb onnx onnxruntime",
 }
 # These lie in a step's packages, but no step runs them.
-_IN_NO_STEP = "shardfit.storage.cleaning", "shardfit.trees.estimators", "shardfit.nets.estimators"
+_IN_NO_STEP = (
+    "shardfit.storage.cleaning",
+    "shardfit.trees.estimators",
+    "shardfit.nets.estimators",
+    "shardfit.scorecard.estimator",
+)
 
 
 def declared_code(chosen: AnyAlgorithm) -> dict[str, list[str]]:
     names = {step: [f"shardfit.steps.{step}", *own.split()] for step, own in _SHARED.items()}
-    names["prepare"].append(type(chosen.input).__module__)
+    names["prepare"].append(chosen.input.prepare.__module__)
     names["train"].append(".".join(type(chosen).__module__.split(".")[:2]))
     for step, more in (*chosen.input.code.items(), *chosen.code.items()):
         names[step] += more

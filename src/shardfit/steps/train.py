@@ -119,7 +119,7 @@ def _importances(
     names = meta.inputs.names
     measures = feature_importances(learned, meta)
     if not usual_shares(measures).any():
-        log.warning("train: the model is a constant. For a small table, lower model.min_rows.")
+        log.warning("train: the model is a constant. For trees, lower model.min_rows.")
     how = {"permutation": permuted.facts} if permuted else {}
     if permuted:
         measures = {"permutation loss": permuted.rises} | measures

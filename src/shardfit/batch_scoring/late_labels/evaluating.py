@@ -37,7 +37,7 @@ from shardfit.evaluation.outcomes import Outcomes
 from shardfit.evaluation.ranking import Floats
 from shardfit.evaluation.reliability import reliability
 from shardfit.fields.unseen import count_unseen, describe_unseen
-from shardfit.model import Model, locate
+from shardfit.model import Model, is_calibrated_on_valid, locate
 from shardfit.report.late_labels import SET_NAME, late_labels_page
 from shardfit.report.sections.overview import miscalibrations
 from shardfit.storage.filesystems import absolute
@@ -165,7 +165,8 @@ def _has_trained_on(folder: Folder | None, urls: Sequence[str]) -> bool:
     """By place, since a file may have grown, and by content, since it may have moved."""
     if not (folder and folder.has("inputs.json")):
         return False
-    read = folder.read_json("inputs.json")["inputs"]["train"]
+    inputs = folder.read_json("inputs.json")["inputs"]
+    read = inputs["train"] | (inputs.get("valid", {}) if is_calibrated_on_valid(folder) else {})
     places, contents = {*map(place_of, read)}, {*read.values()}
     return any(place_of(url) in places or fingerprint(url) in contents for url in urls)
 

@@ -166,6 +166,14 @@ def _truth(batch: Batch, target: Target, fields: FieldMeta, notes: Notes) -> Flo
             notes.warnings.append(
                 f"{start}: {listing(unknown)}. It knows {listing(target.classes)}."
             )
+    rest = [x for x, at in classes.items() if at == target.other and x not in target.labels]
+    start = f"Several labels of {target.name!r} count as one class"
+    is_told = any(warning.startswith(start) for warning in notes.warnings)
+    if target.other is not None and len(rest) > 1 and not is_told:
+        notes.warnings.append(
+            f"{start}, {target.classes[target.other]!r}: {listing(sorted(rest))}. "
+            "If one means that the outcome is not known yet, leave its cells empty."
+        )
     numbers = np.array([*(NO_CLASS if at is None else at for at in classes.values()), np.nan])
     return numbers[encoded.indices.fill_null(-1).to_numpy()]
 
