@@ -22,7 +22,7 @@ def take_defaults(job: "Job") -> None:
     chosen = job.algorithm
     # Where folds judge, all rows can train, unless the gate or a calibration needs some.
     is_wanted = job.data.valid_from or (job.gate.needs_held_out_rows and not job.data.test)
-    is_wanted = is_wanted or (job.calibrate and not chosen.fits_in_parts)
+    is_wanted = is_wanted or (job.calibrate is not None and not chosen.fits_in_parts)
     has_folds = job.search.is_on or chosen.fits_in_parts
     share = 0.0 if has_folds and not is_wanted else chosen.input.valid_share
     if "valid" not in job.data.model_fields_set and job.data.valid != share:
