@@ -107,6 +107,11 @@ def page():
         yield page
 
 
+def box_of(page, label):
+    """By place, as the form does not tie a label to the box of a key that may be null."""
+    return page.locator("label", has_text=re.compile(label)).locator("xpath=following::input[1]")
+
+
 def submit(page):
     with page.expect_response("**/create_flow_run") as response:
         page.get_by_role("button", name="Submit").click()
@@ -143,7 +148,7 @@ def test_a_schedule_fires_on_a_worker_and_the_run_form_starts_a_changed_run(stac
         assert stack.run(started["id"])["state_type"] == "COMPLETED"
 
         page.goto(f"{stack.ui}/v2/deployments/deployment/{deployment['id']}/run")
-        page.get_by_label(re.compile("^Learning Rate")).fill("-0.1")
+        box_of(page, "^Learning Rate").fill("-0.1")
         mistaken = submit(page).json()["id"]
         assert stack.outcome(mistaken) == "Failed"
         message = stack.run(mistaken)["state"]["message"]
@@ -174,7 +179,7 @@ def test_a_schedule_fires_on_a_worker_and_the_run_form_starts_a_changed_run(stac
 def test_the_form_starts_with_the_model_and_a_tab_chooses_the_algorithm(stack, page):
     page.goto(f"{stack.ui}/v2/deployments/deployment/{stack.deployment('served')['id']}/run")
     for label in ("^Rounds", "^Learning Rate", "^Early Stopping"):
-        assert page.get_by_label(re.compile(label)).bounding_box()["y"] < 1000
+        assert box_of(page, label).bounding_box()["y"] < 1000
     page.get_by_role("tab", name="RandomForest").click()
     page.get_by_label(re.compile("^Trees")).fill("3")
     started = submit(page).json()
