@@ -54,7 +54,7 @@ def test_demo_needs_no_server_and_leaves_a_job_that_runs(server, tmp_path):
     assert "temporary Prefect server" in demo.stderr
     assert "shardfit ui" in demo.stderr
     result = json.loads(demo.stdout)
-    assert result["metrics"]["valid"]["auc"] > 0.97
+    assert result["metrics"]["folds"]["auc"] > 0.97
     assert all(map(os.path.isabs, [result["run"], result["model"], result["exports"]["onnx"]]))
 
     again, imported = with_imports("run", "shardfit-demo/job.yaml", "--json", cwd=tmp_path)

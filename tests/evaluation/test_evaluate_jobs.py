@@ -101,7 +101,7 @@ def test_a_miscalibrated_model_is_flagged_and_refused(run_job, tmp_path):
 def test_the_rows_that_calibrated_a_model_judge_only_its_ranking(run_job, tmp_path):
     job = loans_job(tmp_path, {"test": None, "split": "time"}, calibrate="sigmoid")
     assert run_job(job, "gate={metric: ks, at_least: 0.1}")["outcome"] == "published"
-    gate = "gate={metric: brier, at_most: 1, max_loss: 1, max_calibration_error: 9}"
+    gate = "gate={metric: brier, at_most: 1, max_loss: 1, max_calibration_error: 0.9}"
     checks = run_job(job, "model.rounds=2", gate)["gate"]["checks"]
     assert [(x["passed"], "Set data.test" in x["text"]) for x in checks] == [(False, True)] * 3
     assert run_job(job, "model.rounds=2", gate, "data.test=test.csv")["outcome"] == "published"

@@ -26,7 +26,7 @@ def reliability(rows: Outcomes) -> dict[str, Any] | None:
     starts = cut_evenly(np.bincount(ranks, rows.weight).astype(np.float64), _N_BANDS)
     places = np.searchsorted(starts, ranks, "right") - 1
     bands = np.array([_sums(rows.take(places == at)) for at in range(len(starts))])
-    weights, expected, seen, if_true, variances = bands.T
+    _, expected, seen, if_true, variances = bands.T
     weight, all_expected, all_seen, _, variance = _sums(rows)
 
     rarer, gaps = min(all_seen, (rows.weight * (1 - rows.truth)).sum()), np.abs(expected - seen)
@@ -38,8 +38,8 @@ def reliability(rows: Outcomes) -> dict[str, Any] | None:
         fault = {"share": 1.0, **means}
     elif error - chance > _NOTABLE_IN_BANDS and chdtrc(len(gaps), squares.sum()) < _BY_CHANCE:
         at = squares.argmax()
-        fault = {"predicted": expected[at] / weights[at], "observed": seen[at] / weights[at]}
-        fault["share"] = weights[at] / weight
+        size, predicted, observed = bands[at, :3].tolist()
+        fault = {"predicted": predicted / size, "observed": observed / size, "share": size / weight}
     return {**means, "error": float(error), "chance": float(chance), "fault": fault}
 
 

@@ -36,7 +36,7 @@ def number(value: float | None, digits: int = 4) -> str:
 
 
 def signed(value: float, digits: int = 2) -> str:
-    return "+" * (value >= 0) + number(value, digits)
+    return "+" * bool(value >= 0) + number(value, digits)
 
 
 def percent(share: float | None) -> str:

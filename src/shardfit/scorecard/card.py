@@ -10,7 +10,6 @@ from typing import Any, ClassVar, Literal, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import expit
 
 from shardfit.data.algebra import Term
 from shardfit.data.values import Column
@@ -94,6 +93,8 @@ class Card:
     def predict(self, fields: FieldMeta, columns: Sequence[Column]) -> Floats:
         offset, factor = offset_and_factor(self.scale)
         margins = (offset - self.points(fields, columns)) / factor
+        from scipy.special import expit  # slow to import, and a rerun never needs it
+
         return fields.calibrated(np.column_stack([expit(-margins), expit(margins)]))
 
     def points(self, fields: FieldMeta, columns: Sequence[Column]) -> NDArray[np.int64]:

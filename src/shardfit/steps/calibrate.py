@@ -17,7 +17,8 @@ from shardfit.steps.code import code_version
 from shardfit.steps.running import run_step
 from shardfit.storage.cache import Step, StepResult
 from shardfit.storage.store import Draft, Folder, to_json
-from shardfit.supervised.calibrating import fit_calibration, scored_rows
+
+_FITTING = "shardfit.supervised.calibrating"
 
 
 def check(job: Job, target: Target | None) -> None:
@@ -38,6 +39,9 @@ def run(job: Job, prepared: Folder, trained: StepResult[TrainSummary]) -> StepRe
     kind, folder, summary = job.calibrate, trained.folder, trained.summary
 
     def calibrate(draft: Draft) -> TrainSummary:
+        # Slow to import, and a rerun never needs it.
+        from shardfit.supervised.calibrating import fit_calibration, scored_rows
+
         (_, fields, learned), table = read_parts(folder), PreparedTable.open(prepared)
         folds = HeldOut(*unpack(folder.read(HELD_OUT_FILE))) if folder.has(HELD_OUT_FILE) else None
         if "valid" in table.shards:
@@ -62,7 +66,7 @@ def run(job: Job, prepared: Folder, trained: StepResult[TrainSummary]) -> StepRe
         amended: Any = summary | {"digest": digest, "notes": [note]}
         return amended
 
-    code = code_version((__name__, fit_calibration.__module__), ())
+    code = code_version((__name__, _FITTING), ())
     step = Step("calibrate", calibrate, code, {"calibrate": kind}, {"the model": trained.key})
     result = run_step(job, step)
     return replace(result, name=trained.name, cached=result.cached and trained.cached)
