@@ -8,7 +8,7 @@ from shardfit.algorithms.problem import Problem, StreamedProblem
 from shardfit.algorithms.summaries import BinSummary, PrepareSummary
 from shardfit.fields import meta
 from shardfit.fields.binned import BinnedWriter, is_split_by_time, read_binned
-from shardfit.fields.params import BinningParams, TreeBinningParams
+from shardfit.fields.params import BinningParams
 from shardfit.storage.store import Draft, Folder
 from shardfit.supervised.binning import bin_table
 from shardfit.supervised.preparing import prepare_table
@@ -48,7 +48,9 @@ class BinnedTable(Table[Problem]):
     """Each process holds its run of the binned rows in memory."""
 
     keeps_bins = True
-    bin_params = TreeBinningParams
+
+    def __init__(self, bin_params: type[BinningParams] = BinningParams) -> None:
+        self.bin_params = bin_params
 
     def open(self, prepared: Folder, binned: Folder, context: FitContext) -> Problem:
         (fields, sets), is_by_time = read_binned(binned), is_split_by_time(binned)

@@ -5,6 +5,7 @@ from typing import Any, ClassVar, TypeVar
 from shardfit.algorithms.interface import Fit, FitContext, ScoreOptions, Scoring
 from shardfit.algorithms.problem import Learned, Problem
 from shardfit.fields.meta import FieldMeta
+from shardfit.fields.params import TreeBinningParams
 from shardfit.parallel.compute import Compute, Forecast
 from shardfit.storage.store import Folder
 from shardfit.supervised.algorithm import SupervisedAlgorithm
@@ -18,7 +19,7 @@ Params = TypeVar("Params")
 
 
 class Trees(SupervisedAlgorithm[Params, Problem]):
-    input = BinnedTable()
+    input = BinnedTable(TreeBinningParams)
     file_name = "trees.npz"
     formats, exporters = ("onnx", "pmml", "sql", "xgboost"), "shardfit.trees.export.{}_export"
     layouts: tuple[str, ...] = ("angel",)
