@@ -6,21 +6,15 @@ import shlex
 from pathlib import Path
 
 import pandas as pd
-from helpers import thorough
+from helpers import shardfit, thorough
 from sklearn.metrics import roc_auc_score
-
-from shardfit.cli import main
 
 PAGE = Path(__file__).parents[2] / "docs" / "walkthrough.md"
 
 
 @thorough
-def test_the_walkthrough_runs_and_ends_as_it_says(
-    server, quick_fits, tmp_path, monkeypatch, capsys
-):
+def test_the_walkthrough_runs_and_ends_as_it_says(server, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("logging.root.handlers", [])  # which `run` replaces
-    monkeypatch.setenv("PREFECT_API_URL", server)  # which it would leave set
 
     def results():
         return [
@@ -34,8 +28,8 @@ def test_the_walkthrough_runs_and_ends_as_it_says(
             Path("credit.yaml").write_text(text)
         for line in text.splitlines() if language == "sh" else ():
             line = line.replace("VERSION", results()[-1]["version"]) if "VERSION" in line else line
-            capsys.readouterr()
-            assert main(arguments := shlex.split(line)[1:]) == 0, line
+            done = shardfit(*(arguments := shlex.split(line)[1:]))
+            assert done.returncode == 0, done.stderr
 
     card, trees = results()
     assert (card["outcome"], trees["outcome"]) == ("held", "held")
@@ -44,9 +38,8 @@ def test_the_walkthrough_runs_and_ends_as_it_says(
     scores = pd.read_csv("scores.csv")
     assert scores.filter(like="points_").sum(axis=1).add(scores.base_points).equals(scores.points)
 
-    capsys.readouterr()
-    assert main([*arguments, "--json"]) == 0
-    found, joined = json.loads(capsys.readouterr().out), scores.merge(pd.read_csv("outcomes.csv"))
+    found = json.loads(shardfit(*arguments, "--json").stdout)
+    joined = scores.merge(pd.read_csv("outcomes.csv"))
     assert (found["rows"], found["unlabelled"]) == (3000, len(scores) - 3000)
     assert (
         abs(found["metrics"]["auc"] - roc_auc_score(joined.outcome == "bad", joined.score)) < 1e-9
