@@ -279,8 +279,9 @@ def test_check_names_a_mistake_in_a_search(tmp_path, capsys, keys, message):
 
 @thorough
 def test_in_the_flow_each_fit_is_a_task_and_the_leaderboard_is_everywhere(
-    run, server, tmp_path, monkeypatch
+    run, server, tmp_path, monkeypatch, caplog
 ):
+    caplog.set_level("INFO", "shardfit")  # as importing the tasks does; other tests may undo it
     started, usual = [], reusing.Child
     monkeypatch.setattr(
         reusing, "Child", lambda *given: started.append(usual(*given)) or started[-1]
