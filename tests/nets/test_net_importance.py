@@ -163,7 +163,9 @@ def test_a_net_whose_features_only_mislead_is_not_called_a_constant(tmp_path):
     steps, training = run(tmp_path, table, {"valid": 0, "test": "test.csv"})
     assert training["importance_by"]["permutation loss"]["x"] < 0
     assert training["importances"] == {"x": 0}
-    assert warnings({x.name: x for x in steps}, None)[0].startswith("No feature helps the model")
+    assert warnings({x.name: x for x in steps}, None, [])[0].startswith(
+        "No feature helps the model"
+    )
 
 
 def test_a_large_set_is_sampled_from_end_to_end_of_a_few_shards(tmp_path, monkeypatch):
