@@ -47,10 +47,12 @@ class Rows:
     def where(self, keep: _Mask) -> "Rows":
         if keep.all():
             return self
-        return replace(self, numbers=self.numbers[keep], table=self.table.filter(keep))
+        kept = np.flatnonzero(keep)
+        return replace(self, numbers=self.numbers[kept], table=self.table.take(kept))
 
     def column(self, name: str) -> pa.Array:
-        return self.table[name].combine_chunks()
+        chunks = self.table[name]  # to combine just one would copy it
+        return chunks.chunk(0) if chunks.num_chunks == 1 else chunks.combine_chunks()
 
 
 class LabelledRows:

@@ -79,7 +79,7 @@ def from_parquet(content: bytes, names: list[str] | None = None) -> pa.Table:
     return pq.ParquetFile(pa.BufferReader(content)).read(names)
 
 
-def as_parquet(table: pa.Table) -> bytes:
+def as_parquet(table: pa.Table) -> pa.Buffer:
     import pyarrow.parquet as pq
 
     sink = pa.BufferOutputStream()
@@ -88,7 +88,7 @@ def as_parquet(table: pa.Table) -> bytes:
     if VECTOR not in table.schema.types:
         codecs = {name: "lz4" if _shrinks(table[name]) else "none" for name in table.column_names}
     pq.write_table(table, sink, use_dictionary=texts, compression=codecs, write_statistics=False)
-    return sink.getvalue().to_pybytes()
+    return sink.getvalue()
 
 
 def _shrinks(column: pa.ChunkedArray) -> bool:
@@ -129,22 +129,33 @@ class PreparedTable:
         table = from_parquet(
             self.folder.read(shard), None if names is None else [*names, ROW_NUMBER]
         )
+        pa.system_memory_pool().release_unused()  # or malloc keeps a shard's bytes for each thread
         sampled = self.negative_sample if set_name == "train" else 1.0
         return Rows(table[ROW_NUMBER].to_numpy(), table.drop_columns([ROW_NUMBER]), sampled)
 
     def map(
-        self, task: Callable[[Rows], T], set_name: str, names: list[str] | None = None
+        self,
+        task: Callable[[Rows], T],
+        set_name: str,
+        names: list[str] | None = None,
+        threads: int | None = 1,
     ) -> Iterator[T]:
         """What `task` makes of each shard, in order. On a cluster, its nodes share the work."""
         shards = self.shards.get(set_name, [])
-        return spread(lambda shard: task(self.read_shard(set_name, shard, names)), shards)
+        return spread(lambda x: task(self.read_shard(set_name, x, names)), shards, threads)
 
     def map_runs(
-        self, task: Callable[[Iterator[Rows]], T], set_name: str, names: list[str] | None = None
+        self,
+        task: Callable[[Iterator[Rows]], T],
+        set_name: str,
+        names: list[str] | None = None,
+        threads: int | None = 1,
     ) -> Iterator[T]:
         """As `map`, for a task whose result is large: it gets several shards or, here, all."""
+        if not is_on_cluster():
+            return iter([task(self.map(lambda rows: rows, set_name, names, threads))])
         shards = self.shards.get(set_name, [])
-        size = min(-(-len(shards) // _RUN_SHARDS), _RUN_SHARDS) if is_on_cluster() else len(shards)
+        size = min(-(-len(shards) // _RUN_SHARDS), _RUN_SHARDS)
         runs = [shards[run] for run in runs_of(len(shards), max(size, 1))]
         return spread(lambda run: task(self.read_shard(set_name, x, names) for x in run), runs)
 

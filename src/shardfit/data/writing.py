@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import pyarrow as pa
 
 from shardfit.data.labelled import LabelledRows, Rows
-from shardfit.data.overlap import Background
 from shardfit.data.shards import ShardCutter, as_parquet, entries_of, numbered
+from shardfit.parallel.overlap import Background
 from shardfit.storage.store import Draft
 
 

@@ -40,11 +40,11 @@ class ColumnSummary:
             return
         values = np.asarray(column, np.float64)
         is_finite = np.isfinite(values)
-        odd = values[:0] if is_finite.all() else values[~is_finite]
+        odd = values[:0] if is_finite.all() else values.compress(~is_finite)
         infinite = odd[~np.isnan(odd)]
         self._count("missing", len(odd) - len(infinite))
         self._count("infinite", len(infinite))
-        finite = values[is_finite] if len(odd) else values
+        finite = values.compress(is_finite) if len(odd) else values
         self._distinct.add_numbers(np.concatenate([finite, infinite]) if len(infinite) else finite)
         usual = self._without_special(finite)
         if self._special:

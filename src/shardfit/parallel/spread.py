@@ -16,6 +16,7 @@ from shardfit.parallel import cluster
 from shardfit.parallel.actor import require_same_software, software
 from shardfit.parallel.child import request_for
 from shardfit.parallel.compute import Launch
+from shardfit.parallel.overlap import map_ahead
 from shardfit.parallel.watch import STALL_SECONDS, Emit
 from shardfit.storage import access
 
@@ -54,10 +55,13 @@ def is_on_cluster() -> bool:
     return _terms is not None
 
 
-def spread(task: Callable[[T], R], pieces: Iterable[T]) -> Iterator[R]:
-    """As `map`. Inside `run_on_cluster`, each piece is a task on some node, and may run twice."""
+def spread(task: Callable[[T], R], pieces: Iterable[T], threads: int | None = 1) -> Iterator[R]:
+    """As `map`. Inside `run_on_cluster`, each piece is a task on some node, and may run twice.
+
+    Elsewhere, `threads` share the pieces; None stands for one for each core.
+    """
     if not is_on_cluster():
-        yield from map(task, pieces)
+        yield from map(task, pieces) if threads == 1 else map_ahead(task, pieces, threads)
         return
     tasks = Tasks(task)
     for piece in pieces:

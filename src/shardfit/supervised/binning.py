@@ -68,7 +68,7 @@ def _write_bins(
 
     for set_name in ("train", "valid") if keeps_rows else ("train",):
         given = [*enumerate(_folds_by_shard(table, set_name, binning.folds))]
-        for shard, checksums, counts in spread(partial(bin_shard, set_name), given):
+        for shard, checksums, counts in spread(partial(bin_shard, set_name), given, threads):
             draft.adopt(checksums)
             if shard:
                 writer.note(set_name, shard)

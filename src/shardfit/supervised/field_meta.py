@@ -1,9 +1,10 @@
 """Makes the field meta of a prepared table."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -39,6 +40,8 @@ from shardfit.fields.tally import Piece
 from shardfit.fields.vector_fitting import fit_vector
 from shardfit.parallel.compute import Compute
 from shardfit.parallel.spread import is_on_cluster
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -83,6 +86,8 @@ class MetaMaker:
         table, threads = self.table, self.compute.threads
         rows, is_partial = self._sample(len(table.features))
         sample = self._piece(rows)
+        del rows  # of which the piece has a copy
+        pa.default_memory_pool().release_unused()
         features = self._with_fine_bins(inherited, sample, is_partial)
         columns = [sample.columns[field.name] for field in features]
         fine_bins = assign_bins(features, columns, self.compute.kernels, threads)
@@ -176,7 +181,7 @@ class MetaMaker:
         table = self.table
         if (name := table.time) is None:
             return Periods([], None)
-        sets = (table.map(lambda rows: rows.column(name), own, [name]) for own in set_names)
+        sets = (self._map(lambda rows: rows.column(name), own, [name]) for own in set_names)
         times = chain.from_iterable(sets)
         return Periods(times, self.period if table.types[name] == "date" else None)
 
@@ -193,12 +198,19 @@ class MetaMaker:
 
     def _sample(self, n_features: int) -> tuple[Rows, bool]:
         """The rows to fit bins on, and whether training has others."""
-        table = self.table
-        sampler = Sampler(self.seed, n_features, table.map(lambda rows: rows.numbers, "train", []))
-        parts = list(table.map(lambda rows: rows.where(sampler.picks(rows.numbers)), "train"))
+        sampler = self._sampler(n_features)
+        parts = list(self._map(lambda rows: rows.where(sampler.picks(rows.numbers)), "train"))
         numbers = np.concatenate([rows.numbers for rows in parts])
         cells = pa.concat_tables(rows.table for rows in parts)
-        return Rows(numbers, cells, table.negative_sample), sampler.is_partial
+        return Rows(numbers, cells, self.table.negative_sample), sampler.is_partial
+
+    def _sampler(self, n_features: int) -> Sampler:
+        return Sampler(self.seed, n_features, self._map(lambda rows: rows.numbers, "train", []))
+
+    def _map(
+        self, task: Callable[[Rows], T], set_name: str, names: list[str] | None = None
+    ) -> Iterator[T]:
+        return self.table.map(task, set_name, names, self.compute.threads)
 
     def _vector(self) -> Field:
         (name,) = self.table.features
@@ -221,7 +233,7 @@ class MetaMaker:
             return pc.unique(rows.column(name).flatten().field("index"))
 
         found = pa.array([], pa.int64())
-        for indices in self.table.map(in_use, "train", [name]):
+        for indices in self._map(in_use, "train", [name]):
             found = pc.unique(pa.chunked_array([found, indices]))
         if not len(found):
             raise InputError(
@@ -239,7 +251,7 @@ class MetaMaker:
                     summary.add(as_column(rows.column(name)))
             return summaries
 
-        runs = self.table.map_runs(summarise, "train", names)
+        runs = self.table.map_runs(summarise, "train", names, self.compute.threads)
         summaries = next(runs)
         for later in runs:
             for name, summary in summaries.items():
@@ -264,11 +276,11 @@ class MetaMaker:
         table, statistics = self.table, field.statistics or {}
         if field.role != "weight" and (field.role != "target" or table.target.classes):
             return field
-        sampler = Sampler(self.seed, 1, table.map(lambda rows: rows.numbers, "train", []))
+        sampler = self._sampler(1)
 
         def sampled(rows: Rows) -> NDArray[np.float64]:
             return rows.column(field.name).to_numpy(False)[sampler.picks(rows.numbers)]
 
         ends = [statistics["min"], statistics["max"]]
-        values = np.concatenate([*table.map(sampled, "train", [field.name]), ends])
+        values = np.concatenate([*self._map(sampled, "train", [field.name]), ends])
         return replace(field, warnings=range_warning(field.role, values))

@@ -27,8 +27,8 @@ from shardfit.data.formats.layout import (
 from shardfit.data.formats.records import Block, Positions, Syntax, cut_into_blocks
 from shardfit.data.formats.text import TextFile, whole_lines
 from shardfit.data.limits import MAX_ROW_BYTES, check_width
-from shardfit.data.overlap import map_ahead
 from shardfit.errors import InputError
+from shardfit.parallel.overlap import map_ahead
 
 HEAD_LINES = 1000  # by which the format of a text is judged
 

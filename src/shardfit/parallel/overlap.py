@@ -1,4 +1,4 @@
-"""Lets parsing, typing and writing run side by side, with only a few batches in memory."""
+"""Lets reading, working and writing run side by side, with only a few batches in memory."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -14,9 +14,11 @@ R = TypeVar("R")
 _MOST_THREADS = 4  # more would only wait for the one that takes their results
 
 
-def map_ahead(task: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+def map_ahead(
+    task: Callable[[T], R], items: Iterable[T], threads: int | None = None
+) -> Iterator[R]:
     """Like `map`, but the next few results are being worked out while one is used."""
-    items, threads = iter(items), min(usable_cores(), _MOST_THREADS)
+    items, threads = iter(items), min(threads or usable_cores(), _MOST_THREADS)
     for item in items:  # a caller that only looks at the head starts no work that it will not use
         yield task(item)
         break
