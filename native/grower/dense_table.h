@@ -37,7 +37,6 @@ class DenseTable {
   Features summed() const { return tiling_.size() ? tiling_.all() : Features{}; }
 
   bool HasSums(const Bud& bud) const { return bud.query.slot >= 0; }
-  int64_t BinsOf(int32_t at) const { return search_.first_bin[at + 1] - search_.first_bin[at]; }
 
   int64_t* SumsOf(const Bud& bud, int32_t at) const {
     return pool_ + (bud.query.slot * n_bins_ + search_.first_bin[at]) * kWidth;
@@ -47,7 +46,7 @@ class DenseTable {
   template <class Use>
   void WithSides(const Split& split, int32_t at, const int32_t* rows, int64_t,
                  const Use& use) const {
-    const auto goes_left = GoesLeftByBin(split, BinsOf(at));
+    const auto goes_left = GoesLeftByBin(split, search_.BinsOf(at));
     const Bin* column = by_column_.bins + at * by_column_.line_size;
     use([&](int64_t first, int64_t size, uint8_t* is_left) {
       FindSides(column, goes_left.data(), rows + first, size, is_left);
@@ -104,7 +103,7 @@ class DenseTable {
     for (const int32_t at : features) {
       if (!finder.Wants(search_.features[at])) continue;
       finder.Search(search_.features[at], search_.kinds[at],
-                    {SumsOf(bud, at), nullptr, BinsOf(at)});
+                    {SumsOf(bud, at), nullptr, search_.BinsOf(at)});
       then(at);
     }
   }
@@ -113,7 +112,9 @@ class DenseTable {
   Bud::Sums TotalOf(const Bud& bud, Part features) const {
     Bud::Sums total = {};
     const int32_t at = *features.first;
-    for (int64_t bin = 0; bin < BinsOf(at); ++bin) AddTo(total, SumsOf(bud, at) + bin * kWidth);
+    for (int64_t bin = 0; bin < search_.BinsOf(at); ++bin) {
+      AddTo(total, SumsOf(bud, at) + bin * kWidth);
+    }
     return total;
   }
 

@@ -83,29 +83,29 @@ void GrowTogether(const Mode& mode, const Expander<Table>& expander, Links& link
   }
 }
 
-template <class Table, class SumsOf>
-void PostSums(const Table& table, Features features, Links& links, int64_t to, int64_t tag,
+template <class SumsOf>
+void PostSums(const Search& search, Features features, Links& links, int64_t to, int64_t tag,
               const SumsOf& sums_of) {
   int64_t most = Packing::kSlack;
-  for (const int32_t at : features) most += Packing::MostBytes(table.BinsOf(at));
+  for (const int32_t at : features) most += Packing::MostBytes(search.BinsOf(at));
   auto& bytes = OwnScratch<std::vector<uint8_t>>();
   Widen(bytes, most);
   uint8_t* end = bytes.data();
   RunVectorised([&] {
-    for (const int32_t at : features) end = Packing::Pack(sums_of(at), table.BinsOf(at), end);
+    for (const int32_t at : features) end = Packing::Pack(sums_of(at), search.BinsOf(at), end);
   });
   links.Post(to, tag, bytes.data(), end - bytes.data() + Packing::kSlack);
 }
 
 // Adds the other workers' sums of these features to those at `sums_of(feature)`.
-template <class Table, class SumsOf>
-void AddReceived(const Table& table, Features features, const Links& links, int64_t tag,
+template <class SumsOf>
+void AddReceived(const Search& search, Features features, const Links& links, int64_t tag,
                  const SumsOf& sums_of) {
   for (int64_t from = 0; from < links.count; ++from) {
     if (from == links.rank) continue;
     const uint8_t* next = links.Received<uint8_t>(from, tag);
     RunVectorised([&] {
-      for (const int32_t at : features) next = Packing::AddTo(sums_of(at), table.BinsOf(at), next);
+      for (const int32_t at : features) next = Packing::AddTo(sums_of(at), search.BinsOf(at), next);
     });
   }
 }
@@ -118,12 +118,12 @@ class DataParallel {
       : expander_(expander), table_(expander.table), worker_(worker) {
     const Features all = table_.summed();
     int64_t n_bins = 0, before = 0;
-    for (const int32_t at : all) n_bins += table_.BinsOf(at);
+    for (const int32_t at : all) n_bins += expander.search.BinsOf(at);
     const int32_t* next = all.first;
     for (int64_t rank = 1; rank <= worker.links.count; ++rank) {
       const int32_t* first = next;
       while (next < all.stop && before * worker.links.count < n_bins * rank)
-        before += table_.BinsOf(*next++);
+        before += expander.search.BinsOf(*next++);
       shares_.push_back({first, next});
     }
   }
@@ -137,7 +137,7 @@ class DataParallel {
         auto sums_of = [&](int32_t at) { return table_.SumsOf(bud, at); };
         worker_.team.For(links.count, [&](int64_t to) {
           if (to == links.rank) return;
-          PostSums(table_, shares_[to], links, to, batch.NumberOf(bud, task), sums_of);
+          PostSums(expander_.search, shares_[to], links, to, batch.NumberOf(bud, task), sums_of);
         });
       });
     });
@@ -146,7 +146,7 @@ class DataParallel {
     worker_.For(batch.n_tasks(), [&](int64_t task) {
       batch.ForEachToSum(expander_, task, [&](Bud& bud, Bud* sibling) {
         auto sums_of = [&](int32_t at) { return table_.SumsOf(bud, at); };
-        AddReceived(table_, own, links, batch.NumberOf(bud, task), sums_of);
+        AddReceived(expander_.search, own, links, batch.NumberOf(bud, task), sums_of);
         SearchShare(bud, own);
         if (!sibling) return;
         table_.Subtract(*sibling, bud, own);

@@ -3,8 +3,7 @@
 // good.
 #pragma once
 
-#include "dense_table.h"
-#include "stored_sums.h"
+#include "sparse_cells.h"
 
 namespace shardfit {
 
@@ -34,9 +33,7 @@ class SparseTable {
   SparseTable(const Search& search, Sparse<Bin> by_row, Sparse<Bin> by_column,
               const Pair* gradients, Team& team, std::vector<int32_t> cuts, bool is_local)
       : search_(search),
-        by_row_(by_row),
-        by_column_(by_column),
-        gradients_(gradients),
+        cells_(search, by_row, by_column, gradients),
         team_(team),
         is_local_(is_local),
         least_rows_(is_local ? 1 : std::max<int64_t>(search.rules.min_rows, 1)),
@@ -46,39 +43,22 @@ class SparseTable {
   Part part(int64_t index) const { return index; }
   bool HasSums(const Bud&) const { return true; }
   int32_t FirstBin(Part part) const { return search_.first_bin[cuts_[part]]; }
-  int64_t BinsOf(int32_t at) const { return search_.first_bin[at + 1] - search_.first_bin[at]; }
   Sums TotalOf(const Bud& bud, Part) const { return bud.lists.total; }
 
   template <class Use>
   void WithSides(const Split& split, int32_t at, const int32_t* rows, int64_t n_rows,
                  const Use& use) const {
-    const auto goes_left = GoesLeftByBin(split, BinsOf(at));
-    const int64_t begin = by_column_.starts[at], end = by_column_.starts[at + 1];
-    if (n_rows * kStepsToFindCell < end - begin) {
-      return use([&](int64_t first, int64_t size, uint8_t* is_left) {
-        for (int64_t i = 0; i < size; ++i) is_left[i] = goes_left[by_row_.At(rows[first + i], at)];
-      });
-    }
-    auto& scratch = OwnScratch<Marks>().bytes;  // all zero between uses
-    Widen(scratch, by_row_.n_lines);
-    uint8_t *const turns = scratch.data(), usual = goes_left[by_column_.zero_bins[at]];
-    for (int64_t cell = begin; cell < end; ++cell) {
-      turns[by_column_.indices[cell]] = goes_left[by_column_.bins[cell]] ^ usual;
-    }
-    use([&](int64_t first, int64_t size, uint8_t* is_left) {
-      for (int64_t i = 0; i < size; ++i) is_left[i] = turns[rows[first + i]] ^ usual;
-    });
-    for (int64_t cell = begin; cell < end; ++cell) turns[by_column_.indices[cell]] = 0;
+    cells_.WithSides(split, at, rows, n_rows, use);
   }
 
   // As `DenseTable::Sum`. Only the root has no sibling.
   void Sum(Bud& bud, const int32_t* rows, Bud* sibling, int64_t,
            const std::function<void(Bud&, Part)>& then) const {
-    StartLists(bud, is_local_ ? TotalOf(rows, bud.rows.size) : bud.total, sibling);
+    StartLists(bud, is_local_ ? cells_.TotalOf(rows, bud.rows.size) : bud.total, sibling);
     team_.For(n_parts(), [&](int64_t part) {
       if (sibling) {
         Divide(bud, *sibling, part, [&](const auto& bins, Sums* sums) {
-          SumRows(rows, bud.rows.size, part, bins, sums);
+          cells_.SumRows(rows, bud.rows.size, cuts_[part], cuts_[part + 1], bins, sums);
         });
       } else {
         SumColumns(bud, part);
@@ -95,30 +75,8 @@ class SparseTable {
   }
 
   // Of a node's rows, in some neighbouring parts.
-  SHARDFIT_APART StoredSums SumStored(const Bud& bud, const int32_t* rows, Part first_part,
-                                      Part stop_part) const {
-    const StoredSums sums(FirstBin(first_part), FirstBin(stop_part));
-    const int32_t first = cuts_[first_part], stop = cuts_[stop_part];
-    const int32_t* const first_bin = search_.first_bin;
-    if (bud.depth == 0) {
-      for (int32_t at = first; at < stop; ++at) {
-        if (!IsSummed(search_, at)) continue;
-        SumColumn(at, [&](Bin bin, const Sums& own) {
-          if (own.back() > 0) sums.Add(first_bin[at] + bin, own);
-        });
-      }
-      return sums;
-    }
-    const Sparse<Bin> matrix = by_row_;
-    const bool has_all = search_.rules.draws_by_node || search_.queries->cutoff == UINT32_MAX;
-    for (int64_t i = 0, n_rows = bud.rows.size; i < n_rows; ++i) {
-      PrefetchRow(rows, i, n_rows);
-      const Sums addend{gradients_[rows[i]].gradient, gradients_[rows[i]].hessian, 1};
-      matrix.ForEachStored(rows[i], first, stop, [&](int32_t at, Bin bin) {
-        if (has_all || IsSummed(search_, at)) sums.Add(first_bin[at] + bin, addend);
-      });
-    }
-    return sums;
+  StoredSums SumStored(const Bud& bud, const int32_t* rows, Part first, Part stop) const {
+    return cells_.SumStored(bud, rows, cuts_[first], cuts_[stop]);
   }
 
   // As `Sum` does for one part, but from cells that are already summed.
@@ -131,13 +89,13 @@ class SparseTable {
 
   // With every bin. A feature that is not listed has only zeros here.
   std::vector<int64_t> CopyOfSums(const Bud& bud, int32_t at) const {
-    std::vector<int64_t> copy(3 * BinsOf(at));
+    std::vector<int64_t> copy(3 * search_.BinsOf(at));
     auto put = [&](int32_t bin, const Sums& sums) { std::copy_n(sums.data(), 3, &copy[3 * bin]); };
     const Part part = std::upper_bound(cuts_.begin(), cuts_.end(), at) - cuts_.begin() - 1;
     const auto& [features, bins, sums] = bud.lists.parts[part];
     const auto first = std::lower_bound(bins.begin(), bins.end(), search_.first_bin[at]);
     const auto stop = std::lower_bound(first, bins.end(), search_.first_bin[at + 1]);
-    if (first == stop) put(by_column_.zero_bins[at], bud.lists.total);
+    if (first == stop) put(cells_.ZeroBin(at), bud.lists.total);
     for (auto bin = first; bin < stop; ++bin) {
       put(*bin - search_.first_bin[at], sums[bin - bins.begin()]);
     }
@@ -163,38 +121,12 @@ class SparseTable {
   }
 
  private:
-  using WrappingCell = uint64_t __attribute__((vector_size(16)));
-  static constexpr int64_t kStepsToFindCell = 16, kPrefetchRows = 4;
-
-  struct Marks {
-    std::vector<uint8_t> bytes;
-  };
-
   FilledBins& RoomFor(Part part) const {
     return FilledBins::Room(cuts_[part + 1] - cuts_[part], FirstBin(part + 1) - FirstBin(part));
   }
 
   static Sums Less(const Sums& whole, const Sums& part) {
     return {whole[0] - part[0], whole[1] - part[1], whole[2] - part[2]};
-  }
-
-  Sums TotalOf(const int32_t* rows, int64_t n_rows) const {
-    Sums total{0, 0, n_rows};
-    for (int64_t i = 0; i < n_rows; ++i) {
-      total[0] += gradients_[rows[i]].gradient;
-      total[1] += gradients_[rows[i]].hessian;
-    }
-    return total;
-  }
-
-  __attribute__((always_inline)) void PrefetchRow(const int32_t* rows, int64_t done, int64_t n_rows) const {
-    const int64_t ahead = rows[std::min(done + kPrefetchRows, n_rows - 1)];
-    __builtin_prefetch(by_row_.starts + rows[std::min(done + 2 * kPrefetchRows, n_rows - 1)]);
-    __builtin_prefetch(gradients_ + ahead);
-    for (int64_t cell = by_row_.starts[ahead]; cell < by_row_.starts[ahead + 1]; cell += 16) {
-      __builtin_prefetch(by_row_.indices + cell);
-      __builtin_prefetch(by_row_.bins + cell);
-    }
   }
 
   SHARDFIT_APART void ListRoot(Bud& root, Part part, const StoredSums& sums) const {
@@ -204,7 +136,7 @@ class SparseTable {
       Sums stored = {};
       for (int32_t bin = first; bin < stop; ++bin) AddTo(stored, sums[bin].data());
       if (stored.back() < least_rows_) continue;
-      const int32_t zero_bin = first + by_column_.zero_bins[at];
+      const int32_t zero_bin = first + cells_.ZeroBin(at);
       for (int32_t bin = first; bin < stop; ++bin) {
         writer.Add(bin, bin == zero_bin ? Less(root.total, stored) : sums[bin]);
       }
@@ -213,35 +145,18 @@ class SparseTable {
     root.lists.parts[part] = writer.Copy();
   }
 
-  // Calls `use(bin, sums)` by rising bin, which is the order of a column's cells.
-  // A row that was not drawn has a Hessian of 0.
-  template <class Use>
-  void SumColumn(int32_t at, const Use& use) const {
-    const Sparse<Bin> columns = by_column_;
-    for (int64_t cell = columns.starts[at], end = columns.starts[at + 1]; cell < end;) {
-      const Bin bin = columns.bins[cell];
-      Sums sums = {};
-      do {
-        const Pair pair = gradients_[columns.indices[cell]];
-        sums = {sums[0] + pair.gradient, sums[1] + pair.hessian, sums[2] + (pair.hessian > 0)};
-      } while (++cell < end && columns.bins[cell] == bin);
-      use(bin, sums);
-    }
-  }
-
   SHARDFIT_APART void SumColumns(Bud& root, Part part) const {
     ListWriter writer{RoomFor(part)};
     for (int32_t at = cuts_[part]; at < cuts_[part + 1]; ++at) {
-      const int64_t n_cells = by_column_.starts[at + 1] - by_column_.starts[at];
-      if (n_cells < least_rows_ || !IsSummed(search_, at)) continue;
-      const int32_t first_bin = search_.first_bin[at], zero_bin = by_column_.zero_bins[at];
+      if (cells_.CountOf(at) < least_rows_ || !IsSummed(search_, at)) continue;
+      const int32_t first_bin = search_.first_bin[at], zero_bin = cells_.ZeroBin(at);
       Sums stored = {};
       int32_t zero = -1;  // its place in the list
       auto keep_place_for_zero = [&] {
         zero = writer.end;
         writer.Add(first_bin + zero_bin, {0, 0, 1});
       };
-      SumColumn(at, [&](Bin bin, const Sums& sums) {
+      cells_.SumColumn(at, [&](Bin bin, const Sums& sums) {
         if (zero < 0 && bin > zero_bin) keep_place_for_zero();
         writer.Add(first_bin + bin, sums);
         AddTo(stored, sums.data());
@@ -266,7 +181,7 @@ class SparseTable {
     int32_t begin = 0;
     for (size_t index = 0, count = list.features.size(); index < count; ++index) {
       const auto [at, stop] = list.features[index];
-      const int32_t zero_bin = search_.first_bin[at] + by_column_.zero_bins[at];
+      const int32_t zero_bin = search_.first_bin[at] + cells_.ZeroBin(at);
       Sums stored = {};
       int32_t zero = begin;
       for (int32_t place = begin; place < stop; ++place) {
@@ -294,38 +209,8 @@ class SparseTable {
     list.sums.resize(large.end);
   }
 
-  // The rows' stored cells in each of `bins`. The cells of other bins are never cleared or read.
-  void SumRows(const int32_t* rows, int64_t n_rows, Part part, const std::vector<int32_t>& bins,
-               Sums* sums) const {
-    const int32_t first = cuts_[part], stop = cuts_[part + 1], *first_bin = search_.first_bin;
-    const int32_t offset = first_bin[first];
-    auto& scratch = OwnScratch<std::vector<WrappingCell>>();
-    Widen(scratch, first_bin[stop] - offset);
-    WrappingCell* const cells = scratch.data();
-    const Sparse<Bin> matrix = by_row_;
-
-    if (n_rows == 0) std::fill_n(sums, bins.size(), Sums{});
-    for (int64_t start = 0; start < n_rows; start += kMaxBlockRows) {
-      for (const int32_t bin : bins) cells[bin - offset] = WrappingCell{};
-      for (int64_t i = start; i < std::min(start + kMaxBlockRows, n_rows); ++i) {
-        PrefetchRow(rows, i, n_rows);
-        const auto addend = WrappingCell(ToCell(gradients_[rows[i]]));
-        matrix.ForEachStored(rows[i], first, stop, [&](int32_t at, Bin bin) {
-          cells[first_bin[at] - offset + bin] += addend;
-        });
-      }
-      for (size_t place = 0; place < bins.size(); ++place) {
-        const Cell cell = Cell(cells[bins[place] - offset]);
-        const Sums before = start ? sums[place] : Sums{};
-        sums[place] = {before[0] + cell[0], before[1] + (cell[1] >> kCountBits),
-                       before[2] + (cell[1] & kMaxBlockRows)};
-      }
-    }
-  }
-
   const Search& search_;
-  const Sparse<Bin> by_row_, by_column_;
-  const Pair* const gradients_;
+  const SparseCells<Bin> cells_;
   Team& team_;
   const bool is_local_;
   const int64_t least_rows_;

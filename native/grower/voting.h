@@ -151,7 +151,7 @@ class VotingParallel {
       if (to == links.rank || shares[to].empty()) continue;
       Copies copies = CopiesOfSums(bud, shares[to]);
       auto sums_of = [&](int32_t at) { return copies[at].data(); };
-      PostSums(table_, AsFeatures(shares[to]), links, to, tag, sums_of);
+      PostSums(search_, AsFeatures(shares[to]), links, to, tag, sums_of);
     }
     return shares[links.rank];
   }
@@ -160,11 +160,11 @@ class VotingParallel {
   void SearchElected(Bud& bud, const std::vector<int32_t>& own, int64_t tag) const {
     Copies copies = CopiesOfSums(bud, own);
     auto sums_of = [&](int32_t at) { return copies[at].data(); };
-    AddReceived(table_, AsFeatures(own), worker_.links, tag, sums_of);
+    AddReceived(search_, AsFeatures(own), worker_.links, tag, sums_of);
     auto show = [&](auto& finder) {
       for (const int32_t at : own) {
         if (finder.Wants(at))
-          finder.Search(at, search_.kinds[at], {sums_of(at), nullptr, table_.BinsOf(at)});
+          finder.Search(at, search_.kinds[at], {sums_of(at), nullptr, search_.BinsOf(at)});
       }
     };
     expander_.SearchWith(bud, true, show);

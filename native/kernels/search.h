@@ -50,6 +50,8 @@ struct Search {
         rules(rules),
         split_width(sizeof(Split) / sizeof(int64_t) + shape.set_width + 2 * shape.width) {}
 
+  int64_t BinsOf(int32_t at) const { return first_bin[at + 1] - first_bin[at]; }
+
   Split& SplitAt(int64_t* splits, int64_t index) const {
     return *reinterpret_cast<Split*>(splits + index * split_width);
   }

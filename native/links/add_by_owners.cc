@@ -7,6 +7,7 @@
 #include "../binning/sorting.h"
 #include "../common/matrix.h"
 #include "../scoring/binding.h"
+#include "../scoring/walk.h"
 #include "links.h"
 
 namespace shardfit {
@@ -34,7 +35,8 @@ void FindSidesAt(const Node& node, const int32_t* sets, Bins bins, int32_t at, c
   if constexpr (std::is_same_v<Bins, Dense<uint8_t>>) {
     if (node.set_size == 0) {  // the bins are fetched first, so that comparing them vectorises
       FindSides(bins.bins + at * bins.line_size, SameBins(), rows, n_rows, is_left);
-      const uint8_t first = !node.missing_left, range = node.threshold - first;
+      const Step step = Step::OfNumber(node);
+      const uint8_t first = step.first, range = step.range;
       for (int64_t i = 0; i < n_rows; ++i) is_left[i] = -(uint8_t(is_left[i] - first) <= range);
       return;
     }
@@ -56,14 +58,14 @@ class Descent {
   // A bitmap for each of this worker's splits that a row has reached.
   template <class Bins>
   std::vector<uint8_t> OwnSides(Bins bins, Share own, const int32_t* sets) const {
-    std::vector<uint8_t> bitmaps(1);  // an empty parcel has no address
+    std::vector<uint8_t> bitmaps;
     uint8_t* const is_left = Room().is_left;
     for (const auto [at, start, size] : at_splits_) {
       const Node& node = nodes_[at];
       if (!own.Has(node)) continue;
       FindSidesAt(node, sets, bins, node.feature - own.first, rows_ + start, size, is_left);
-      const size_t end = bitmaps.size() - 1;
-      bitmaps.resize(bitmaps.size() + (size + 7) / 8);
+      const size_t end = bitmaps.size();
+      bitmaps.resize(end + (size + 7) / 8);
       PackSides(is_left, size, &bitmaps[end]);
     }
     return bitmaps;

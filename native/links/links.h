@@ -31,7 +31,7 @@ class Links {
     Message& message = outgoing_[to];
     message.push_back(n_words << kTagBits | tag);
     message.resize(message.size() + n_words);
-    std::memcpy(message.data() + message.size() - n_words, bytes, size);
+    if (size > 0) std::memcpy(message.data() + message.size() - n_words, bytes, size);
   }
 
   void PostToAll(int64_t tag, const void* bytes, size_t size) {

@@ -14,10 +14,10 @@ from shardfit.errors import InputError
 from shardfit.fields.distinct import DistinctCounter
 
 
-def stored(job, cache):
+def stored(job, cache, *keys):
     found = {}
     for until in ("prepare", "bin"):
-        result = run_steps(job, f"cache={cache}", until=until)
+        result = run_steps(job, f"cache={cache}", *keys, until=until)
         found[until] = {key: value for key, value in result.summary.items() if key != "prepared"}
         assert sorted(path.name for path in result.folder.children("")) == sorted(
             ["manifest.json", *result.folder.manifest()["files"]]
@@ -74,6 +74,15 @@ def both(tmp_path, monkeypatch):
 def test_the_same_is_stored(tmp_path, both, task, suffix, data):
     write_parts(tmp_path, task, suffix)
     assert "train-00001.parquet" in both(**data)
+
+
+def test_the_same_is_stored_however_many_threads_share_the_shards(tmp_path, monkeypatch):
+    monkeypatch.setattr(shards, "_SHARD_CELLS", 1000)
+    write_parts(tmp_path, "regression")
+    job = write_job(tmp_path, data={"train": "parts", "weight": "w", "time": "day"})
+    alone = stored(job, "alone", "compute.threads=1")
+    assert "train-00002.npz" in alone
+    assert stored(job, "shared", "compute.threads=3") == alone
 
 
 def test_the_same_is_stored_of_libsvm(tmp_path, both):

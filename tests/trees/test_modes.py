@@ -40,7 +40,8 @@ def sampled_digest():
     [*((mode, n) for mode in ("data", "feature") for n in (2, 3, 4)), ("data", 1), ("voting", 4)],
 )
 def test_every_mode_gives_one_digest(mode, workers, layout):
-    model = GBTClassifier(parallel=mode, workers=workers, top_k=3, **SAMPLED).fit(*table(layout))
+    """A tree draws two features, so a vote for two leaves out none that counts."""
+    model = GBTClassifier(parallel=mode, workers=workers, top_k=2, **SAMPLED).fit(*table(layout))
     assert model.parallel_["mode"] == mode
     assert model.digest_ == sampled_digest()
 
