@@ -5,16 +5,16 @@
 namespace shardfit {
 namespace {
 
-// The results are changed in place. `number` becomes that of the next tree.
-ffi::Error Shrink(ffi::ThreadPool, int64_t, Int32s n_nodes, Doubles learning_rate,
-                  ffi::Result<Doubles> values, ffi::Result<Int32s> span,
+// The results are changed in place. `number` becomes that of this output's next tree.
+ffi::Error Shrink(ffi::ThreadPool, int64_t, int64_t n_outputs, Int32s n_nodes,
+                  Doubles learning_rate, ffi::Result<Doubles> values, ffi::Result<Int32s> span,
                   ffi::Result<Int32s> number) {
   const int32_t count = View<TreeSpan>(*span)->n_nodes = *n_nodes.typed_data();
   if (count > values->dimensions()[0]) return ffi::Error::InvalidArgument("A tree has no room.");
   double* const steps = values->typed_data();
   const double rate = *learning_rate.typed_data();
   for (int32_t at = 0; at < count; ++at) steps[at] = Sealed(steps[at] * rate);
-  ++*number->typed_data();
+  *number->typed_data() += n_outputs;
   return ffi::Error::Success();
 }
 
@@ -22,6 +22,7 @@ ffi::Error Shrink(ffi::ThreadPool, int64_t, Int32s n_nodes, Doubles learning_rat
 
 SHARDFIT_KERNEL(shardfit_shrink, Shrink,
                 BindKernel()
+                    .Attr<int64_t>("n_outputs")
                     .Arg<Int32s>().Arg<Doubles>()
                     .Ret<Doubles>().Ret<Int32s>().Ret<Int32s>());
 

@@ -45,10 +45,11 @@ struct Replay {
   }
 };
 
-// Copies each array into the next free line of its result. The first result counts those lines.
-ffi::Error Append(ffi::ThreadPool, int64_t, ffi::RemainingArgs arrays, ffi::Result<Int32s> count,
-                  ffi::RemainingRets lists) {
-  const int64_t line = (*count->typed_data())++;
+// Copies each array into a line of its result. The first result is that line, and moves on.
+ffi::Error Append(ffi::ThreadPool, int64_t, int64_t step, ffi::RemainingArgs arrays,
+                  ffi::Result<Int32s> next, ffi::RemainingRets lists) {
+  const int64_t line = *next->typed_data();
+  *next->typed_data() += step;
   for (size_t at = 0; at < arrays.size(); ++at) {
     const auto array = arrays.get<ffi::AnyBuffer>(at).value();
     const auto list = *lists.get<ffi::AnyBuffer>(at).value();
@@ -59,10 +60,23 @@ ffi::Error Append(ffi::ThreadPool, int64_t, ffi::RemainingArgs arrays, ffi::Resu
   return ffi::Error::Success();
 }
 
+// Runs other replays once each. Any may wait for a free thread, so none may wait for another.
+ffi::Error RunBranches(ffi::ThreadPool pool, int64_t threads, Int64s addresses) {
+  Replay** const branches = View<Replay*>(addresses);
+  const int64_t count = addresses.element_count();
+  ParallelFor(pool, threads, count, [&](int64_t at) { branches[at]->Run(1); });
+  for (int64_t at = 0; at < count; ++at) {
+    if (branches[at]->error) return ffi::Error::Internal(branches[at]->error->message);
+  }
+  return ffi::Error::Success();
+}
+
 }  // namespace
 
 SHARDFIT_KERNEL(shardfit_append, Append,
-                BindKernel().RemainingArgs().Ret<Int32s>().RemainingRets());
+                BindKernel().Attr<int64_t>("step").RemainingArgs().Ret<Int32s>().RemainingRets());
+
+SHARDFIT_KERNEL(shardfit_run_branches, RunBranches, BindKernel().Arg<Int64s>());
 
 SHARDFIT_EXPORT Replay* shardfit_open_replay(int64_t threads) {
   return new Replay{{Helpers(threads - 1)}};

@@ -60,6 +60,28 @@ def test_the_rate_decays_and_the_fit_stops_at_the_same_rounds(is_sparse):
     assert len(found.history_) < 99
 
 
+@pytest.mark.parametrize("is_sparse", [False, True])
+@pytest.mark.parametrize(
+    ("n_classes", "threads", "at_once"), [(3, 2, 1), (5, 2, 2), (7, 4, 4), (4, 8, 4), (6, 4, 2)]
+)
+def test_classes_that_grow_side_by_side_get_the_same_trees(n_classes, threads, at_once, is_sparse):
+    random = np.random.default_rng(0)
+    X = random.poisson(0.5, (9000, 30)).astype(float)
+    y = (X[:, :n_classes] + random.random((len(X), n_classes))).argmax(axis=1)
+    X = csr_array(X) if is_sparse else X
+
+    def fitted(threads):
+        keys = {"rounds": 25, "row_sample": 0.8, "feature_sample": 0.6, "decay_after": 10}
+        model = GBTClassifier(threads=threads, **keys)
+        model.fit(X[:8000], y[:8000], eval_set=(X[8000:], y[8000:]))
+        return model.digest_, model.history_
+
+    with patch.object(Recorder, "branches", autospec=True, side_effect=Recorder.branches) as spy:
+        found = fitted(threads)
+    assert spy.call_args.args[1] == at_once
+    assert found == fitted(1)
+
+
 def test_measuring_is_no_part_of_a_trees_traffic():
     team = {"workers": 3, "parallel": "data"}
     assert fit("binary", **team).parallel_ == in_xla("binary", **team).parallel_
@@ -82,9 +104,10 @@ def test_a_fit_leaves_no_thread_behind():
     assert psutil.Process().num_threads() - threading.active_count() < before + 7
 
 
-def test_a_kernels_error_is_raised():
-    recorder, count, lines = Recorder(1), np.zeros(1, np.int32), np.zeros((2, 3))
-    recorder.append(np.arange(3.0), count, lines)
+@pytest.mark.parametrize("n_branches", [1, 2])
+def test_a_kernels_error_is_raised(n_branches):
+    recorder, count, lines = Recorder(2), np.zeros(1, np.int32), np.zeros((2, 3))
+    recorder.branches(n_branches)[-1].append(np.arange(3.0), count, lines)
     with pytest.raises(RuntimeError, match="A list is full"):
         replay([recorder], 3)
     assert lines.tolist() == [[0, 1, 2]] * 2

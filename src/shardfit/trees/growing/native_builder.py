@@ -32,6 +32,13 @@ def builds_natively(kernels: Kernels, criterion: Criterion) -> bool:
     return isinstance(kernels, NativeKernels) and criterion.n_outputs == 1
 
 
+def pool_shape(plan: Plan, at_once: int) -> tuple[int, int, int]:
+    """A histogram for each node that may wait, and a few for each that is being expanded."""
+    n_bins = 0 if plan.keeps_lists else plan.kept_bins
+    waiting = plan.max_leaves or at_once * min(plan.max_depth, _USUAL_DEPTH)
+    return max(min(waiting + 4 * at_once, _LARGEST_POOL // max(24 * n_bins, 1)), 2), n_bins, 3
+
+
 class NativeTreeBuilder(TreeBuilder):
     def empty_pool(self) -> Array:
         return jnp.zeros(0, jnp.int64)  # the kernel has scratch of its own
@@ -77,18 +84,14 @@ class NativeTreeBuilder(TreeBuilder):
             "by_level": plan.growth == "level",
         }
         at_once = self._kernels.threads if plan.n_workers == 1 else plan.batch
-        slot_bins = 0 if plan.keeps_lists else plan.kept_bins
+        pool = pool_shape(plan, at_once)
         sharing = {
-            "n_slots": self._n_slots(at_once, slot_bins),
+            "n_slots": pool[0],
             "batch": at_once,
             "by_feature": plan.mode == "feature",
             "top_k": plan.top_k if plan.top_k < plan.n_features else 0,  # no vote if all would win
         }
-        results = (
-            *GrownTree.shapes(plan),
-            row_buffers,
-            ShapeDtypeStruct((sharing["n_slots"], slot_bins, 3), jnp.int64),
-        )
+        results = *GrownTree.shapes(plan), row_buffers, ShapeDtypeStruct(pool, jnp.int64)
         *tree, _row_buffers, _pool = self._kernels.call(
             "grow",
             results,
@@ -106,8 +109,3 @@ class NativeTreeBuilder(TreeBuilder):
             sharing={name: np.int64(value) for name, value in sharing.items()},
         )
         return GrownTree(*tree)
-
-    def _n_slots(self, at_once: int, slot_bins: int) -> int:
-        """A histogram for each node that may wait, and a few for each that is being expanded."""
-        waiting = self.plan.max_leaves or at_once * min(self.plan.max_depth, _USUAL_DEPTH)
-        return max(min(waiting + 4 * at_once, _LARGEST_POOL // max(24 * slot_bins, 1)), 2)

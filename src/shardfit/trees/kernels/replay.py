@@ -32,6 +32,7 @@ class Recorder(NativeKernels):
 
     _results: dict[Any, NDArray[Any]] = field(default_factory=dict)
     _arrays: list[NDArray[Any]] = field(default_factory=list)  # which must outlive the calls
+    _branches: list["Recorder"] = field(default_factory=list)  # likewise
 
     def call(
         self, name: str, results: Any, *arrays: Any, in_place: bool = False, **attributes: Any
@@ -58,9 +59,18 @@ class Recorder(NativeKernels):
     def stack(self, scalars: Any) -> Any:
         return np.stack(scalars)
 
-    def append(self, arrays: Any, count: NDArray[np.int32], lists: Any) -> None:
-        """Copies each array into line `count` of its list, and counts on."""
-        self.call("append", (count, lists), arrays)
+    def append(self, arrays: Any, line: NDArray[np.int32], lists: Any, step: int = 1) -> None:
+        """Copies each array into this line of its list, and adds `step` to the line."""
+        self.call("append", (line, lists), arrays, step=np.int64(step))
+
+    def branches(self, count: int) -> list["Recorder"]:
+        """Recorders that share this one's threads, and whose calls run side by side here."""
+        if count == 1:
+            return [self]
+        branches = [Recorder(self.threads // count) for _ in range(count)]
+        self.call("run_branches", (), np.array([branch._handle for branch in branches]))
+        self._branches.extend(branches)
+        return branches
 
     def _result(self, name: str, place: int, wanted: Any) -> NDArray[Any]:
         if isinstance(wanted, np.ndarray):

@@ -3,16 +3,17 @@
 It gives `Booster`'s trees and metrics, to the bit. A worker is then just a thread.
 """
 
+import math
 from dataclasses import replace
 from typing import Any, cast
 
 import jax
 import numpy as np
 
-from shardfit.trees.growing.native_builder import NativeTreeBuilder
+from shardfit.trees.growing.native_builder import NativeTreeBuilder, pool_shape
 from shardfit.trees.growing.plan import Plan
 from shardfit.trees.growing.sharding import Labels, WorkerData
-from shardfit.trees.growing.tree_builder import GrownTree
+from shardfit.trees.growing.tree_builder import GrownTree, Recipe
 from shardfit.trees.kernels.native import NativeKernels
 from shardfit.trees.kernels.replay import Recorder, replay
 from shardfit.trees.records import Trees
@@ -20,11 +21,27 @@ from shardfit.trees.training.boosting import NATIVE_OBJECTIVES, Booster, Margins
 from shardfit.trees.training.objectives import Objective, Squared
 from shardfit.trees.training.session import RoundResults, Session
 
+_LEAST_BUSY = 0.8  # of the branches' time; threads that share one tree are about as busy
+_MOST_POOL_BYTES = 1 << 28  # of all branches, as each has histograms of its own
+
 
 def boosts_natively(plan: Plan, objective: Objective, metrics: set[str]) -> bool:
     """Margins change in place, so a tree that outgrew its room could not be grown again."""
     is_plain = plan.is_native and not (plan.has_wide_range or plan.may_outgrow_room)
     return is_plain and objective in NATIVE_OBJECTIVES and metrics <= {objective.metric}
+
+
+def trees_at_once(plan: Plan, n_outputs: int, threads: int) -> int:
+    """Threads gain more by a class's tree each than by sharing one, if the classes go round."""
+    if plan.n_workers > 1:
+        return 1
+
+    def suits(count: int) -> bool:
+        busy = n_outputs / (count * math.ceil(n_outputs / count))
+        pool_bytes = 8 * count * math.prod(pool_shape(plan, threads // count))
+        return threads % count == 0 and busy >= _LEAST_BUSY and pool_bytes <= _MOST_POOL_BYTES
+
+    return max(filter(suits, range(2, threads + 1)), default=1)
 
 
 class NativeSession(Session):
@@ -61,24 +78,28 @@ class _NativeBooster:
         self._is_squared = request.objective == Squared()
         self._n_outputs = len(margins["train"])
 
-        self._number, self._rate = np.zeros((), np.int32), np.zeros(())
+        # For each output, its next tree's number in the model, and its line among the results.
+        self._numbers, self._lines = np.zeros((2, self._n_outputs), np.int32)
+        self._rate = np.zeros(())
         room = GrownTree.shapes(self._plan, program.max_rounds * self._n_outputs)
         self._trees = jax.tree.map(lambda part: np.zeros(part.shape, part.dtype), room)
         self._metrics = np.zeros((len(program.watched), program.max_rounds))
-        self._counts = np.zeros((1 + len(program.watched), 1), np.int32)  # of trees, then metrics
+        self._counts = np.zeros((len(program.watched), 1), np.int32)  # of each metric
 
-        builder = NativeTreeBuilder(self._plan, data, request.recipe)
         derivatives = self.kernels.derivatives(
             margins["train"], data.train.target, self._is_squared
         )
+        at_once = trees_at_once(self._plan, self._n_outputs, self.kernels.threads)
+        branches = self.kernels.branches(at_once)
         for output, (gradients, hessians) in enumerate(zip(*derivatives, strict=True)):
-            self._add_tree(builder, gradients, hessians, output)
+            self._add_tree(branches[output % at_once], request.recipe, gradients, hessians, output)
         for at, (name, _) in enumerate(program.watched):
             metric = self._measure(name, spare=derivatives[0][0])
-            self.kernels.append(metric, self._counts[1 + at], self._metrics[at])
+            self.kernels.append(metric, self._counts[at], self._metrics[at])
 
     def start(self, request: Request) -> None:
-        self._number[...] = request.first_round * self._n_outputs
+        self._lines[...] = np.arange(self._n_outputs)
+        self._numbers[...] = self._lines + request.first_round * self._n_outputs
         self._rate[...], self._counts[...] = request.learning_rate, 0
 
     @property
@@ -87,15 +108,18 @@ class _NativeBooster:
         return RoundResults(self._trees, cast(Any, self._metrics.T), cast(Any, 0))
 
     def _add_tree(
-        self, builder: NativeTreeBuilder, gradients: Any, hessians: Any, output: int
+        self, kernels: Recorder, recipe: Recipe, gradients: Any, hessians: Any, output: int
     ) -> None:
-        kernels, number = self.kernels, cast(Any, self._number)
+        builder = NativeTreeBuilder(replace(self._plan, kernels=kernels), self._data, recipe)
+        number, step = cast(Any, self._numbers[output, ...]), np.int64(self._n_outputs)
         # Once the derivatives are rounded, their memory is free.
         room = gradients.view(np.int32).reshape(-1, 2), hessians.view(np.int32).reshape(2, -1)
         tree, _ = builder.grow(gradients, hessians, number, *room)
         span: Any = np.array([[0, 0, output]], np.int32)
-        kernels.call("shrink", (tree.values, span, number), tree.n_nodes, self._rate)
-        kernels.append(tree, self._counts[0], self._trees)
+        kernels.call(
+            "shrink", (tree.values, span, number), tree.n_nodes, self._rate, n_outputs=step
+        )
+        kernels.append(tree, self._lines[output, ...], self._trees, self._n_outputs)
 
         ready = Trees(span, tree.nodes, tree.sets, tree.values)
         builder.mode.add_tree(self._margins["train"], ready)
