@@ -11,7 +11,7 @@ DOCS = Path(__file__).parents[1] / "docs"
 def speeds() -> dict[str, float]:
     """Each row's description, and the ratio that it has in bold."""
     table = re.search(r"(^\|.*\n)+", (DOCS / "performance.md").read_text(), re.MULTILINE)[0]
-    rows = re.findall(r"^\| (?:`\w+`: )?(.+?) \|.*\*\*([\d.]+)\u00d7\*\*", table, re.MULTILINE)
+    rows = re.findall(r"^\| (?:`[\w-]+`: )?(.+?) \|.*\*\*([\d.]+)\u00d7\*\*", table, re.MULTILINE)
     return {name: float(ratio) for name, ratio in rows}
 
 

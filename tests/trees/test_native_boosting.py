@@ -82,6 +82,13 @@ def test_classes_that_grow_side_by_side_get_the_same_trees(n_classes, threads, a
     assert found == fitted(1)
 
 
+def test_a_class_leaves_the_margins_of_those_beside_it_alone():
+    """A race shows only now and then, so there are many classes and fits, and odd rows."""
+    X, y = np.random.default_rng(0).normal(size=(3001, 5)), np.arange(3001) % 100
+    fits = (GBTClassifier(rounds=3, threads=threads).fit(X, y) for threads in [1] + [2, 4] * 6)
+    assert len({model.digest_ for model in fits}) == 1
+
+
 def test_measuring_is_no_part_of_a_trees_traffic():
     team = {"workers": 3, "parallel": "data"}
     assert fit("binary", **team).parallel_ == in_xla("binary", **team).parallel_

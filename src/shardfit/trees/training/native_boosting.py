@@ -115,16 +115,18 @@ class _NativeBooster:
         # Once the derivatives are rounded, their memory is free.
         room = gradients.view(np.int32).reshape(-1, 2), hessians.view(np.int32).reshape(2, -1)
         tree, _ = builder.grow(gradients, hessians, number, *room)
-        span: Any = np.array([[0, 0, output]], np.int32)
+        span: Any = np.zeros((1, 3), np.int32)
         kernels.call(
             "shrink", (tree.values, span, number), tree.n_nodes, self._rate, n_outputs=step
         )
         kernels.append(tree, self._lines[output, ...], self._trees, self._n_outputs)
 
         ready = Trees(span, tree.nodes, tree.sets, tree.values)
-        builder.mode.add_tree(self._margins["train"], ready)
+        # A kernel may rewrite all the margins that it is given, and other outputs' are in use.
+        margins = {name: own[output : output + 1] for name, own in self._margins.items()}
+        builder.mode.add_tree(margins["train"], ready)
         for name, (_, bins) in self._data.measured.items():
-            kernels.add_trees(self._margins[name], bins, ready, self._plan.criterion.set_width)
+            kernels.add_trees(margins[name], bins, ready, self._plan.criterion.set_width)
 
     def _measure(self, name: str, spare: Any) -> Any:
         """`spare` has a number for each training row, and nothing reads it any more."""
