@@ -1,21 +1,32 @@
-"""Tells a real gap in AUC from chance: python benchmarks/seeds.py boosting | forest [--seeds N]
+"""Tells a real gap in AUC from chance: python benchmarks/seeds.py CASE [--seeds N]
 
-Each seed makes a new table, which we and the peer both fit, and is their own seed too.
+Each seed makes a new table, or shuffles the real one, which we and the peer both fit. It is their
+own seed too.
 """
 
 import argparse
 import statistics
+from functools import cache, partial
 
 import numpy as np
 import tables
 from contenders import BINS, Trees, make_trainer
 from turns import auc_of
 
-CASES = {  # rows, features, trees and the peer
-    "boosting": (80_000, 600, Trees(100, depth=6), "lightgbm"),
-    "forest": (50_000, 28, Trees(50), "scikit-learn"),
+reviews = cache(tables.reviews)
+
+
+def shuffled_reviews(seed: int) -> tables.Table:
+    X, y = reviews()
+    order = np.random.default_rng(seed).permutation(len(y))
+    return X[order], y[order]
+
+
+CASES = {  # a seed's table, how many of its rows train, the trees and the peer
+    "boosting": (partial(tables.dense, 180_000, 600), 80_000, Trees(100, depth=6), "lightgbm"),
+    "forest": (partial(tables.dense, 150_000, 28), 50_000, Trees(50), "scikit-learn"),
+    "reviews-leafwise": (shuffled_reviews, 20_000, Trees(20, leaves=63), "lightgbm-quantised"),
 }
-TEST_ROWS = 100_000
 
 
 def binned(X: np.ndarray, n_rows: int) -> np.ndarray:
@@ -30,10 +41,10 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=12)
     parser.add_argument("--binned", action="store_true", help="give the peer bins, as we use")
     options = parser.parse_args()
-    n_rows, n_features, trees, peer = CASES[options.case]
+    table, n_rows, trees, peer = CASES[options.case]
     gaps = []
     for seed in range(options.seeds):
-        X, y = tables.dense(n_rows + TEST_ROWS, n_features, seed)
+        X, y = table(seed)
         aucs = []
         for name, own in (("shardfit", X), (peer, binned(X, n_rows) if options.binned else X)):
             model = make_trainer(name, trees).set_params(random_state=seed)

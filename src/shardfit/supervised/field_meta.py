@@ -138,8 +138,8 @@ class MetaMaker:
     def _count(self, describer: Describer, set_name: str, periods: Periods) -> None:
         as_piece = partial(self._piece, periods=periods)
         if not is_on_cluster():
-            for rows in self.table.read(set_name):
-                describer.add(set_name, as_piece(rows))
+            for piece in self._map(as_piece, set_name):
+                describer.add(set_name, piece)
             return
         count = describer.counter(set_name)
         for counted in self.table.map_runs(lambda run: count(map(as_piece, run)), set_name):
