@@ -43,7 +43,9 @@ CASES = {
     "classes": Case(tables.classes, 200_000, 100_000, Trees(100, depth=6)),
     "flights": Case(tables.flights, None, 50_000, Trees(100, depth=8)),
     "adult": Case(tables.adult, None, 16_281, Trees(200, depth=6), times_second_fit=True),
-    "forest": Case(tables.dense, 500_000, 100_000, Trees(100), peers=("scikit-learn",)),
+    "forest": Case(tables.dense, 500_000, 100_000, Trees(100), ("scikit-learn",)),
+    "reviews-forest": Case(tables.reviews, None, 5000, Trees(100), ("scikit-learn",)),
+    "reviews-forest-4": Case(tables.reviews_by_length, None, 5000, Trees(100), ("scikit-learn",)),
 }
 
 

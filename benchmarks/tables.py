@@ -82,6 +82,13 @@ def reviews(_folder: Path | None = None) -> Table:
     return X.sorted_indices(), table["label"].to_numpy(np.int8)
 
 
+def reviews_by_length(_folder: Path | None = None) -> Table:
+    """As `reviews`, in four classes: favourable or not, and long or short."""
+    X, y = reviews()
+    lengths = np.asarray(X.sum(axis=1)).ravel()
+    return X, 2 * y + (lengths > np.median(lengths))
+
+
 def one_hot_flights(_folder: Path | None = None) -> Table:
     """As `flights`, with a column for each value of each of its features."""
     from sklearn.preprocessing import OneHotEncoder

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <iterator>
+#include <cstring>
 #include <vector>
 
 namespace shardfit {
@@ -47,14 +47,21 @@ inline uint32_t CutoffOfMany(uint32_t key, uint32_t n_drawn, uint32_t n_features
     const uint32_t limit = std::min<uint64_t>(wanted, n_features) * UINT32_MAX / n_features;
     low.clear();
     for (uint32_t first = 0; first < n_features; first += kChunk) {
-      uint32_t tickets[kChunk];
-      for (uint32_t at = 0; at < kChunk; ++at) tickets[at] = Ticket(key, first + at);
-      std::copy_if(tickets, tickets + std::min(kChunk, n_features - first), std::back_inserter(low),
-                   [limit](uint32_t ticket) { return ticket <= limit; });
+      uint8_t is_low[kChunk];
+      for (uint32_t at = 0; at < kChunk; ++at) is_low[at] = Ticket(key, first + at) <= limit;
+      const uint8_t* const end = is_low + std::min(kChunk, n_features - first);
+      for (auto* at = is_low; (at = static_cast<uint8_t*>(std::memchr(at, 1, end - at))); ++at) {
+        low.push_back(Ticket(key, first + (at - is_low)));
+      }
     }
   }
-  std::nth_element(low.begin(), low.begin() + n_drawn - 1, low.end());
-  return low[n_drawn - 1];
+  uint32_t found = 0;  // a bit at a time, as counting has no branch to mispredict
+  for (uint32_t bit = 1u << 31; bit; bit >>= 1) {
+    uint32_t n_lower = 0;
+    for (const uint32_t ticket : low) n_lower += ticket < (found | bit);
+    found |= n_lower < n_drawn ? bit : 0;
+  }
+  return found;
 }
 
 // The highest ticket that a node draws.

@@ -14,7 +14,7 @@ struct Columns {
 
   SHARDFIT_APART uint32_t CutoffFor(uint32_t key) const {
     uint32_t cutoff = UINT32_MAX;
-    if (n_drawn < count) RunVectorised([&] { cutoff = Cutoff(key, n_drawn, count); });
+    if (n_drawn < count) RunWithWidestVectors([&] { cutoff = Cutoff(key, n_drawn, count); });
     return cutoff;
   }
 };

@@ -62,6 +62,9 @@ class SplitFinder {
 
   const Sums& total() const { return total_; }
 
+  // About what share of the features it wants at first.
+  double wanted_share() const { return among_drawn_ ? query_.cutoff * 0x1p-32 : 1; }
+
   // Forgets the best split, and from now on wants more than this gain.
   void Restart(double gain) { SetBar(std::max(best_.gain = gain, least_gain_)); }
 

@@ -2,6 +2,7 @@
 // node of ten rows, or a feature with ten stored cells, costs ten steps and not a histogram.
 #include "column_scan.h"
 #include "feature_group.h"
+#include "row_scan.h"
 
 namespace shardfit {
 namespace {
@@ -13,9 +14,10 @@ struct RowSearch {
   Rows rows;
   int64_t capacity;
 
-  // Node by node. The matrix's lines are rows.
+  // Node by node.
   template <class Bin, class FinderFor>
-  void Pass(Dense<Bin> bins, const std::vector<int32_t>& nodes, const FinderFor& finder_for) const {
+  void Pass(Dense<Bin> bins, Dense<Bin>, const std::vector<int32_t>& nodes,
+            const FinderFor& finder_for) const {
     ParallelFor(pool, threads, nodes.size() * n_parts, [&](int64_t task) {
       const int64_t index = task / n_parts, part = task % n_parts;
       const Query& node = search.queries[nodes[index]];
@@ -30,10 +32,32 @@ struct RowSearch {
     });
   }
 
-  // Column by column, for all nodes at once.
+  // A small node reads its own rows. The others read the columns that they want, together.
   template <class Bin, class FinderFor>
-  void Pass(Sparse<Bin> columns, const std::vector<int32_t>& nodes,
+  void Pass(Sparse<Bin> by_row, Sparse<Bin> by_column, const std::vector<int32_t>& nodes,
             const FinderFor& finder_for) const {
+    constexpr double kSorted = 20, kScanned = 3;  // a cell's cost, where to pass one over is 1
+    std::vector<int32_t> small, large, large_nodes;  // the first two index `nodes`
+    for (size_t index = 0; index < nodes.size(); ++index) {
+      const double share = finder_for(0, index).wanted_share();
+      const double alone = search.queries[nodes[index]].size * (1 + kSorted * share);
+      const double together = by_row.n_lines * kScanned * std::min(share, 1.0 / nodes.size());
+      (alone < together ? small : large).push_back(index);
+      if (alone >= together) large_nodes.push_back(nodes[index]);
+    }
+    ParallelFor(pool, threads, small.size(), [&](int64_t task) {
+      auto finder = finder_for(0, small[task]);
+      const Query& node = search.queries[nodes[small[task]]];
+      OwnScratch<RowScan>().SearchNode(search, by_row, rows, node, finder);
+    });
+    if (large.empty()) return;
+    ScanColumns(by_column, large_nodes,
+                [&](int64_t part, int64_t index) { return finder_for(part, large[index]); });
+  }
+
+  template <class Bin, class FinderFor>
+  void ScanColumns(Sparse<Bin> columns, const std::vector<int32_t>& nodes,
+                   const FinderFor& finder_for) const {
     std::vector<int32_t> index_of_row(capacity, nodes.size());
     for (size_t index = 0; index < nodes.size(); ++index) {
       const Query& node = search.queries[nodes[index]];
@@ -58,9 +82,11 @@ struct RowSearch {
   }
 };
 
+// The bins come last, by row and then by column.
 ffi::Error SearchRows(ffi::ThreadPool pool, int64_t threads, SearchShape shape, Int64s queries,
                       Int32s offsets, Int32s features, Int32s kinds, Doubles rules,
-                      Int32s gradients, Int32s order, Matrix matrix, ffi::Result<Int64s> splits) {
+                      Int32s gradients, Int32s order, Matrix matrices,
+                      ffi::Result<Int64s> splits) {
   const Search search(shape, queries, offsets, features, kinds, rules);
   const Rows rows{gradients.typed_data(), order.typed_data()};
   std::memset(splits->untyped_data(), 0, splits->size_bytes());
@@ -90,7 +116,7 @@ ffi::Error SearchRows(ffi::ThreadPool pool, int64_t threads, SearchShape shape, 
     are_alike[active[index]] = checks_purity && rows.AreAlike(node, shape.width);
   });
 
-  WithMatrix(matrix, [&](auto bins) {
+  WithMatrix(matrices, [&](auto bins) {
     int64_t n_parts;
     if constexpr (kIsSparse<decltype(bins)>) {
       threads = ThreadsFor(4 * bins.starts[bins.n_lines], threads);
@@ -101,7 +127,7 @@ ffi::Error SearchRows(ffi::ThreadPool pool, int64_t threads, SearchShape shape, 
     }
     const RowSearch row_search{pool, threads, n_parts, search, rows, order.dimensions()[0]};
     auto pass = [&](const auto& nodes, const auto& finder_for) {
-      row_search.Pass(bins, nodes, finder_for);
+      row_search.Pass(bins, SecondMatrix(matrices, bins), nodes, finder_for);
     };
     search.Run(splits->typed_data(), n_parts, pass, [&](int32_t node) { return !are_alike[node]; });
   });

@@ -233,7 +233,8 @@ def test_search_rows_of_sparse_columns(shape, monkeypatch):
         places = np.arange(len(queries))
         queries[:, records.SLOT] = np.where(queries[:, records.SLOT] >= 0, places, -1)
         pool = on_gpu("histogram", *table.histogram_arguments())
-        sources = matrices.by_column(table.matrix, table.offsets), table.gradients, table.rows
+        by_column = matrices.by_column(table.matrix, table.offsets)
+        sources = table.matrix, by_column, table.gradients, table.rows
         found = on_gpu("search_rows", *sources, queries, *rest, Criterion())
         expected = call(PlainKernels(), CPU, "search", pool, queries, *rest, Criterion())
         np.testing.assert_array_equal(found, expected, strict=True)

@@ -25,7 +25,7 @@ def mixed(bits):
     return bits.astype(np.int64)
 
 
-@pytest.mark.parametrize("n_features", [5, 300])
+@pytest.mark.parametrize("n_features", [5, 300, 5000])
 def test_a_cutoff_admits_as_many_features_as_are_drawn(n_features):
     keys = np.append(np.random.default_rng(0).integers(2**32, size=70), -1)
     for n_drawn in (1, 3, n_features):
@@ -137,8 +137,8 @@ class SearchCase(Case):
 def search_every_way(case):
     arguments = case.queries, case.layout, case.rules, case.criterion
     splits = both("search", case.histograms(), *arguments)
-    bins = case.by_column() if case.is_sparse else case.by_row()
-    from_rows = call(NATIVE, "search_rows", bins, case.gradients, case.rows, *arguments)
+    sources = case.by_row(), case.by_column(), case.gradients, case.rows
+    from_rows = call(NATIVE, "search_rows", *sources, *arguments)
     np.testing.assert_array_equal(from_rows, splits)
     assert not splits[1].any()
     return splits
@@ -179,6 +179,18 @@ def test_search_finds_the_best_split(shape, form, n_outputs, seed, largest):
     if shape == "8-bit" and n_outputs == 1:
         arguments = case.histograms(), case.queries, case.layout, case.rules, case.criterion
         np.testing.assert_allclose(both("feature_gains", *arguments)[0], gains * (lateness == 0))
+
+
+@pytest.mark.parametrize(("form", "n_outputs"), [(Form.DIAGONAL, 1), (Form.SHARED, 3)])
+def test_small_sparse_nodes_are_searched_beside_a_large_one(form, n_outputs):
+    n_splits = 0
+    for seed in range(60):
+        case = SearchCase("sparse wide", seed, 2 ** (seed % 2 * 30), form, n_outputs)
+        sizes = case.random.permutation([2, 4, 9, len(case.rows) - 15])
+        case.segments[:] = np.stack([sizes.cumsum() - sizes, sizes], axis=1)
+        case.queries[:, records.SEGMENT] = case.segments
+        n_splits += np.count_nonzero(search_every_way(case)[sizes < 5, records.GAIN])
+    assert n_splits > 5
 
 
 @pytest.mark.parametrize("shape", ["long", "sparse long"])

@@ -28,9 +28,7 @@ from shardfit.trees.records import (
     SIZE,
     SLOT,
     START,
-    Matrix,
     Rules,
-    Sparse,
 )
 
 T = TypeVar("T")
@@ -159,10 +157,8 @@ class Grower(ABC):
 
     def _search_rows(self, rows: Array, queries: Array, rules: Rules) -> Array:
         held, kernels = self.mode.held, cast(Any, self.plan.kernels)  # the plain ones lack it
-        bins: Matrix = held.by_column if isinstance(held.by_column, Sparse) else held.by_row
-        return kernels.search_rows(
-            bins, self.gradients, rows, queries, held.searched, rules, self.plan.criterion
-        )
+        sources = held.by_row, held.by_column, self.gradients, rows
+        return kernels.search_rows(*sources, queries, held.searched, rules, self.plan.criterion)
 
     def _histograms(self, rows: Array, queries: Array) -> Array:
         held, segments = self.mode.held, queries[:, SEGMENT].astype(jnp.int32)

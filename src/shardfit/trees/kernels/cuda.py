@@ -79,7 +79,8 @@ class CudaKernels(PlainKernels):
 
     def search_rows(
         self,
-        bins: Sparse,
+        by_row: Sparse,
+        by_column: Sparse,
         gradients: Array,
         rows: Array,
         queries: Array,
@@ -95,9 +96,9 @@ class CudaKernels(PlainKernels):
             _int32(n_nodes),
             _int64(n_nodes, criterion.width),
             ShapeDtypeStruct(rows.shape, jnp.uint16),
-            _int32(len(bins.bins), SCRATCH_BYTES_PER_CELL // 4),
+            _int32(len(by_column.bins), SCRATCH_BYTES_PER_CELL // 4),
         ]
-        sources = bins, gradients, rows, queries[:, SEGMENT].astype(jnp.int32)
+        sources = by_column, gradients, rows, queries[:, SEGMENT].astype(jnp.int32)
         return self._call("search_rows", results, sources, queries, layout, jnp.stack(rules))[0]
 
     def partition(

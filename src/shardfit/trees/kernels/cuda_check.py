@@ -89,7 +89,7 @@ def _results(kernels: PlainKernels, case: _Case) -> dict[str, Any]:
     )
     on_numbers = from_rows = kernels.search(pool, queries, case.layout, rules, Criterion())
     if isinstance(kernels, CudaKernels):
-        sources = case.sparse_columns, case.gradients, rows
+        sources = case.sparse_rows, case.sparse_columns, case.gradients, rows
         from_rows = kernels.search_rows(*sources, queries, case.layout, rules, Criterion())
     with_sets = Criterion(set_width=_SET_WIDTH)
     slots, parent_slots = np.array([[1, -1, 3, -1], [0, 2, -1, -1]], np.int32)

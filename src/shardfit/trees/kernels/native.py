@@ -59,7 +59,8 @@ class NativeKernels:
 
     def search_rows(
         self,
-        bins: Matrix,
+        by_row: Matrix,
+        by_column: Matrix,
         gradients: Array,
         rows: Array,
         queries: Array,
@@ -67,9 +68,9 @@ class NativeKernels:
         rules: Rules,
         criterion: Criterion,
     ) -> Array:
-        """`search` of `histogram`, with no histogram in between. Sparse bins are by column."""
+        """`search` of `histogram`, with no histogram in between."""
         result = ShapeDtypeStruct((len(queries), criterion.split_width), jnp.int64)
-        sources = gradients, rows, bins
+        sources = gradients, rows, by_row, by_column
         return self._search("search_rows", result, queries, layout, rules, criterion, sources)
 
     def feature_gains(

@@ -68,7 +68,7 @@ def seconds_per_tree(plan: Plan, load: Workload) -> float:
     if plan.keeps_lists:
         searched = listed if by_feature else listed / load.n_workers
         return seconds + 2 * cells * _PAIR + searched * _BIN_SEARCHED
-    if plan.method == "rows" and load.is_sparse:  # each step reads every column
+    if plan.method == "rows" and load.is_sparse:  # at worst, each step reads every column
         return seconds + cells * width * _SPARSE_CELL_SEARCHED * max(levels, steps / 2)
     if plan.method == "rows":
         visited = levels * cells * load.drawn_share
