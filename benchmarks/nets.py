@@ -44,7 +44,8 @@ def timed_epochs(make: Callable[[int], Any], epochs: int, folder: Path) -> dict[
         return time.perf_counter() - started
 
     first = timed_fit(make(epochs), *train, *test)
-    return first | {"epoch_seconds": (seconds(make(epochs)) - seconds(make(1))) / (epochs - 1)}
+    more = 3 * epochs  # enough to drown the noise in the fits' set-up
+    return first | {"epoch_seconds": (seconds(make(1 + more)) - seconds(make(1))) / more}
 
 
 def save_table(folder: str, n_rows: int) -> None:
@@ -65,7 +66,7 @@ def report(turns: list[Any]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=500_000)
-    parser.add_argument("--epochs", type=int, default=5, help="2 or more")
+    parser.add_argument("--epochs", type=int, default=5)
     parser.add_argument("--batch-size", type=int, default=256)
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--fit", nargs=2, help=argparse.SUPPRESS)

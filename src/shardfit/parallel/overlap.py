@@ -18,10 +18,15 @@ def map_ahead(
     task: Callable[[T], R], items: Iterable[T], threads: int | None = None
 ) -> Iterator[R]:
     """Like `map`, but the next few results are being worked out while one is used."""
-    items, threads = iter(items), min(threads or usable_cores(), _MOST_THREADS)
+    items = iter(items)
     for item in items:  # a caller that only looks at the head starts no work that it will not use
         yield task(item)
         break
+    yield from map_in_threads(task, items, min(threads or usable_cores(), _MOST_THREADS))
+
+
+def map_in_threads(task: Callable[[T], R], items: Iterable[T], threads: int) -> Iterator[R]:
+    """The results in order. Only enough items are taken ahead to keep the threads busy."""
     waiting: deque[Future[R]] = deque()
     with thread_pool(threads) as pool:
         for item in items:

@@ -1,8 +1,6 @@
 """A worker's sums on a CPU. Each thread takes a block, and the results are added in order."""
 
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future
 from typing import Any, TypeVar
 
 import numpy as np
@@ -10,7 +8,8 @@ from numpy.typing import NDArray
 from scipy.linalg.blas import dsyr
 from scipy.sparse import issparse
 
-from shardfit.parallel.threads import runs_of, thread_pool
+from shardfit.parallel.overlap import map_in_threads
+from shardfit.parallel.threads import runs_of
 from shardfit.pca.blas import add_gram
 from shardfit.pca.matrix import Block, dense
 from shardfit.pca.moments import Moments
@@ -106,17 +105,8 @@ def _shifted_sums(rows: NDArray[Any], shift: NDArray[Any]) -> tuple[Floats, NDAr
 
 
 def _in_order(task: Callable[[Block], R], blocks: Iterable[Block], threads: int) -> Iterator[R]:
-    """Reads only a few blocks ahead."""
-
     def quietly(block: Block) -> R:
         with np.errstate(all="ignore"):  # what is not finite shows in the sums
             return task(block)
 
-    waiting: deque[Future[R]] = deque()
-    with thread_pool(threads) as pool:
-        for block in blocks:
-            waiting.append(pool.submit(quietly, block))
-            if len(waiting) > threads + 1:
-                yield waiting.popleft().result()
-        while waiting:
-            yield waiting.popleft().result()
+    return map_in_threads(quietly, blocks, threads)

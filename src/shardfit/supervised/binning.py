@@ -15,7 +15,7 @@ from shardfit.fields.binned import BinnedRows, BinnedWriter, Shard, write_shard
 from shardfit.fields.binning import bins_of
 from shardfit.fields.meta import Field, FieldMeta
 from shardfit.fields.sparse import SparseBins
-from shardfit.parallel.spread import is_on_cluster, spread
+from shardfit.parallel.spread import spread
 from shardfit.storage.store import Draft, Folder
 from shardfit.supervised.field_meta import MetaMaker
 
@@ -49,14 +49,13 @@ def _write_bins(
 ) -> None:
     features, writer, compute = meta.features, BinnedWriter(draft), binning.compute
     bin_rows = {} if meta.vector else {f.name: np.zeros(f.n_bins, np.int64) for f in features}
-    threads = 1 if is_on_cluster() else compute.threads  # a task has one CPU
     url = draft.folder.url
 
     def bin_shard(set_name: str, given: tuple[int, Any]) -> _Binned:
         number, folds = given
         rows, there = table.read_shard(set_name, table.shards[set_name][number]), Draft.at(url)
         columns = [as_column(rows.column(field.name)) for field in features]
-        bins, shard, counts = bins_of(meta, columns, compute.kernels, threads), None, {}
+        bins, shard, counts = bins_of(meta, columns, compute.kernels, threads=1), None, {}
         if keeps_rows:
             target = table.target.encode(rows.column(table.target.name))
             binned = BinnedRows(rows.numbers, bins, target, table.weights(rows), folds)
@@ -68,7 +67,8 @@ def _write_bins(
 
     for set_name in ("train", "valid") if keeps_rows else ("train",):
         given = [*enumerate(_folds_by_shard(table, set_name, binning.folds))]
-        for shard, checksums, counts in spread(partial(bin_shard, set_name), given, threads):
+        binned = spread(partial(bin_shard, set_name), given, compute.threads)
+        for shard, checksums, counts in binned:
             draft.adopt(checksums)
             if shard:
                 writer.note(set_name, shard)
