@@ -26,6 +26,7 @@ CASES = {  # a seed's table, how many of its rows train, the trees and the peer
     "boosting": (partial(tables.dense, 180_000, 600), 80_000, Trees(100, depth=6), "lightgbm"),
     "forest": (partial(tables.dense, 150_000, 28), 50_000, Trees(50), "scikit-learn"),
     "reviews-leafwise": (shuffled_reviews, 20_000, Trees(20, leaves=63), "lightgbm-quantised"),
+    "reviews-forest": (shuffled_reviews, 20_000, Trees(100), "scikit-learn"),
 }
 
 

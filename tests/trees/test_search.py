@@ -186,11 +186,12 @@ def test_small_sparse_nodes_are_searched_beside_a_large_one(form, n_outputs):
     n_splits = 0
     for seed in range(60):
         case = SearchCase("sparse wide", seed, 2 ** (seed % 2 * 30), form, n_outputs)
+        case.rules = case.rules._replace(min_rows=1.0, min_gain=0.0, min_child_weight=0.0)
         sizes = case.random.permutation([2, 4, 9, len(case.rows) - 15])
         case.segments[:] = np.stack([sizes.cumsum() - sizes, sizes], axis=1)
         case.queries[:, records.SEGMENT] = case.segments
         n_splits += np.count_nonzero(search_every_way(case)[sizes < 5, records.GAIN])
-    assert n_splits > 5
+    assert n_splits > 20
 
 
 @pytest.mark.parametrize("shape", ["long", "sparse long"])
