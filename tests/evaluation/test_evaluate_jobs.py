@@ -27,6 +27,7 @@ def scored(result):
 def test_segments_and_budgets_rerun_only_evaluate_and_match_pandas(run_job, tmp_path):
     job = loans_job(tmp_path)
     first = run_job(job)
+    assert {step["name"]: step["seconds"] for step in first["steps"]}["train"] > 0
     keys = "evaluate={by: [region, active], amount: loss, budgets: [0.3]}"
     result = run_job(job, keys)
     assert (recomputed(result), result["digest"]) == (["evaluate"], first["digest"])

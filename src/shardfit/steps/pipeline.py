@@ -1,10 +1,11 @@
 """The one sequence of steps, which the flow and the `run_job` fixture both run."""
 
 import logging
+import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, ParamSpec, TypeVar
 
 from shardfit.errors import InputError, PassingError
 from shardfit.job.schema import Job
@@ -25,6 +26,9 @@ from shardfit.storage.store import Folder, require_writable
 from shardfit.tracking.updating import tracked
 
 log = logging.getLogger(__name__)
+
+P = ParamSpec("P")
+R = TypeVar("R", bound=StepResult[Any])
 
 
 @dataclass(frozen=True)
@@ -48,16 +52,18 @@ class Pipeline:
             with suppress(OSError, PassingError):  # an outage, which only a step is retried for
                 _try_writing(job)
                 restore_own_start(job)
-            prepared = self.prepare(job)
+            prepared = _timed(self.prepare, job)
             _try_writing(job)
-            checks = [self.check(job, prepared)] if job.checks.is_on else []
-            searches = [self.search(job, prepared)] if job.search.is_on else []
+            checks = [_timed(self.check, job, prepared)] if job.checks.is_on else []
+            searches = [_timed(self.search, job, prepared)] if job.search.is_on else []
             job = winner_of(job, *searches) if searches else job
-            binned = self.bin(job, prepared)
-            trained = self.train(job, binned)
-            evaluated = self.evaluate(job, prepared, trained)
-            exported = self.export(job, prepared, trained)
-            published = self.publish(job, prepared, trained, evaluated, exported, hold=no_publish)
+            binned = _timed(self.bin, job, prepared)
+            trained = _timed(self.train, job, binned)
+            evaluated = _timed(self.evaluate, job, prepared, trained)
+            exported = _timed(self.export, job, prepared, trained)
+            published = _timed(
+                self.publish, job, prepared, trained, evaluated, exported, hold=no_publish
+            )
             steps: list[StepResult[Any]] = [
                 prepared,
                 *checks,
@@ -71,7 +77,7 @@ class Pipeline:
             if no_publish or not published.summary["verdict"]["published"]:
                 return record_run(job, steps)
             try:
-                delivered = [self.deliver(job, published)] if job.deliver.to else []
+                delivered = [_timed(self.deliver, job, published)] if job.deliver.to else []
                 return record_run(job, [*steps, *delivered])
             except Exception as error:
                 note = (
@@ -81,6 +87,13 @@ class Pipeline:
                 log.error("%s", note)
                 error.add_note(note)
                 raise
+
+
+def _timed(step: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
+    """A task has timed itself, without Prefect's work and its earlier tries."""
+    started = time.monotonic()
+    result = step(*args, **kwargs)
+    return replace(result, seconds=result.seconds or round(time.monotonic() - started, 3))
 
 
 def _try_writing(job: Job) -> None:
