@@ -40,6 +40,7 @@ CASES = {
     "reviews-leafwise": Case(tables.reviews, None, 5000, Trees(20, leaves=63), BOOSTERS[:-1]),
     "counts": Case(tables.counts, 150_000, 50_000, Trees(100, depth=7), BOOSTERS[:-1]),
     "one-hot": Case(tables.one_hot_flights, None, 50_000, Trees(100, depth=8), BOOSTERS[:-1]),
+    "tall-one-hot": Case(tables.one_hot, 300_000, 50_000, Trees(100, depth=6), BOOSTERS[:-1]),
     "classes": Case(tables.classes, 200_000, 100_000, Trees(100, depth=6)),
     "flights": Case(tables.flights, None, 50_000, Trees(100, depth=8)),
     "adult": Case(tables.adult, None, 16_281, Trees(200, depth=6), times_second_fit=True),

@@ -13,7 +13,12 @@ class SparseCells {
 
   SparseCells(const Search& search, Sparse<Bin> by_row, Sparse<Bin> by_column,
               const Pair* gradients)
-      : search_(search), by_row_(by_row), by_column_(by_column), gradients_(gradients) {}
+      : search_(search),
+        by_row_(by_row),
+        by_column_(by_column),
+        gradients_(gradients),
+        row_cells_(by_row.starts[by_row.n_lines] / std::max<int64_t>(by_row.n_lines, 1) + 1),
+        rows_ahead_(std::clamp<int64_t>(kCellsAhead / row_cells_, 4, 32)) {}
 
   int32_t ZeroBin(int32_t at) const { return by_column_.zero_bins[at]; }
   int64_t CountOf(int32_t at) const { return by_column_.starts[at + 1] - by_column_.starts[at]; }
@@ -85,12 +90,33 @@ class SparseCells {
         });
       }
       for (size_t place = 0; place < bins.size(); ++place) {
-        const Cell cell = Cell(cells[bins[place] - offset]);
-        const Sums before = start ? sums[place] : Sums{};
-        sums[place] = {before[0] + cell[0], before[1] + (cell[1] >> kCountBits),
-                       before[2] + (cell[1] & kMaxBlockRows)};
+        sums[place] = Plus(start ? sums[place] : Sums{}, cells[bins[place] - offset]);
       }
     }
+  }
+
+  // How many blocks of these rows are each worth a whole histogram, if that stays cached.
+  int64_t BlocksIn(int64_t n_rows) const {
+    return n_bins() > kCachedBins ? 0 : n_rows * row_cells_ / (2 * n_bins() + 1);
+  }
+
+  // Threads share the rows and not the features, so each row is fetched once.
+  std::vector<Sums> SumWholeRows(const int32_t* rows, int64_t n_rows, int64_t sharers,
+                                 Team& team) const {
+    const int64_t n_blocks = std::max((n_rows + kMaxBlockRows - 1) / kMaxBlockRows,
+                                      std::min(2 * sharers, BlocksIn(n_rows)));
+    std::vector<Sums> sums(n_bins());
+    SpinLock sums_lock;
+    team.For(n_blocks, [&](int64_t block) {
+      auto& cells = OwnScratch<std::vector<WrappingCell>>();
+      Widen(cells, n_bins());
+      std::fill_n(cells.begin(), n_bins(), WrappingCell{});
+      const int64_t begin = n_rows * block / n_blocks, end = n_rows * (block + 1) / n_blocks;
+      AddWholeRows(rows + begin, end - begin, cells.data());
+      std::lock_guard<SpinLock> lock(sums_lock);
+      std::transform(sums.begin(), sums.end(), cells.begin(), sums.begin(), Plus);
+    });
+    return sums;
   }
 
   // Of a node's rows, in the features from `first` to `stop`.
@@ -121,26 +147,49 @@ class SparseCells {
 
  private:
   using WrappingCell = uint64_t __attribute__((vector_size(16)));
-  static constexpr int64_t kStepsToFindCell = 16, kPrefetchRows = 4;
+  static constexpr int64_t kStepsToFindCell = 16, kCellsAhead = 256, kCachedBins = 1 << 16;
 
   struct Marks {
     std::vector<uint8_t> bytes;
   };
 
+  int64_t n_bins() const { return search_.first_bin[search_.n_features]; }
+
+  static Sums Plus(const Sums& sums, WrappingCell more) {
+    const Cell cell = Cell(more);
+    return {sums[0] + cell[0], sums[1] + (cell[1] >> kCountBits),
+            sums[2] + (cell[1] & kMaxBlockRows)};
+  }
+
+  void AddWholeRows(const int32_t* rows, int64_t n_rows, WrappingCell* cells) const {
+    const int32_t* const first_bin = search_.first_bin;
+    const Sparse<Bin> matrix = by_row_;
+    for (int64_t i = 0; i < n_rows; ++i) {
+      PrefetchRow(rows, i, n_rows);
+      const auto addend = WrappingCell(ToCell(gradients_[rows[i]]));
+      for (int64_t at = matrix.starts[rows[i]], end = matrix.starts[rows[i] + 1]; at < end; ++at) {
+        cells[first_bin[matrix.indices[at]] + matrix.bins[at]] += addend;
+      }
+    }
+  }
+
   __attribute__((always_inline)) void PrefetchRow(const int32_t* rows, int64_t done,
                                                   int64_t n_rows) const {
-    const int64_t ahead = rows[std::min(done + kPrefetchRows, n_rows - 1)];
-    __builtin_prefetch(by_row_.starts + rows[std::min(done + 2 * kPrefetchRows, n_rows - 1)]);
+    const int64_t ahead = rows[std::min(done + rows_ahead_, n_rows - 1)];
+    __builtin_prefetch(by_row_.starts + rows[std::min(done + 2 * rows_ahead_, n_rows - 1)]);
     __builtin_prefetch(gradients_ + ahead);
-    for (int64_t cell = by_row_.starts[ahead]; cell < by_row_.starts[ahead + 1]; cell += 16) {
+    const int64_t end = by_row_.starts[ahead + 1];
+    for (int64_t cell = by_row_.starts[ahead]; cell < end; cell += 16) {
       __builtin_prefetch(by_row_.indices + cell);
       __builtin_prefetch(by_row_.bins + cell);
     }
+    __builtin_prefetch(by_row_.indices + end);  // a short row often crosses a cache line
   }
 
   const Search& search_;
   const Sparse<Bin> by_row_, by_column_;
   const Pair* const gradients_;
+  const int64_t row_cells_, rows_ahead_;  // a usual row's, and how far to prefetch
 };
 
 }  // namespace shardfit

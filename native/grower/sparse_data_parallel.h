@@ -49,10 +49,12 @@ class SparseDataParallel {
   // One pass over the rows may serve several parts.
   void PostSums(const Bud& bud, int64_t task) const {
     const int64_t n_parts = table_.n_parts(), for_cache = table_.FirstBin(n_parts) / kPartBins;
-    const int64_t n_passes = std::min(std::max(worker_.threads, for_cache), n_parts);
+    const int64_t threads = worker_.threads;
+    const int64_t n_passes =
+        table_.IsTall(bud) ? 1 : std::min(std::max(threads, for_cache), n_parts);
     worker_.team.For(n_passes, [&](int64_t pass) {
       const int64_t first = n_parts * pass / n_passes, stop = n_parts * (pass + 1) / n_passes;
-      const StoredSums sums = table_.SumStored(bud, expander_.rows.Of(bud), first, stop);
+      const StoredSums sums = table_.SumStored(bud, expander_.rows.Of(bud), first, stop, threads);
       auto& parcel = OwnScratch<std::vector<uint8_t>>();
       for (int64_t part = first; part < stop; ++part) {
         RunVectorised([&] { sums.Pack(table_.FirstBin(part), table_.FirstBin(part + 1), parcel); });

@@ -45,6 +45,9 @@ class SparseTable {
   int32_t FirstBin(Part part) const { return search_.first_bin[cuts_[part]]; }
   Sums TotalOf(const Bud& bud, Part) const { return bud.lists.total; }
 
+  // Whether its cells far outnumber the bins, as in a one-hot table's upper nodes.
+  bool IsTall(const Bud& bud) const { return cells_.BlocksIn(bud.rows.size) > 0; }
+
   template <class Use>
   void WithSides(const Split& split, int32_t at, const int32_t* rows, int64_t n_rows,
                  const Use& use) const {
@@ -52,11 +55,16 @@ class SparseTable {
   }
 
   // As `DenseTable::Sum`. Only the root has no sibling.
-  void Sum(Bud& bud, const int32_t* rows, Bud* sibling, int64_t,
+  void Sum(Bud& bud, const int32_t* rows, Bud* sibling, int64_t sharers,
            const std::function<void(Bud&, Part)>& then) const {
     StartLists(bud, is_local_ ? cells_.TotalOf(rows, bud.rows.size) : bud.total, sibling);
+    const bool is_tall = IsTall(bud);
+    std::vector<Sums> whole;
+    if (is_tall) whole = cells_.SumWholeRows(rows, bud.rows.size, sharers, team_);
     team_.For(n_parts(), [&](int64_t part) {
-      if (sibling) {
+      if (is_tall) {
+        List(bud, sibling, part, whole);
+      } else if (sibling) {
         Divide(bud, *sibling, part, [&](const auto& bins, Sums* sums) {
           cells_.SumRows(rows, bud.rows.size, cuts_[part], cuts_[part + 1], bins, sums);
         });
@@ -75,12 +83,23 @@ class SparseTable {
   }
 
   // Of a node's rows, in some neighbouring parts.
-  StoredSums SumStored(const Bud& bud, const int32_t* rows, Part first, Part stop) const {
-    return cells_.SumStored(bud, rows, cuts_[first], cuts_[stop]);
+  StoredSums SumStored(const Bud& bud, const int32_t* rows, Part first, Part stop,
+                       int64_t sharers) const {
+    if (!IsTall(bud)) return cells_.SumStored(bud, rows, cuts_[first], cuts_[stop]);
+    const std::vector<Sums> whole = cells_.SumWholeRows(rows, bud.rows.size, sharers, team_);
+    const StoredSums sums(FirstBin(first), FirstBin(stop));
+    for (int32_t at = cuts_[first]; at < cuts_[stop]; ++at) {
+      if (!IsSummed(search_, at)) continue;
+      for (int32_t bin = search_.first_bin[at]; bin < search_.first_bin[at + 1]; ++bin) {
+        if (whole[bin].back() > 0) sums.Add(bin, whole[bin]);
+      }
+    }
+    return sums;
   }
 
-  // As `Sum` does for one part, but from cells that are already summed.
-  void List(Bud& bud, Bud* sibling, Part part, const StoredSums& stored) const {
+  // As `Sum` does for one part, but from cells that are already summed by bin.
+  template <class ByBin>
+  void List(Bud& bud, Bud* sibling, Part part, const ByBin& stored) const {
     if (!sibling) return ListRoot(bud, part, stored);
     Divide(bud, *sibling, part, [&](const auto& bins, Sums* sums) {
       for (const int32_t bin : bins) *sums++ = stored[bin];
@@ -129,16 +148,17 @@ class SparseTable {
     return {whole[0] - part[0], whole[1] - part[1], whole[2] - part[2]};
   }
 
-  SHARDFIT_APART void ListRoot(Bud& root, Part part, const StoredSums& sums) const {
+  template <class ByBin>
+  SHARDFIT_APART void ListRoot(Bud& root, Part part, const ByBin& sums) const {
     ListWriter writer{RoomFor(part)};
     for (int32_t at = cuts_[part]; at < cuts_[part + 1]; ++at) {
       const int32_t first = search_.first_bin[at], stop = search_.first_bin[at + 1];
       Sums stored = {};
       for (int32_t bin = first; bin < stop; ++bin) AddTo(stored, sums[bin].data());
-      if (stored.back() < least_rows_) continue;
+      if (stored.back() < least_rows_ || !IsSummed(search_, at)) continue;
       const int32_t zero_bin = first + cells_.ZeroBin(at);
       for (int32_t bin = first; bin < stop; ++bin) {
-        writer.Add(bin, bin == zero_bin ? Less(root.total, stored) : sums[bin]);
+        writer.Add(bin, bin == zero_bin ? Less(root.lists.total, stored) : sums[bin]);
       }
       writer.EndFeature(at, true);
     }

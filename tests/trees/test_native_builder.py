@@ -131,6 +131,17 @@ def test_a_sparse_child_of_more_rows_than_a_cell_can_count():
     assert forest.statistics[1, 2] == 70_000
 
 
+def test_threads_share_the_rows_of_a_tall_sparse_table():
+    X, y = skewed_counts(110_000, 30)
+    X.data = X.data.round()
+    keys = {"max_depth": 5, "row_sample": 0.9, "feature_sample": 0.7}
+    forest = check(X, y, None, [1, 3], **keys)
+    keys |= {"rounds": 3, "learning_rate": 0.5}
+    assert GBTRegressor(**keys).fit(X.toarray(), y)._learned.digest == forest.digest
+    keys |= {"workers": 2, "parallel": "voting", "top_k": 3}
+    assert_same(GBTRegressor(**keys).fit(X, y)._learned, in_jax(X, y, **keys))
+
+
 def test_sparse_features_of_several_parts_for_each_worker():
     random = np.random.default_rng(0)
     X = random_array((900, 20_000), density=0.12, format="csr", rng=random)
