@@ -37,38 +37,33 @@ struct RowSearch {
   void Pass(Sparse<Bin> by_row, Sparse<Bin> by_column, const std::vector<int32_t>& nodes,
             const FinderFor& finder_for) const {
     constexpr double kSorted = 20, kScanned = 3;  // a cell's cost, where to pass one over is 1
-    std::vector<int32_t> small, large, large_nodes;  // the first two index `nodes`
+    std::vector<int32_t> small, large;  // places in `nodes`
     for (size_t index = 0; index < nodes.size(); ++index) {
       const double share = finder_for(0, index).wanted_share();
       const double alone = search.queries[nodes[index]].size * (1 + kSorted * share);
       const double together = by_row.n_lines * kScanned * std::min(share, 1.0 / nodes.size());
       (alone < together ? small : large).push_back(index);
-      if (alone >= together) large_nodes.push_back(nodes[index]);
     }
     ParallelFor(pool, threads, small.size(), [&](int64_t task) {
       auto finder = finder_for(0, small[task]);
       const Query& node = search.queries[nodes[small[task]]];
       OwnScratch<RowScan>().SearchNode(search, by_row, rows, node, finder);
     });
-    if (large.empty()) return;
-    ScanColumns(by_column, large_nodes,
-                [&](int64_t part, int64_t index) { return finder_for(part, large[index]); });
+    if (!large.empty()) ScanColumns(by_column, nodes, large, finder_for);
   }
 
   template <class Bin, class FinderFor>
   void ScanColumns(Sparse<Bin> columns, const std::vector<int32_t>& nodes,
-                   const FinderFor& finder_for) const {
-    std::vector<int32_t> index_of_row(capacity, nodes.size());
-    for (size_t index = 0; index < nodes.size(); ++index) {
-      const Query& node = search.queries[nodes[index]];
+                   const std::vector<int32_t>& places, const FinderFor& finder_for) const {
+    std::vector<int32_t> index_of_row(capacity, places.size());
+    for (size_t index = 0; index < places.size(); ++index) {
+      const Query& node = search.queries[nodes[places[index]]];
       for (int64_t i = 0; i < node.size; ++i) index_of_row[rows.order[node.start + i]] = index;
     }
     ParallelFor(pool, threads, n_parts, [&](int64_t part) {
       std::vector<decltype(finder_for(0, 0))> finders;
-      finders.reserve(nodes.size());
-      for (size_t index = 0; index < nodes.size(); ++index) {
-        finders.push_back(finder_for(part, index));
-      }
+      finders.reserve(places.size());
+      for (const int32_t place : places) finders.push_back(finder_for(part, place));
       ColumnScan scan(search, columns, rows, index_of_row.data(), finders);
       const int64_t end = FirstColumn(columns, part + 1);
       for (int64_t at = FirstColumn(columns, part); at < end; ++at) scan.SearchColumn(at);
