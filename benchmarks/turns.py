@@ -1,5 +1,6 @@
 """Times contenders side by side: each fit in a fresh process, and each ratio within one turn."""
 
+import gc
 import json
 import os
 import resource
@@ -21,6 +22,7 @@ def all_cores() -> int | None:
 
 
 def timed_fit(model: Any, X: Any, y: Any, X_test: Any, y_test: Any) -> dict[str, Any]:
+    gc.collect()  # or the imports' garbage is charged to whichever fit happens to trigger it
     started = time.perf_counter()
     model.fit(X, y)
     seconds, peak = time.perf_counter() - started, peak_megabytes()
