@@ -22,14 +22,24 @@ inline Cell ToCell(Pair row) {
   return Cell{row.gradient, (int64_t{row.hessian} << kCountBits) + 1};
 }
 
-// The cell of the nth bin in a word. One rotation and a mask give its offset in bytes.
+// `offset` is in bytes.
+inline void AddAt(Cell* cells, size_t offset, Cell addend) {
+  char* const start = reinterpret_cast<char*>(cells);
+  const Cell sum = *reinterpret_cast<Cell*>(start + offset) + addend;
+#if defined(__x86_64__)
+  asm("" : "+r"(offset) : "x"(sum));  // or the compiler spends an instruction on the address
+#endif
+  *reinterpret_cast<Cell*>(start + offset) = sum;
+}
+
+// Adds to the cell of the nth bin in a word. One rotation and a mask give its offset.
 template <class Bin = uint8_t>
-Cell& CellOf(Cell* cells, uint64_t bins, int nth) {
+void AddToCell(Cell* cells, uint64_t bins, int nth, Cell addend) {
   static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__ && sizeof(Cell) == 1 << 4);
   const unsigned turn = (nth * 8 * sizeof(Bin) - 4) % 64;
   size_t offset = bins >> turn | bins << (64 - turn);
   asm("" : "+r"(offset));  // or the compiler spends more instructions on each
-  return *reinterpret_cast<Cell*>(reinterpret_cast<char*>(cells) + (offset & size_t{Bin(~0)} << 4));
+  AddAt(cells, offset & size_t{Bin(~0)} << 4, addend);
 }
 
 }  // namespace shardfit

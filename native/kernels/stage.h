@@ -43,27 +43,32 @@ class Stage {
 
  private:
   static constexpr int kGroup = 6;  // features, whose cells take 24 KB
-  static constexpr int64_t kRows = 512, kRowsAtOnce = 4, kPrefetchRows = 16;
+  static constexpr int64_t kRows = 1024, kRowsAtOnce = 4, kPrefetchRows = 16;
   static constexpr int64_t kWordBins = sizeof(uint64_t);
 
   struct Rows {
     const int32_t *first, *stop;
   };
 
-  // No word may pass the row's end, so one may start before its group.
-  static int64_t WordStart(int64_t first, int64_t n_features) {
-    return std::min(first, n_features - kWordBins);
+  // A group's word starts at its first bin. The groups whose words would pass the row's end share
+  // one that ends there, which this gives the number of.
+  static int64_t LastWord(Strip strip) {
+    return (strip.n_features - kWordBins + kGroup - 1) / kGroup;
   }
 
   // Gives how many rows there are to sum, with any that pad the end.
   int64_t Copy(Strip strip, Rows rows, const int32_t* fetched) {
+    const int64_t last = LastWord(strip);
     int64_t count = 0;
     for (const int32_t* row = rows.first; row < rows.stop; ++row, ++count) {
       while (fetched < rows.stop && fetched - row < kPrefetchRows) strip.Prefetch(*fetched++);
+      // Rows that were fetched during the last block have sunk to the level 2 cache.
+      if (fetched - row > kPrefetchRows) strip.Prefetch(row[kPrefetchRows / 2]);
       const uint8_t* bins = strip.bins + *row * strip.line_size;
-      for (int64_t first = 0, group = 0; first < strip.n_features; first += kGroup, ++group) {
-        std::memcpy(&words_[group][count], bins + WordStart(first, strip.n_features), kWordBins);
+      for (int64_t word = 0; word < last; ++word) {
+        std::memcpy(&words_[word][count], bins + word * kGroup, kWordBins);
       }
+      std::memcpy(&words_[last][count], bins + strip.n_features - kWordBins, kWordBins);
       addends_[count] = ToCell(strip.gradients[*row]);
     }
     for (; count % kRowsAtOnce; ++count) addends_[count] = Cell{};
@@ -78,8 +83,8 @@ class Stage {
         return Sum<kFeatures - 1>(strip, first, n_rows, ahead, cells);
       }
     }
-    const uint64_t* const words = words_[first / kGroup];
-    const int shift = 8 * (first - WordStart(first, strip.n_features));
+    const uint64_t* const words = words_[std::min(first / kGroup, LastWord(strip))];
+    const int shift = 8 * std::max<int64_t>(first - (strip.n_features - kWordBins), 0);
     for (int64_t row = 0; row < n_rows; row += kRowsAtOnce) {
       if (ahead.first < ahead.stop) strip.Prefetch(*ahead.first++);
       uint64_t own[kRowsAtOnce];  // loaded first, since a load may wait for an earlier store
@@ -89,7 +94,7 @@ class Stage {
         const Cell addend = addends_[row + nth];
 #pragma GCC unroll 6
         for (int at = 0; at < kFeatures; ++at) {
-          CellOf(cells + at * kSpacing, own[nth], at) += addend;
+          AddToCell(cells + at * kSpacing, own[nth], at, addend);
         }
       }
     }

@@ -116,7 +116,7 @@ class Tile {
         asm("" : "+r"(offset));  // or the compiler spends three more instructions on each
       }
       for (const size_t offset : offsets) {
-        *reinterpret_cast<Cell*>(reinterpret_cast<char*>(cells) + offset) += addend;
+        AddAt(cells, offset, addend);
         cells += kIsEven * kSpacing;
       }
     }
@@ -163,7 +163,7 @@ class Tile {
 #pragma GCC unroll 8
       for (int nth = 0; nth < kRows; ++nth) {
         const Cell addend = ToCell(gradients[row + nth]);
-        for (int i = 0; i < kFeatures; ++i) CellOf<Bin>(cells[i], words[i], nth) += addend;
+        for (int i = 0; i < kFeatures; ++i) AddToCell<Bin>(cells[i], words[i], nth, addend);
       }
     }
     for (; row < stop; ++row) {

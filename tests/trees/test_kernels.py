@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from hypothesis import given
-from kernel_cases import SEEDS, SET_WIDTH, Case, both
+from kernel_cases import SEEDS, SET_WIDTH, SHAPES, Case, both
 
 from shardfit.parallel.workers import engine_settings
 from shardfit.trees import records
@@ -80,6 +80,14 @@ def test_row_kernels_match_numpy(check, shape, seed):
 def test_row_kernels_match_numpy_across_blocks_and_threads(check, shape):
     for seed in range(4):
         check(Case(shape, seed))
+
+
+@pytest.mark.parametrize("n_features", [*range(15, 21), 64, 65])
+def test_staged_histograms_match_numpy_whatever_the_last_group_has(n_features, monkeypatch):
+    monkeypatch.setitem(SHAPES, "staged", ([256] * n_features, 5001))
+    case = Case("staged", n_features)
+    case.segments[:] = [[0, 2049], [2049, 1024], [3073, 1925], [4998, 3]]
+    check_histogram(case)
 
 
 @pytest.mark.parametrize("shape", ["long", "sparse wide"])
